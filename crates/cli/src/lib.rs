@@ -1,0 +1,1 @@
+//! The Blueshift command line

@@ -1,0 +1,1 @@
+//! Internal to Blueshift: the CPU back end and the scalar oracle

@@ -1,0 +1,113 @@
+//! Where bytes come from. Offsets are `u64` on every platform, since files outgrow a 32-bit address space.
+
+use std::{borrow::Cow, fmt, future::Future, io, pin::Pin, sync::Arc};
+
+use crate::DType;
+
+/// A boxed future with no `Send` bound, because a browser's are not `Send`.
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// The bytes of one file, supplied by the host.
+pub trait Source: Send + Sync {
+    /// The length of the file in bytes.
+    fn size(&self) -> u64;
+
+    /// Fills `into` from `offset`. Callers stay within [`size`](Self::size).
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> Pending<'a, io::Result<()>>;
+
+    /// The whole file, if it is in memory or mapped, so that it can be used without a copy.
+    fn mapped(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+impl Source for Vec<u8> {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> Pending<'a, io::Result<()>> {
+        into.copy_from_slice(&self[offset as usize..][..into.len()]);
+        Box::pin(async { Ok(()) })
+    }
+
+    fn mapped(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+}
+
+/// A range of bytes that lies within its source.
+#[derive(Clone)]
+pub struct Extent {
+    source: Arc<dyn Source>,
+    offset: u64,
+    size: u64,
+}
+
+impl Extent {
+    /// All of `source`.
+    pub fn whole(source: Arc<dyn Source>) -> Self {
+        Self { offset: 0, size: source.size(), source }
+    }
+
+    /// A part of this range, or `None` if it would reach past the end.
+    pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
+        let fits = offset.checked_add(size)? <= self.size;
+        fits.then(|| Self { source: self.source.clone(), offset: self.offset + offset, size })
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The bytes, if the source is mapped. They have no particular alignment.
+    pub fn mapped(&self) -> Option<&[u8]> {
+        Some(&self.source.mapped()?[self.offset as usize..][..self.size as usize])
+    }
+
+    /// The bytes: borrowed if the source is mapped, else read.
+    pub async fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+        if let Some(bytes) = self.mapped() {
+            return Ok(Cow::Borrowed(bytes));
+        }
+        let size = usize::try_from(self.size).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size)?;
+        bytes.resize(size, 0);
+        self.source.read(self.offset, &mut bytes).await?;
+        Ok(Cow::Owned(bytes))
+    }
+}
+
+impl fmt::Debug for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes at {}", self.size, self.offset)
+    }
+}
+
+/// A tensor as it is stored. `data` has exactly the bytes that `dtype` and `shape` imply.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// The stored type.
+    pub dtype: DType,
+    /// Outermost axis first, as in PyTorch: a weight is `[out, in]`.
+    pub shape: Vec<usize>,
+    /// The stored bytes.
+    pub data: Extent,
+}
+
+impl Tensor {
+    /// A tensor over bytes in memory.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
+        assert_eq!(bytes.len(), dtype.bytes(shape.iter().product()));
+        Self { dtype, shape: shape.to_vec(), data: Extent::whole(Arc::new(bytes)) }
+    }
+
+    /// Reads and decodes every element.
+    pub async fn to_f32(&self) -> io::Result<Vec<f32>> {
+        let mut values = vec![0.0; self.shape.iter().product()];
+        self.dtype.decode(&self.data.bytes().await?, &mut values);
+        Ok(values)
+    }
+}

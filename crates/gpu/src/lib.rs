@@ -1,0 +1,1 @@
+//! Internal to Blueshift: the wgpu back end

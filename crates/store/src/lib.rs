@@ -1,0 +1,1 @@
+//! Internal to Blueshift: model folders, Hub downloads and the cache

@@ -1,0 +1,1 @@
+//! Seeded checkpoints and comparisons for Blueshift's tests

@@ -1,0 +1,1 @@
+//! Internal to Blueshift: tokenizers, chat templates and streaming text
