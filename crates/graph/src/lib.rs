@@ -1,1 +1,21 @@
-//! Internal to Blueshift: the model graph, the step and the back-end trait
+//! Internal to Blueshift: the model graph, the step and the back-end trait.
+//!
+//! A model describes itself once through a [`Scope`]. [`Graph::optimized`] fuses the description into a few coarse ops
+//! per layer. A [`Backend`] compiles that once and then runs any number of [`Step`]s. Nothing here knows of model
+//! families or devices.
+
+mod backend;
+mod builder;
+mod ir;
+mod passes;
+pub mod sampling;
+mod step;
+
+pub use backend::{Backend, BackendError, CacheType, Limits, Outcome, Ticket};
+pub use builder::{BuildError, Heads, Scope, describe};
+pub use ir::{
+    Activation, Attention, Cache, Conv, Epilogue, Function, Graph, Linear, Node, Norm, Op, Pairing, Rope, Rows,
+    Segment, Value, Weight,
+};
+pub use passes::Buffers;
+pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};

@@ -1,0 +1,105 @@
+//! What the engine asks of a device.
+
+use blueshift_formats::Pending;
+
+use crate::{Graph, PAGE_TOKENS, Step};
+
+/// A graph compiled for one device, with its weights, pages, slots and cells.
+pub trait Backend: MaybeSend {
+    /// What a step may ask for.
+    fn limits(&self) -> Limits;
+
+    /// Starts a step that is within the limits. It may return before the work is done.
+    /// If it fails, no page, slot or cell has changed.
+    fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError>;
+
+    /// Waits for a step, and gives one outcome for each of its outputs. Tickets may be finished in any order.
+    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>>;
+
+    /// Gives up a step's outcomes without waiting. The step still takes effect.
+    fn discard(&mut self, ticket: Ticket);
+}
+
+/// `Send`, except on the web, where a device belongs to one thread.
+#[cfg(not(target_family = "wasm"))]
+pub use Send as MaybeSend;
+/// `Send`, except on the web, where a device belongs to one thread.
+#[cfg(target_family = "wasm")]
+pub trait MaybeSend {}
+#[cfg(target_family = "wasm")]
+impl<T> MaybeSend for T {}
+
+/// A submitted step, to be finished or discarded.
+#[derive(Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Ticket(pub u64);
+
+/// The bounds of a back end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Rows in a step: a multiple of [`PAGE_TOKENS`].
+    pub rows: usize,
+    /// Outputs in a step.
+    pub outputs: usize,
+    /// Pages of any one kind that the device can address. Its memory may run out sooner.
+    pub pages: usize,
+    /// How many steps a generation should keep in flight for the device never to wait.
+    pub steps_in_flight: usize,
+}
+
+/// The answer to one [`Output`](crate::Output).
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// The sampled id. `None` if none was asked for, or if no logit was finite.
+    pub token: Option<u32>,
+    /// The logits, if they were asked for.
+    pub logits: Option<Vec<f32>>,
+}
+
+/// How keys and values are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CacheType {
+    /// Half precision. Larger magnitudes are stored as ±65504.
+    #[default]
+    F16,
+    /// Single precision.
+    F32,
+}
+
+impl CacheType {
+    /// Bytes for one element.
+    pub const fn element_bytes(self) -> usize {
+        match self {
+            Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
+impl Graph {
+    /// The size of one page of a kind: keys and values, in all layers of that kind.
+    pub fn page_bytes(&self, kind: usize, cache_type: CacheType) -> u64 {
+        let caches = self.caches.iter().filter(|cache| cache.kind == kind);
+        caches.map(|c| (2 * PAGE_TOKENS * c.kv_heads * c.head_dim * cache_type.element_bytes()) as u64).sum()
+    }
+}
+
+/// Why a back end could not load a graph or run a step.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BackendError {
+    /// Memory ran out. The text says for what.
+    #[error("the device has too little memory for {0}")]
+    OutOfMemory(String),
+    /// The device is absent, lost or unable to run this model. The text is a whole message.
+    #[error("{0}")]
+    Device(String),
+    /// The weights could not be read.
+    #[error("cannot read the weights: {0}")]
+    Read(std::sync::Arc<std::io::Error>),
+}
+
+impl From<std::io::Error> for BackendError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Read(error.into())
+    }
+}

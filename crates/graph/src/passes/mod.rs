@@ -1,0 +1,50 @@
+//! Rewrites that keep a graph's meaning and make it cheaper to run.
+
+mod buffers;
+mod fuse;
+mod narrow;
+#[cfg(test)]
+mod tests;
+
+pub use buffers::Buffers;
+
+use crate::{Graph, Node, Value};
+
+impl Graph {
+    /// The graph that a back end should be given: fused, and computing after the last attention or recurrent layer
+    /// only the rows whose logits are needed.
+    #[must_use]
+    pub fn optimized(mut self) -> Self {
+        fuse::run(&mut self);
+        narrow::run(&mut self);
+        self
+    }
+
+    /// How often each node is read.
+    fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.nodes.len()];
+        for input in self.nodes.iter().flat_map(|node| node.op.inputs()) {
+            readers[input.node] += 1;
+        }
+        readers
+    }
+
+    /// Builds the list of nodes anew. `visit` gets each node's old index and the node, its inputs renumbered. It appends
+    /// to or edits the new list, and says where the node's result now is, unless it is needed no more.
+    fn rebuild(&mut self, mut visit: impl FnMut(usize, Node, &mut Vec<Node>) -> Option<Value>) {
+        let mut moved: Vec<Option<Value>> = Vec::new();
+        for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
+            for input in node.op.inputs_mut() {
+                let home = moved[input.node].expect("a node that is read is kept");
+                *input = Value { node: home.node, start: home.start + input.start, width: input.width };
+            }
+            moved.push(visit(index, node, &mut self.nodes));
+        }
+    }
+}
+
+fn append(nodes: &mut Vec<Node>, node: Node) -> Value {
+    let value = Value { node: nodes.len(), start: 0, width: node.width };
+    nodes.push(node);
+    value
+}

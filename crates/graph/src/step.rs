@@ -1,0 +1,119 @@
+//! One call of a model: a flat list of rows from any number of sequences.
+//!
+//! Prefill, decode and a mix of both are all steps. The engine decides which pages, slots and cells a step uses, and a
+//! back end only obeys. Steps take effect in the order they were submitted, so whatever one step has named is free for
+//! any later step to reuse.
+
+use std::{ops::Range, sync::Arc};
+
+use crate::sampling::Rules;
+
+/// Tokens in a page of attention state.
+pub const PAGE_TOKENS: usize = 64;
+
+/// The number of cells. A cell holds a sampled id on the device, so that later steps can use it before the host knows it.
+pub const CELLS: usize = 4096;
+
+/// The rows to compute, and what to return.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    /// At least one row.
+    pub rows: Vec<Row>,
+    /// The owners of the rows, in order. A sequence appears at most once.
+    pub sequences: Vec<Sequence>,
+    /// The rows whose logits are needed.
+    pub outputs: Vec<Output>,
+}
+
+/// A token id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    /// One that the host knows, within the vocabulary.
+    Id(u32),
+    /// The one that an earlier step sampled into this cell.
+    Cell(u32),
+}
+
+/// One token of one sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// What is embedded.
+    pub token: Token,
+    /// Its place in its sequence's cache. A sequence's rows have consecutive indices.
+    pub index: u32,
+    /// Its place for the rotary embedding.
+    pub position: u32,
+}
+
+impl Row {
+    /// The cache indices that this row attends to.
+    pub fn visible(&self, window: Option<usize>) -> Range<usize> {
+        let end = self.index as usize + 1;
+        window.map_or(0, |window| end.saturating_sub(window))..end
+    }
+}
+
+/// A sequence's share of a step.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// Its rows. There is at least one.
+    pub rows: Range<usize>,
+    /// A table for each of [`Graph::windows`](crate::Graph::windows), covering every index that its rows see.
+    pub pages: Vec<PageTable>,
+    /// Its recurrent state. A graph with none ignores this.
+    pub slots: Slots,
+}
+
+/// Where a stretch of a sequence's attention state is kept.
+///
+/// Each kind numbers its pages from zero, and a back end grows to the highest number that a step names. A page holds
+/// anything at all, NaN included, at the indices that its sequence has not written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PageTable {
+    /// How many pages at the start of the sequence have left the window and are not listed.
+    pub skipped: usize,
+    /// The pages that follow.
+    pub pages: Vec<u32>,
+}
+
+impl PageTable {
+    /// The page that holds a cache index, at `index % PAGE_TOKENS`.
+    pub fn page(&self, index: usize) -> u32 {
+        self.pages[index / PAGE_TOKENS - self.skipped]
+    }
+}
+
+/// Recurrent state cannot be wound back, so a step reads one slot and writes another. Slots are numbered like pages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slots {
+    /// The state before the rows, or `None` for zeros at the start of a sequence.
+    pub read: Option<u32>,
+    /// Receives the state after the rows. No sequence in the step reads it.
+    pub write: u32,
+}
+
+/// What is wanted from one row's logits.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// An index into [`Step::rows`].
+    pub row: usize,
+    /// Whether to return the logits, untouched by any sampling rule.
+    pub logits: bool,
+    /// Whether and how to draw a token.
+    pub sample: Option<Sample>,
+}
+
+/// One draw. [`sampling::draw`](crate::sampling::draw) defines it.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// The request's settings.
+    pub rules: Arc<Rules>,
+    /// With the seed, selects the random numbers.
+    pub position: u32,
+    /// The tokens under the repetition penalty. Empty if that is off.
+    pub recent: Vec<Token>,
+    /// The tokens under the presence and frequency penalties. Empty if those are off.
+    pub generated: Vec<Token>,
+    /// Receives the id. No token of this step names it.
+    pub cell: u32,
+}
