@@ -1,1 +1,9 @@
-//! Seeded checkpoints and comparisons for Blueshift's tests
+//! Seeded checkpoints and comparisons for Blueshift's tests.
+
+mod compare;
+mod random;
+mod skip;
+
+pub use compare::relative_l2;
+pub use random::{Rng, random_tensor};
+pub use skip::{Missing, full, skip};

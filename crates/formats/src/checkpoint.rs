@@ -1,0 +1,53 @@
+//! The one view of a model that the rest of the engine has, whatever its format.
+
+use std::sync::Arc;
+
+use crate::{Config, Folder, Generation, Result, Source, Tensor, gguf, hf, table::Tensors};
+
+/// A model's settings, and where its weights lie. Opening one reads only headers.
+///
+/// A tokenizer needs no checkpoint: see [`read_text`](crate::read_text) and [`gguf::Metadata::read`].
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub(crate) config: Config,
+    pub(crate) generation: Generation,
+    pub(crate) tensors: Tensors,
+    pub(crate) metadata: Option<gguf::Metadata>,
+}
+
+impl Checkpoint {
+    /// Opens a Hugging Face folder: `config.json` and one or more safetensors files.
+    pub async fn from_folder(folder: &dyn Folder) -> Result<Self> {
+        hf::open(folder).await
+    }
+
+    /// Opens a GGUF file.
+    pub async fn from_gguf(source: Arc<dyn Source>) -> Result<Self> {
+        gguf::open(source).await
+    }
+
+    /// The hyperparameters.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The declared end tokens and sampling defaults.
+    pub fn generation(&self) -> &Generation {
+        &self.generation
+    }
+
+    /// A tensor by its Hugging Face name, such as `model.layers.0.mlp.up_proj.weight`, in its Hugging Face shape.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.get(name)
+    }
+
+    /// Every tensor of the language model, in the order of their names.
+    pub fn tensors(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The metadata, if this is a GGUF file.
+    pub fn gguf_metadata(&self) -> Option<&gguf::Metadata> {
+        self.metadata.as_ref()
+    }
+}

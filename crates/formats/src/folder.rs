@@ -1,0 +1,60 @@
+//! A model's files by name, and the checks that come before any of them is parsed.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use crate::{Error, Extent, Pending, Result, Source};
+
+/// The largest text file that is read. The biggest published `tokenizer.json` files have about 35 MB.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// The files of one model, supplied by the host.
+pub trait Folder: Send + Sync {
+    /// Opens a file, or gives `None` if the model has none of that name.
+    ///
+    /// `name` is relative, with `/` between its parts, none of which is `..`.
+    fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>>;
+}
+
+impl<S: Source + 'static> Folder for BTreeMap<String, Arc<S>> {
+    fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
+        Box::pin(async move { Ok(self.get(name).map(|source| source.clone() as Arc<dyn Source>)) })
+    }
+}
+
+/// Reads a UTF-8 file without its byte order mark, or gives `None` if there is none of that name.
+pub async fn read_text(folder: &dyn Folder, name: &str) -> Result<Option<String>> {
+    read_text_within(folder, name, MAX_TEXT_BYTES).await
+}
+
+pub(crate) async fn read_text_within(folder: &dyn Folder, name: &str, limit_bytes: u64) -> Result<Option<String>> {
+    let Some(file) = open(folder, name).await? else { return Ok(None) };
+    if file.size() > limit_bytes {
+        return Err(Error::invalid(name, format!("it has {} bytes, and the limit is {limit_bytes}", file.size())));
+    }
+    let bytes = file.bytes().await.map_err(Error::io(name))?;
+    refuse_lfs_pointer(name, &bytes)?;
+    let text = str::from_utf8(&bytes).map_err(|_| Error::invalid(name, "it is not UTF-8 text"))?;
+    Ok(Some(text.trim_start_matches('\u{feff}').into()))
+}
+
+pub(crate) async fn open(folder: &dyn Folder, name: &str) -> Result<Option<Extent>> {
+    Ok(folder.open(name).await.map_err(Error::io(name))?.map(Extent::whole))
+}
+
+/// Reads `size` bytes at `offset`, which a whole file would have.
+pub(crate) async fn read(name: &str, file: &Extent, offset: u64, size: u64) -> Result<Vec<u8>> {
+    Ok(part(name, file, offset, size)?.bytes().await.map_err(Error::io(name))?.into_owned())
+}
+
+/// The `size` bytes at `offset`, which a whole file would have.
+pub(crate) fn part(name: &str, file: &Extent, offset: u64, size: u64) -> Result<Extent> {
+    let needed = offset.saturating_add(size);
+    file.slice(offset, size).ok_or_else(|| Error::Truncated { file: name.into(), size: file.size(), needed })
+}
+
+pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
+    if start.starts_with(b"version https://git-lfs") {
+        return Err(Error::LfsPointer { file: name.into() });
+    }
+    Ok(())
+}

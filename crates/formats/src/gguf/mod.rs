@@ -1,0 +1,64 @@
+//! GGUF files. Their ways end here: the rest of the engine sees Hugging Face names and a [`Config`](crate::Config).
+
+mod config;
+mod header;
+mod metadata;
+mod tensors;
+
+use std::sync::Arc;
+
+use header::Header;
+pub use metadata::{FromValue, Metadata, Value};
+
+use crate::{Checkpoint, Extent, Generation, Result, Source};
+
+/// How errors name the file, since a source has no name.
+const FILE: &str = "the GGUF file";
+
+/// The converter keeps one end token's id and loses the rest, so llama.cpp knows these by their text.
+const END_TOKEN_TEXTS: [&str; 7] =
+    ["<end_of_turn>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>"];
+
+impl Metadata {
+    /// Reads a file's metadata and nothing else, so it works on a bare vocabulary and on any architecture.
+    pub async fn read(source: Arc<dyn Source>) -> Result<Self> {
+        Ok(Header::read(&Extent::whole(source)).await?.metadata)
+    }
+}
+
+pub(crate) async fn open(source: Arc<dyn Source>) -> Result<Checkpoint> {
+    let file = Extent::whole(source);
+    let Header { metadata, tensors, data_offset } = Header::read(&file).await?;
+    let keys = config::Keys::new(&metadata)?;
+    let mut stored = tensors::locate(&file, data_offset, tensors)?;
+    let config = keys.config(&mut stored).await?;
+    Ok(Checkpoint {
+        tensors: tensors::rename(stored, &config)?,
+        generation: generation(&metadata, config.vocab)?,
+        config,
+        metadata: Some(metadata),
+    })
+}
+
+fn generation(metadata: &Metadata, vocab: usize) -> Result<Generation> {
+    let sampling = |name: &str| metadata.get(&format!("general.sampling.{name}"));
+    let mut generation = Generation {
+        temperature: sampling("temp")?,
+        top_k: metadata.get::<i32>("general.sampling.top_k")?.map(|k| k.max(0) as u32),
+        top_p: sampling("top_p")?,
+        min_p: sampling("min_p")?,
+        repetition_penalty: sampling("penalty_repeat")?,
+        ..Generation::default()
+    };
+
+    let mut end: Vec<i64> = Vec::new();
+    for kind in ["eos", "eot", "eom"] {
+        end.extend(metadata.get::<i64>(&format!("tokenizer.ggml.{kind}_token_id"))?);
+    }
+    // Ollama's converter keeps the whole list.
+    end.extend(metadata.get::<Vec<i64>>("tokenizer.ggml.eos_token_ids")?.unwrap_or_default());
+    let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?.unwrap_or_default();
+    end.extend((0..).zip(tokens).filter(|(_, text)| END_TOKEN_TEXTS.contains(text)).map(|(id, _)| id));
+    generation.declare_tokens(end, metadata.get("tokenizer.ggml.padding_token_id")?, vocab);
+    Ok(generation)
+}
