@@ -1,0 +1,209 @@
+//! The part of attention that all kernels share: norms and rotations of heads, and the write to the cache.
+
+use std::ops::Range;
+
+use blueshift_graph::{CacheType, PAGE_TOKENS, Pairing, Rope, Step};
+use bytemuck::Pod;
+use half::{f16, slice::HalfFloatSliceExt};
+
+use crate::{
+    kernels::Kernels,
+    memory::{Buffer, Matrix},
+    pool::Pool,
+    program::Norm,
+    state::{Layout, Pages},
+};
+
+/// What a cache is made of.
+pub trait Element: Pod + Into<f32> + Send + Sync {
+    /// Stores `values`, which it may change, in `out`.
+    fn store(values: &mut [f32], out: &mut [Self]);
+}
+
+impl Element for f32 {
+    fn store(values: &mut [f32], out: &mut [Self]) {
+        out.copy_from_slice(values);
+    }
+}
+
+impl Element for f16 {
+    fn store(values: &mut [f32], out: &mut [Self]) {
+        values.iter_mut().for_each(|value| *value = value.clamp(f16::MIN.to_f32_const(), f16::MAX.to_f32_const()));
+        out.convert_from_f32_slice(values);
+    }
+}
+
+/// A rotary embedding's angles for the rows of a step, worked out once for all layers.
+pub struct Turns {
+    pairing: Pairing,
+    /// `[rows, head_dim / 2]`.
+    angles: Vec<[f32; 2]>,
+}
+
+impl Turns {
+    pub fn new(rope: &Rope) -> Self {
+        Self { pairing: rope.pairing, angles: Vec::new() }
+    }
+
+    pub fn update(&mut self, rope: &Rope, step: &Step) {
+        self.angles.clear();
+        self.angles.extend(step.rows.iter().flat_map(|row| rope.turns(row.position)));
+    }
+
+    #[inline(always)]
+    fn rotate(&self, row: usize, head: &mut [f32]) {
+        let pairs = head.len() / 2;
+        let angles = &self.angles[row * pairs..][..pairs];
+        let turn =
+            |a: &mut f32, b: &mut f32, &[cos, sin]: &[f32; 2]| (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+        match self.pairing {
+            Pairing::Halves => {
+                let (first, second) = head.split_at_mut(pairs);
+                first.iter_mut().zip(second).zip(angles).for_each(|((a, b), angle)| turn(a, b, angle));
+            }
+            Pairing::Adjacent => {
+                head.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| turn(a, b, angle));
+            }
+        }
+    }
+}
+
+/// Queries or keys, as a product left them.
+pub struct Heads<'a> {
+    /// `[rows, heads, head_dim]`.
+    pub values: Matrix<'a>,
+    pub norm: Option<&'a Norm>,
+    pub turns: &'a Turns,
+}
+
+impl Heads<'_> {
+    /// Gives one head of one row, normed and rotated.
+    #[inline(always)]
+    pub fn read(&self, kernels: &(impl Kernels + ?Sized), row: usize, head: usize, out: &mut [f32]) {
+        out.copy_from_slice(&self.values.row(row)[head * out.len()..][..out.len()]);
+        if let Some(norm) = self.norm {
+            kernels.normalize(norm, out);
+        }
+        self.turns.rotate(row, out);
+    }
+}
+
+/// One layer's queries, and the cache that they look into.
+pub struct Layer<'a> {
+    pub step: &'a Step,
+    pub queries: Heads<'a>,
+    pub scale: f32,
+    pub layout: Layout,
+    pub pages: &'a Pages,
+}
+
+impl Layer<'_> {
+    /// The number of query heads that share a cache head.
+    pub fn group(&self) -> usize {
+        self.queries.values.width / (self.layout.cache.kv_heads * self.layout.cache.head_dim)
+    }
+
+    /// The cache indices that a row attends to.
+    #[inline]
+    pub fn visible(&self, row: usize) -> Range<usize> {
+        self.step.rows[row].visible(self.layout.window)
+    }
+
+    /// The keys and values of a head, in the page that holds a sequence's cache index.
+    #[inline]
+    pub fn head<E: Element>(&self, sequence: usize, index: usize, head: usize) -> (&[E], &[E]) {
+        let kind = self.layout.cache.kind;
+        let page = self.step.sequences[sequence].pages[kind].page(index);
+        self.layout.head(&self.pages.kinds[kind][page as usize], head)
+    }
+}
+
+/// Writes keys and values to the cache. A task is one head of one page, so that threads share no cache line.
+#[derive(Default)]
+pub struct Writer {
+    /// The step's rows, cut at the edges of sequences and pages, each run with its sequence.
+    runs: Vec<(usize, Range<usize>)>,
+    targets: Vec<Target>,
+    /// For each thread, one head before and after its conversion.
+    scratch: Vec<Vec<f32>>,
+}
+
+/// The page that a run of rows goes to, taken from the cache while threads write it.
+struct Target {
+    number: usize,
+    page: Buffer<u8>,
+    bytes: *mut u8,
+}
+
+// SAFETY: `bytes` points into `page`, which is owned, and only `Writer::write` uses it.
+unsafe impl Send for Target {}
+// SAFETY: as above.
+unsafe impl Sync for Target {}
+
+impl Writer {
+    pub fn plan(&mut self, step: &Step, head_dim: usize, threads: usize) {
+        self.scratch.resize_with(threads, || vec![0.0; 2 * head_dim]);
+        self.runs.clear();
+        for (number, sequence) in step.sequences.iter().enumerate() {
+            let mut start = sequence.rows.start;
+            while start < sequence.rows.end {
+                let end = sequence.rows.end.min(start + PAGE_TOKENS - step.rows[start].index as usize % PAGE_TOKENS);
+                self.runs.push((number, start..end));
+                start = end;
+            }
+        }
+    }
+
+    pub fn write(&mut self, pool: &mut Pool, pages: &mut Pages, entries: &Entries) {
+        let (layout, step) = (entries.layout, entries.step);
+        let (cache_type, kind) = (pages.cache_type, &mut pages.kinds[layout.cache.kind]);
+        for (sequence, rows) in &self.runs {
+            let table = &step.sequences[*sequence].pages[layout.cache.kind];
+            let number = table.page(step.rows[rows.start].index as usize) as usize;
+            self.targets.push(Target { number, page: std::mem::take(&mut kind[number]), bytes: std::ptr::null_mut() });
+        }
+        for target in &mut self.targets {
+            assert!(!target.page.is_empty(), "two runs of rows write page {}", target.number);
+            target.bytes = target.page.as_mut_ptr();
+        }
+        let (kv_heads, element_bytes) = (layout.cache.kv_heads, cache_type.element_bytes());
+        pool.run_with(&mut self.scratch, self.runs.len() * kv_heads, |task, scratch| {
+            let (run, head) = (task / kv_heads, task % kv_heads);
+            let (start, len) = (layout.head_start(head) * element_bytes, 2 * layout.half_len() * element_bytes);
+            // SAFETY: the page holds every head of the layout, and this task alone has this head of this page.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(self.targets[run].bytes.add(start), len) };
+            let rows = self.runs[run].1.clone();
+            match cache_type {
+                CacheType::F16 => entries.store::<f16>(rows, head, bytemuck::cast_slice_mut(bytes), scratch),
+                CacheType::F32 => entries.store::<f32>(rows, head, bytemuck::cast_slice_mut(bytes), scratch),
+            }
+        });
+        self.targets.drain(..).for_each(|target| kind[target.number] = target.page);
+    }
+}
+
+/// What a step adds to one layer's cache.
+pub struct Entries<'a> {
+    pub step: &'a Step,
+    pub layout: Layout,
+    pub keys: Heads<'a>,
+    pub values: Matrix<'a>,
+    pub kernels: &'a dyn Kernels,
+}
+
+impl Entries<'_> {
+    fn store<E: Element>(&self, rows: Range<usize>, head: usize, out: &mut [E], scratch: &mut [f32]) {
+        let head_dim = self.layout.cache.head_dim;
+        let (keys, values) = out.split_at_mut(self.layout.half_len());
+        let (exact, stored) = scratch.split_at_mut(head_dim);
+        let stored = &mut bytemuck::cast_slice_mut(stored)[..head_dim];
+        for row in rows {
+            let place = self.step.rows[row].index as usize % PAGE_TOKENS;
+            self.keys.read(self.kernels, row, head, exact);
+            E::store(exact, stored);
+            keys.as_chunks_mut::<PAGE_TOKENS>().0.iter_mut().zip(&*stored).for_each(|(line, &key)| line[place] = key);
+            exact.copy_from_slice(&self.values.row(row)[head * head_dim..][..head_dim]);
+            E::store(exact, &mut values[place * head_dim..][..head_dim]);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs a step: reserves all the memory that it needs, computes each node in turn, and samples.
+
+use blueshift_graph::{BackendError, CELLS, CacheType, Graph, Outcome, Rows, Step, Token, Value, sampling};
+
+use crate::{
+    attention::{Entries, Heads, Layer, Turns, Writer},
+    conv,
+    kernels::Kernels,
+    memory::{Buffer, Disjoint, Matrix, add_to, multiply_by},
+    pool::Pool,
+    program::{Op, Program, locate},
+    state::{Pages, Slots},
+};
+
+/// What a cell holds before a draw, and after one that found no finite logit.
+const NO_TOKEN: u32 = u32::MAX;
+
+pub struct Executor {
+    program: Program,
+    kernels: Box<dyn Kernels>,
+    pool: Pool,
+    pages: Pages,
+    slots: Slots,
+    cells: Vec<u32>,
+    buffers: Vec<Buffer<f32>>,
+    turns: Vec<Turns>,
+    writer: Writer,
+    /// For each thread, the copy of the logits that a draw adjusts.
+    adjusted: Vec<Vec<f32>>,
+}
+
+impl Executor {
+    pub fn new(graph: &Graph, program: Program, kernels: Box<dyn Kernels>, pool: Pool, cache_type: CacheType) -> Self {
+        Self {
+            pages: Pages::new(graph, cache_type),
+            slots: Slots::new(graph),
+            cells: vec![NO_TOKEN; CELLS],
+            buffers: program.buffers.shapes.iter().map(|_| Buffer::default()).collect(),
+            turns: program.ropes.iter().map(Turns::new).collect(),
+            writer: Writer::default(),
+            adjusted: vec![Vec::new(); pool.threads()],
+            program,
+            kernels,
+            pool,
+        }
+    }
+
+    pub fn run(&mut self, step: &Step) -> Result<Vec<Outcome>, BackendError> {
+        self.prepare(step)?;
+        for index in 0..self.program.nodes.len() {
+            let (node, buffer) = (&self.program.nodes[index], self.program.buffers.of_node[index]);
+            let len = count(step, node.rows) * node.width;
+            if len > 0 {
+                let mut out = std::mem::take(&mut self.buffers[buffer]);
+                self.compute(index, step, &mut out[..len]);
+                self.buffers[buffer] = out;
+            }
+        }
+        Ok(self.outcomes(step))
+    }
+
+    fn prepare(&mut self, step: &Step) -> Result<(), BackendError> {
+        self.pages.reserve(step)?;
+        self.slots.reserve(step)?;
+        for (buffer, &(rows, width)) in self.buffers.iter_mut().zip(&self.program.buffers.shapes) {
+            buffer.reserve(count(step, rows).saturating_mul(width), "the activations")?;
+        }
+        let (extremes, threads) = (self.program.extremes, self.pool.threads());
+        self.kernels.reserve(extremes, step.rows.len().max(step.outputs.len()), threads)?;
+        self.writer.plan(step, extremes.head_dim, threads);
+        self.turns.iter_mut().zip(&self.program.ropes).for_each(|(turns, rope)| turns.update(rope, step));
+        Ok(())
+    }
+
+    fn compute(&mut self, index: usize, step: &Step, out: &mut [f32]) {
+        let Self { program, kernels, pool, pages, slots, cells, buffers, turns, writer, .. } = self;
+        let view = |value| view(program, buffers, step, value);
+        // Most light ops start from a copy of one input, and work on that in place.
+        let mut edit = |x, edit: &(dyn Fn(usize, &mut [f32]) + Sync)| {
+            let x = view(x);
+            pool.rows(out, x.width, |row, out| {
+                out.copy_from_slice(x.row(row));
+                edit(row, out);
+            });
+        };
+        match &program.nodes[index].op {
+            Op::Embed { table, scale } => pool.rows(out, table[0].cols, |row, out| {
+                let id = match step.rows[row].token {
+                    Token::Id(id) => id,
+                    Token::Cell(cell) => cells[cell as usize],
+                };
+                let last = table.iter().map(|segment| segment.rows).sum::<usize>() - 1;
+                let (segment, row) = locate(table, last.min(id as usize));
+                segment.decode_row(row, out);
+                out.iter_mut().for_each(|value| *value *= scale);
+            }),
+            Op::Norm { x, norm, add } => edit(*x, &|row, out| {
+                kernels.normalize(norm, out);
+                add.inspect(|&add| add_to(out, view(add).row(row)));
+            }),
+            Op::Linear { x, product, add } => kernels.multiply(pool, product, view(*x), add.map(view), out),
+            Op::Map { x, function } => edit(*x, &|_, out| kernels.apply(*function, out)),
+            Op::Add(a, b) => edit(*a, &|row, out| add_to(out, view(*b).row(row))),
+            Op::Mul(a, b) => edit(*a, &|row, out| multiply_by(out, view(*b).row(row))),
+            Op::Attention(op) => {
+                let (layout, turns) = (pages.layouts[op.cache], &turns[op.rope]);
+                let keys = Heads { values: view(op.k), norm: op.k_norm.as_ref(), turns };
+                writer.write(pool, pages, &Entries { step, layout, keys, values: view(op.v), kernels: &**kernels });
+                let queries = Heads { values: view(op.q), norm: op.q_norm.as_ref(), turns };
+                kernels.attend(pool, &Layer { step, queries, scale: op.scale, layout, pages }, out);
+            }
+            Op::Conv(op) => {
+                let (gate_in, gate_out) = (op.gate_in.map(view), op.gate_out.map(view));
+                conv::run(pool, op, &conv::Inputs { x: view(op.x), gate_in, gate_out }, step, slots, out);
+            }
+            Op::Gather(x) => {
+                pool.rows(out, x.width, |output, out| out.copy_from_slice(view(*x).row(step.outputs[output].row)));
+            }
+        }
+    }
+
+    fn outcomes(&mut self, step: &Step) -> Vec<Outcome> {
+        let node = self.program.nodes.len() - 1;
+        let last = &self.program.nodes[node];
+        let all = view(&self.program, &self.buffers, step, Value { node, start: 0, width: last.width });
+        let mut outcomes = vec![Outcome::default(); step.outputs.len()];
+        let shared = Disjoint::new(&mut outcomes);
+        self.pool.run_with(&mut self.adjusted, step.outputs.len(), |index, adjusted| {
+            let output = &step.outputs[index];
+            let logits = all.row(if last.rows == Rows::All { output.row } else { index });
+            let token = output.sample.as_ref().and_then(|sample| {
+                logits.clone_into(adjusted);
+                sampling::draw(sample, &self.cells, adjusted)
+            });
+            // SAFETY: an output belongs to one task.
+            unsafe { shared.part(index, 1)[0] = Outcome { token, logits: output.logits.then(|| logits.to_vec()) } };
+        });
+        for (output, outcome) in step.outputs.iter().zip(&outcomes) {
+            if let Some(sample) = &output.sample {
+                self.cells[sample.cell as usize] = outcome.token.unwrap_or(NO_TOKEN);
+            }
+        }
+        outcomes
+    }
+}
+
+fn count(step: &Step, rows: Rows) -> usize {
+    match rows {
+        Rows::All => step.rows.len(),
+        Rows::Outputs => step.outputs.len(),
+    }
+}
+
+fn view<'a>(program: &Program, buffers: &'a [Buffer<f32>], step: &Step, value: Value) -> Matrix<'a> {
+    let node = &program.nodes[value.node];
+    let data = &buffers[program.buffers.of_node[value.node]][value.start..];
+    Matrix { data, rows: count(step, node.rows), width: value.width, stride: node.width }
+}
