@@ -1,1 +1,59 @@
-//! Internal to Blueshift: tokenizers, chat templates and streaming text
+//! Internal to Blueshift: tokenizers, chat templates and streaming text.
+//!
+//! A [`Tokenizer`] comes from a Hugging Face folder or from GGUF metadata, and behaves alike in both cases.
+//! A reply's ids pass through a [`Detokenizer`] and then a [`StopMatcher`]. Nothing here knows of tensors, files or
+//! the clock.
+
+mod bpe;
+mod detokenizer;
+mod folder;
+mod gguf;
+mod stop;
+mod template;
+mod tokenizer;
+mod vocabulary;
+
+pub use detokenizer::{DecodeOptions, Detokenizer};
+pub use stop::StopMatcher;
+pub use template::Chat;
+pub use tokenizer::Tokenizer;
+
+/// Why a tokenizer could not be built or used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file or a GGUF key could not be read.
+    #[error(transparent)]
+    Format(#[from] blueshift_formats::Error),
+    /// The tokenizer's data contradict themselves or cannot be parsed.
+    #[error("{place} is damaged: {reason}; download or convert the model again")]
+    Damaged {
+        /// The file, or the GGUF vocabulary.
+        place: &'static str,
+        /// What is wrong there.
+        reason: String,
+    },
+    /// The tokenizer is of a kind that is not implemented.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A conversation was given, and the model has no template for it.
+    #[error("the model has no chat template; supply one, or give the prompt as raw text")]
+    NoTemplate,
+    /// The conversation is malformed, or the template turned it down.
+    #[error("{0}")]
+    Conversation(String),
+    /// The template cannot be parsed or run.
+    #[error("the chat template failed: {0}; supply another template, or give the prompt as raw text")]
+    Template(String),
+    /// A normaliser or splitting rule failed on a text.
+    #[error("the text could not be tokenized: {0}")]
+    Encode(String),
+}
+
+/// The result of this crate's fallible functions.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    fn damaged(place: &'static str, reason: impl ToString) -> Self {
+        Self::Damaged { place, reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,133 @@
+//! Chat templates, rendered in the environment that transformers gives them.
+//!
+//! A template is a stranger's program: it sees only the conversation, and its work is bounded.
+
+mod json;
+mod python;
+
+use std::{collections::BTreeMap, error::Error as _, fmt::Write};
+
+use minijinja::{AutoEscape, Environment, ErrorKind, syntax::SyntaxConfig, value::Serde};
+use serde_json::{Map, Value};
+
+use crate::{Error, Result};
+
+/// Instructions that one rendering may run. Published templates take a few hundred for each message.
+const FUEL: u64 = 20_000_000;
+
+/// A conversation, and how to render it.
+#[derive(Clone, Debug)]
+pub struct Chat<'a> {
+    /// OpenAI-style objects, each with a `role`.
+    pub messages: &'a [Value],
+    /// JSON schemas of the functions that the model may call.
+    pub tools: Option<&'a [Value]>,
+    /// Jinja source to use instead of the model's own.
+    pub template: Option<&'a str>,
+    /// End with the opening of the assistant's turn.
+    pub add_generation_prompt: bool,
+    /// Left undefined if `None`, so that the template's own default holds.
+    pub enable_thinking: Option<bool>,
+    /// Further variables for the template.
+    pub variables: Map<String, Value>,
+    /// The time for `strftime_now`, in seconds since 1970 on the clock of the zone wanted. If `None`, that function
+    /// is undefined.
+    pub now_s: Option<i64>,
+}
+
+impl<'a> Chat<'a> {
+    /// A conversation that awaits the assistant's reply.
+    pub fn new(messages: &'a [Value]) -> Self {
+        Self {
+            messages,
+            tools: None,
+            template: None,
+            add_generation_prompt: true,
+            enable_thinking: None,
+            variables: Map::new(),
+            now_s: None,
+        }
+    }
+}
+
+pub(crate) fn render(source: &str, chat: &Chat, named_tokens: &BTreeMap<String, String>) -> Result<String> {
+    if chat.messages.is_empty() {
+        return Err(Error::Conversation("the conversation is empty; give at least one message".into()));
+    }
+    let mut context: Map<_, _> = named_tokens.iter().map(|(name, token)| (name.clone(), token[..].into())).collect();
+    context.insert("documents".into(), Value::Null);
+    context.extend(chat.variables.clone());
+    context.extend(chat.enable_thinking.map(|on| ("enable_thinking".into(), on.into())));
+    context.insert("messages".into(), chat.messages.iter().enumerate().map(prepare_message).collect::<Result<_>>()?);
+    context.insert("tools".into(), chat.tools.into());
+    context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
+
+    let source = prepare_source(source);
+    let rendered = environment(chat.now_s).and_then(|env| env.render_named_str("template", &source, Serde(context)));
+    rendered.map_err(|error| match error.source().and_then(|source| source.downcast_ref()) {
+        Some(Raised(message)) => Error::Conversation(format!("the chat template refuses this conversation: {message}")),
+        None if error.kind() == ErrorKind::OutOfFuel => Error::Template(format!("it takes more than {FUEL} steps")),
+        None => Error::Template(error.to_string()),
+    })
+}
+
+/// Drops null fields, and offers reasoning under both names that templates read, as transformers does.
+fn prepare_message((index, message): (usize, &Value)) -> Result<Value> {
+    let Some(fields) = message.as_object().filter(|fields| fields.get("role").is_some_and(Value::is_string)) else {
+        return Err(Error::Conversation(format!(
+            r#"message {} has no role; write it as {{"role": "user", "content": "..."}}"#,
+            index + 1
+        )));
+    };
+    let mut fields = fields.clone();
+    fields.retain(|_, value| !value.is_null());
+    if let Some(reasoning) = ["reasoning_content", "thinking", "reasoning"].iter().find_map(|&key| fields.get(key)) {
+        let reasoning = reasoning.clone();
+        fields.entry("thinking").or_insert_with(|| reasoning.clone());
+        fields.insert("reasoning_content".into(), reasoning);
+    }
+    Ok(fields.into())
+}
+
+/// Normalises line ends as Jinja does, and turns `{% generation %}`, which only marks text for training, into a plain
+/// scope.
+fn prepare_source(source: &str) -> String {
+    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let rename = |piece: &str| {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match tag {
+            Some("generation" | "endgeneration") => piece.replacen("generation", "with", 1),
+            _ => piece.to_owned(),
+        }
+    };
+    source.split_inclusive("{%").map(rename).collect()
+}
+
+/// What a template gave to `raise_exception`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Raised(String);
+
+fn invalid(reason: impl Into<String>) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, reason.into())
+}
+
+fn environment(now_s: Option<i64>) -> std::result::Result<Environment<'static>, minijinja::Error> {
+    let mut env = Environment::new();
+    env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    env.set_auto_escape_callback(|_| AutoEscape::None);
+    env.set_fuel(Some(FUEL));
+    env.add_filter("tojson", json::tojson);
+    env.add_function("raise_exception", |message: minijinja::Value| {
+        Err::<String, _>(invalid("raise_exception").with_source(Raised(message.to_string())))
+    });
+    if let Some(now) = now_s.and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0)) {
+        env.add_function("strftime_now", move |format: &str| {
+            let mut text = String::new();
+            let written = write!(text, "{}", now.naive_utc().format(format));
+            written.map(|()| text).map_err(|_| invalid(format!("strftime_now cannot format {format:?}")))
+        });
+    }
+    python::install(&mut env);
+    Ok(env)
+}
