@@ -36,7 +36,9 @@ impl Checkpoint {
         &self.generation
     }
 
-    /// A tensor by its Hugging Face name, such as `model.layers.0.mlp.up_proj.weight`, in its Hugging Face shape.
+    /// A tensor by its Hugging Face name, such as `model.layers.0.mlp.up_proj.weight`.
+    ///
+    /// GGUF drops axes of length one.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.tensors.get(name)
     }

@@ -79,6 +79,10 @@ pub struct Config {
     pub attention_bias: bool,
     /// Whether the three projections of the MLP have biases.
     pub mlp_bias: bool,
+    /// Whether a convolution and the two projections around it have biases.
+    pub conv_bias: bool,
+    /// The bound that a tanh puts on the logits.
+    pub logit_cap: Option<f32>,
 }
 
 /// How a layer mixes tokens.
@@ -160,6 +164,7 @@ impl Config {
         require(head_dim % 2 == 0, format!("the head size is {head_dim}, and RoPE needs an even one"))?;
         positive("attention scale", self.attention_scale)?;
         positive("norm epsilon", self.norm_eps)?;
+        positive("soft cap on the logits", self.logit_cap.unwrap_or(1.0))?;
 
         for layer in &self.layers {
             match layer {

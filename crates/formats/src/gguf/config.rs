@@ -12,10 +12,9 @@ const ARCHITECTURES: [(&str, Family); 3] =
     [("llama", Family::Llama), ("gemma3", Family::Gemma3), ("lfm2", Family::Lfm2)];
 
 /// Settings that are not implemented, each with the value at which it does nothing.
-const UNIMPLEMENTED: [(&str, f32); 10] = [
+const UNIMPLEMENTED: [(&str, f32); 9] = [
     ("expert_count", 0.0),
     ("attn_logit_softcapping", 0.0),
-    ("final_logit_softcapping", 0.0),
     ("attention.max_alibi_bias", 0.0),
     ("attention.clamp_kqv", 0.0),
     ("attention.scale", 0.0),
@@ -51,6 +50,7 @@ impl<'a> Keys<'a> {
         keys.refuse_unless("attention.causal", true)?;
         if keys.family != Family::Gemma3 {
             keys.refuse_unless("attention.sliding_window", 0_u64)?;
+            keys.refuse_unless("final_logit_softcapping", 0.0)?;
         }
         Ok(keys)
     }
@@ -97,6 +97,8 @@ impl<'a> Keys<'a> {
             tied_head: !tensors.contains_key("output.weight"),
             attention_bias: family != Family::Lfm2 && tensors.contains_key("blk.0.attn_q.bias"),
             mlp_bias: family == Family::Llama && tensors.contains_key("blk.0.ffn_up.bias"),
+            conv_bias: tensors.keys().any(|name| name.ends_with(".shortconv.conv.bias")),
+            logit_cap: self.get("final_logit_softcapping")?.filter(|&cap| cap != 0.0),
         }
         .checked(FILE)
     }

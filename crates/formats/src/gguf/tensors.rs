@@ -56,20 +56,15 @@ pub(super) fn locate(file: &Extent, data_offset: u64, entries: Vec<Entry<u32>>) 
     Ok(tensors)
 }
 
-/// Gives the tensors their Hugging Face names and shapes.
+/// Gives the tensors their Hugging Face names.
 pub(super) fn rename(mut stored: Tensors, config: &Config) -> Result<Tensors> {
     let mut renamed = Tensors::new();
     let mut missing = None;
     for (from, to) in names(config) {
-        let Some(mut tensor) = stored.remove(&from) else {
-            missing.get_or_insert(from);
-            continue;
-        };
-        // The converter drops a convolution's axis of input channels.
-        if from.ends_with("shortconv.conv.weight") && tensor.shape.len() == 2 {
-            tensor.shape.insert(1, 1);
+        match stored.remove(&from) {
+            Some(tensor) => _ = renamed.insert(to, tensor),
+            None => _ = missing.get_or_insert(from),
         }
-        renamed.insert(to, tensor);
     }
     // An unknown tensor comes first: it usually stands in for the missing one, and says more.
     match (stored.keys().next(), missing) {
@@ -98,12 +93,12 @@ fn names(config: &Config) -> Vec<(String, String)> {
         add("output", "lm_head", false);
     }
     for (i, layer) in config.layers.iter().enumerate() {
-        let Config { attention_bias, mlp_bias, .. } = *config;
+        let Config { attention_bias, mlp_bias, conv_bias, .. } = *config;
         let decoder = |norms| vec![(norms, false), (QKV, attention_bias), (OUTPUT, attention_bias), (MLP, mlp_bias)];
         let groups = match (config.family, layer) {
             (Family::Llama, _) => decoder(LLAMA_NORMS),
             (Family::Gemma3, _) => decoder(GEMMA3_NORMS),
-            (Family::Lfm2, Layer::Conv { .. }) => vec![(LFM2_LAYER, false), (LFM2_CONV, false)],
+            (Family::Lfm2, Layer::Conv { .. }) => vec![(LFM2_LAYER, false), (LFM2_CONV, conv_bias)],
             (Family::Lfm2, _) => vec![(LFM2_LAYER, false), (QKV, false), (LFM2_ATTENTION, false)],
         };
         for (modules, bias) in groups {

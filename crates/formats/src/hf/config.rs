@@ -33,7 +33,9 @@ pub(super) fn parse(json: &Json) -> Result<Config> {
         Family::Lfm2 => lfm2(text)?,
     };
     if model_type == "gemma3" {
+        // The outer model has its own head, which transformers does not cap.
         config.tied_head = json.or("tie_word_embeddings", config.tied_head)?;
+        config.logit_cap = None;
     }
     config.checked(&json.file)
 }
@@ -47,10 +49,8 @@ fn refuse_unimplemented(json: &Json) -> Result<()> {
     }
     let neutral_values = [
         ("attn_logit_softcapping", Value::Null),
-        ("final_logit_softcapping", Value::Null),
         ("use_bidirectional_attention", false.into()),
         ("is_causal", true.into()),
-        ("conv_bias", false.into()),
         ("per_layer_config", serde_json::Map::new().into()),
     ];
     match neutral_values.iter().find(|(key, neutral)| json.value(key).is_some_and(|value| value != neutral)) {
@@ -82,6 +82,8 @@ fn llama(json: &Json) -> Result<Config> {
         tied_head: json.or("tie_word_embeddings", false)?,
         attention_bias: json.or("attention_bias", false)?,
         mlp_bias: json.or("mlp_bias", false)?,
+        conv_bias: false,
+        logit_cap: None,
     })
 }
 
@@ -118,6 +120,8 @@ fn gemma3(json: &Json) -> Result<Config> {
         tied_head: json.or("tie_word_embeddings", true)?,
         attention_bias: json.or("attention_bias", false)?,
         mlp_bias: false,
+        conv_bias: false,
+        logit_cap: json.get("final_logit_softcapping")?,
     })
 }
 
@@ -147,6 +151,8 @@ fn lfm2(json: &Json) -> Result<Config> {
         tied_head: json.or("tie_embedding", json.or("tie_word_embeddings", true)?)?,
         attention_bias: false,
         mlp_bias: false,
+        conv_bias: json.or("conv_bias", false)?,
+        logit_cap: None,
     })
 }
 
