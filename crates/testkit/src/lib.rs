@@ -4,6 +4,6 @@ mod compare;
 mod random;
 mod skip;
 
-pub use compare::relative_l2;
+pub use compare::{Tolerance, relative_l2};
 pub use random::{Rng, random_tensor};
 pub use skip::{Missing, full, skip};

@@ -1,0 +1,59 @@
+//! Every instruction set that this processor has, against the oracle.
+
+use blueshift_cpu::{Cpu, Isa, Options};
+use blueshift_graph::{Backend, CacheType, Graph};
+use blueshift_testkit::{
+    Missing,
+    conformance::{Suite, Tolerances},
+    skip,
+};
+
+fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite)) {
+    if !Isa::available().contains(&isa) {
+        return skip(Missing::Hardware, &format!("this processor has no {isa}"));
+    }
+    let (exact, fast) = (Tolerances::EXACT, Tolerances::FAST);
+    let tolerances = Tolerances {
+        floats: exact.floats,
+        blocks: if isa == Isa::Scalar { exact.blocks } else { fast.blocks },
+        attention: if cache_type == CacheType::F32 { exact.attention } else { fast.attention },
+    };
+    let options = Options { isa, threads, cache_type };
+    let subject = |graph: &Graph| Box::new(pollster::block_on(Cpu::load(graph, options)).unwrap()) as Box<dyn Backend>;
+    let oracle = |graph: &Graph| Box::new(pollster::block_on(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
+    checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
+}
+
+macro_rules! conformance {
+    ($($name:ident: $isa:expr),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn every_op_on_three_threads() {
+                check($isa, 3, CacheType::F16, |suite| suite.all());
+            }
+
+            #[test]
+            fn an_f32_cache_on_one_thread() {
+                check($isa, 1, CacheType::F32, |suite| {
+                    suite.attention();
+                    suite.models();
+                });
+            }
+
+            #[test]
+            fn more_threads_than_heads() {
+                check($isa, 16, CacheType::F32, |suite| suite.deep_attention());
+            }
+        }
+    )*};
+}
+
+conformance!(
+    scalar: Isa::Scalar,
+    portable: Isa::Portable,
+    avx2: Isa::Avx2,
+    avx512: Isa::Avx512,
+    avx512_vnni: Isa::Avx512Vnni
+);

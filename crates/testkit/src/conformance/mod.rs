@@ -1,0 +1,110 @@
+//! The checks that every back end must pass. Each runs small graphs on it and on the oracle, and compares every row.
+//!
+//! A graph here starts with an embedding, which supplies the input, and ends with the op under test, whose result comes
+//! back as logits. Before the real steps, a step of NaN runs through the pages, slots and buffers that they will use.
+
+mod attention;
+mod light;
+mod models;
+mod products;
+mod script;
+mod sketch;
+mod steps;
+
+use blueshift_graph::{Backend, Graph};
+
+use self::script::{Plan, Script};
+use crate::relative_l2;
+
+/// Loads a graph on a back end.
+pub type Load<'a> = &'a dyn Fn(&Graph) -> Box<dyn Backend>;
+
+/// A back end and what it is held to. Each method is one check, and panics with a list of the cases that failed.
+pub struct Suite<'a> {
+    /// The back end under test. It must take steps of 192 rows.
+    pub subject: Load<'a>,
+    /// The scalar oracle.
+    pub oracle: Load<'a>,
+    /// How far they may differ.
+    pub tolerances: Tolerances,
+}
+
+/// Bounds on the relative L2 error of any one row.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerances {
+    /// For light ops, and products with float weights.
+    pub floats: f32,
+    /// For products with block formats.
+    pub blocks: f32,
+    /// For attention.
+    pub attention: f32,
+}
+
+impl Tolerances {
+    /// Everything is computed and cached in f32.
+    pub const EXACT: Self = Self { floats: 1e-4, blocks: 1e-4, attention: 1e-4 };
+    /// Blocks are multiplied with int8 activations, and the cache is f16.
+    pub const FAST: Self = Self { floats: 1e-4, blocks: 0.03, attention: 0.004 };
+}
+
+/// One sequence's steps: a single row, a few, and numbers on either side of the usual tile sizes.
+const ROW_COUNTS: Plan = &[&[1], &[2], &[3], &[5], &[17], &[64], &[70], &[130]];
+/// Three sequences that prefill and decode side by side, across the edges of pages.
+const RAGGED: Plan = &[&[1], &[2, 70], &[1, 1], &[5, 17, 3], &[0, 1], &[130, 1, 61], &[1, 1, 1], &[0, 64, 2], &[1]];
+
+impl Suite<'_> {
+    /// Runs every check.
+    pub fn all(&self) {
+        self.light_ops();
+        self.products();
+        self.joined_products();
+        self.attention();
+        self.deep_attention();
+        self.convolutions();
+        self.models();
+        self.steps();
+    }
+
+    fn compare(&self, cases: impl IntoIterator<Item = Case>) {
+        let failures: Vec<_> = cases.into_iter().filter_map(|case| self.failure(&case)).collect();
+        assert!(failures.is_empty(), "{} cases differ from the oracle:\n{}", failures.len(), failures.join("\n"));
+    }
+
+    fn failure(&self, case: &Case) -> Option<String> {
+        let mut subject = (self.subject)(&case.graph);
+        let mut oracle = (self.oracle)(case.reference.as_ref().unwrap_or(&case.graph));
+        let mut script = Script::new(&case.graph, case.plan);
+        for step in script.poison() {
+            script::logits(&mut *subject, &step, &[]);
+        }
+        let mut faults = Vec::new();
+        for counts in case.plan {
+            let step = script.step(counts);
+            let rows: Vec<_> = (0..step.rows.len()).rev().step_by(case.every).collect();
+            let [actual, expected] = [&mut subject, &mut oracle].map(|end| script::logits(&mut **end, &step, &rows));
+            let errors = actual.iter().zip(&expected).map(|(actual, expected)| relative_l2(actual, expected));
+            let (error, row) = errors.zip(rows).max_by(|a, b| a.0.total_cmp(&b.0)).expect("a step has rows");
+            if error > case.tolerance {
+                faults.push(format!("{error:.2e} in row {row} (index {}) of {counts:?}", step.rows[row].index));
+            }
+        }
+        (!faults.is_empty()).then(|| format!("{}, allowed {:.0e}: {}", case.name, case.tolerance, faults.join("; ")))
+    }
+}
+
+struct Case {
+    name: String,
+    graph: Graph,
+    /// What the oracle runs, if not the same graph.
+    reference: Option<Graph>,
+    plan: Plan,
+    /// The distance between the rows that are compared, counting back from a step's last.
+    every: usize,
+    tolerance: f32,
+}
+
+impl Case {
+    fn new(name: impl Into<String>, graph: Graph, plan: Plan, tolerance: f32) -> Self {
+        Self { name: name.into(), graph, reference: None, plan, every: 1, tolerance }
+    }
+}

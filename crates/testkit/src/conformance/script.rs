@@ -1,0 +1,99 @@
+//! Stands in for the engine: turns row counts into steps, with pages in no order and slots that alternate.
+
+use blueshift_graph::{Backend, Graph, Outcome, Output, PAGE_TOKENS, PageTable, Row, Sequence, Slots, Step, Token};
+
+use super::sketch::{POISON, TOKENS};
+use crate::Rng;
+
+/// For each step, the number of rows that each sequence adds.
+pub type Plan = &'static [&'static [usize]];
+
+pub struct Script {
+    windows: Vec<Option<usize>>,
+    sequences: Vec<Progress>,
+    rng: Rng,
+}
+
+struct Progress {
+    len: usize,
+    steps: u32,
+    /// For each kind, all the pages that the sequence will need.
+    pages: Vec<Vec<u32>>,
+}
+
+impl Script {
+    pub fn new(graph: &Graph, plan: Plan) -> Self {
+        let mut rng = Rng::new(1);
+        let count = plan.iter().map(|counts| counts.len()).max().unwrap_or(0);
+        let pages =
+            |sequence| plan.iter().filter_map(|counts| counts.get(sequence)).sum::<usize>().div_ceil(PAGE_TOKENS);
+        let mut free = vec![(0..(0..count).map(pages).sum::<usize>() as u32).collect::<Vec<_>>(); graph.windows.len()];
+        let sequences = (0..count).map(|sequence| {
+            let take =
+                |free: &mut Vec<u32>| (0..pages(sequence)).map(|_| free.swap_remove(rng.below(free.len()))).collect();
+            Progress { len: 0, steps: 0, pages: free.iter_mut().map(take).collect() }
+        });
+        Self { windows: graph.windows.clone(), sequences: sequences.collect(), rng }
+    }
+
+    /// Steps that leave NaN in the first pages of each sequence, and in its slots.
+    ///
+    /// Later pages are left alone, so that a back end must also grow while it holds state.
+    pub fn poison(&self) -> Vec<Step> {
+        let row = |index| Row { token: Token::Id(POISON), index, position: index };
+        let steps = self.sequences.iter().zip(0..).map(|(progress, number)| {
+            let count = progress.pages.first().map_or(1, |pages| pages.len().min(3));
+            let table = |pages: &Vec<u32>| PageTable { skipped: 0, pages: pages[..count].to_vec() };
+            let (rows, slots) = (0..count * PAGE_TOKENS, Slots { read: None, write: 2 * number });
+            Step {
+                rows: (0..rows.end as u32).map(row).collect(),
+                sequences: vec![Sequence { rows, pages: progress.pages.iter().map(table).collect(), slots }],
+                outputs: Vec::new(),
+            }
+        });
+        steps.collect()
+    }
+
+    /// The next step, with random tokens and no outputs.
+    pub fn step(&mut self, counts: &[usize]) -> Step {
+        let mut step = Step::default();
+        for ((progress, &count), number) in self.sequences.iter_mut().zip(counts).zip(0..).filter(|(s, _)| *s.1 > 0) {
+            let rows = step.rows.len()..step.rows.len() + count;
+            step.rows.extend((progress.len..progress.len + count).map(|index| Row {
+                token: Token::Id(1 + self.rng.below(TOKENS - 1) as u32),
+                index: index as u32,
+                // Rotation is relative, so only a different pace tells a position from an index.
+                position: index as u32 * (1 + number),
+            }));
+            progress.len += count;
+            let pages = self.windows.iter().zip(&progress.pages).map(|(&window, pages)| {
+                let skipped = step.rows[rows.start].visible(window).start / PAGE_TOKENS;
+                PageTable { skipped, pages: pages[skipped..progress.len.div_ceil(PAGE_TOKENS)].to_vec() }
+            });
+            let slot = |steps: u32| 2 * number + steps % 2;
+            let slots = Slots { read: progress.steps.checked_sub(1).map(slot), write: slot(progress.steps) };
+            step.sequences.push(Sequence { pages: pages.collect(), rows, slots });
+            progress.steps += 1;
+        }
+        step
+    }
+}
+
+/// Runs a step for the logits of `rows`. Where they are too many for one step it is repeated, which changes no state.
+pub fn logits(backend: &mut dyn Backend, step: &Step, rows: &[usize]) -> Vec<Vec<f32>> {
+    let mut shares: Vec<_> = rows.chunks(backend.limits().outputs).collect();
+    shares.resize(shares.len().max(1), &[]);
+    let outcomes = shares.into_iter().flat_map(|rows| {
+        let outputs = rows.iter().map(|&row| Output { row, logits: true, sample: None }).collect();
+        run(backend, &Step { outputs, ..step.clone() })
+    });
+    outcomes.map(|outcome| outcome.logits.expect("logits were asked for")).collect()
+}
+
+pub fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
+    assert!(step.rows.len() <= backend.limits().rows, "the suite needs steps of {} rows", step.rows.len());
+    let ticket = backend.submit(step).expect("the step starts");
+    let outcomes = pollster::block_on(backend.finish(ticket)).expect("the step finishes");
+    assert_eq!(outcomes.len(), step.outputs.len());
+    outcomes
+}
