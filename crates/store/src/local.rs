@@ -1,0 +1,82 @@
+//! Files on this machine, mapped into memory.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use blueshift_formats::{Folder, Pending, Source};
+use memmap2::Mmap;
+
+use crate::{Error, Location, Result};
+
+pub(crate) fn open(path: &Path) -> Result<Location> {
+    if path.is_dir() {
+        return Ok(Location::Folder(Arc::new(LocalFolder(path.into()))));
+    }
+    let file = map(path)?.ok_or_else(|| Error::NoSuchPath { path: path.display().to_string() })?;
+    // The GGUF reader has the better words for a pointer, and for a damaged file that was meant to be GGUF.
+    let starts_with = |magic: &[u8]| file.mapped().is_some_and(|bytes| bytes.starts_with(magic));
+    if starts_with(b"GGUF") || starts_with(b"version https://git-lfs") || is_named_gguf(&path.to_string_lossy()) {
+        return Ok(Location::Gguf(file));
+    }
+    Err(Error::NotGguf { path: path.display().to_string() })
+}
+
+pub(crate) fn is_named_gguf(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gguf"))
+}
+
+/// `name` under `folder`, if it stays there on every platform.
+pub(crate) fn join(folder: &Path, name: &str) -> Result<PathBuf> {
+    let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':', '\0']);
+    if !name.split('/').all(is_plain) {
+        return Err(Error::UnsafeName { name: name.into() });
+    }
+    Ok(name.split('/').fold(folder.into(), |path: PathBuf, part| path.join(part)))
+}
+
+/// Maps a file, or gives `None` if there is none.
+pub(crate) fn map(path: &Path) -> Result<Option<Arc<dyn Source>>> {
+    let mapped = fs::metadata(path).and_then(|metadata| {
+        // Opening a pipe would wait for ever.
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only, and the cache replaces files only by renaming. As with any mapped file,
+        // another program must not rewrite it in place while it is in use.
+        unsafe { Mmap::map(&File::open(path)?) }
+    });
+    match mapped {
+        Ok(bytes) => Ok(Some(Arc::new(Mapped(bytes)))),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => Err(Error::io(path)(error)),
+    }
+}
+
+struct Mapped(Mmap);
+
+impl Source for Mapped {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> Pending<'a, io::Result<()>> {
+        into.copy_from_slice(&self.0[offset as usize..][..into.len()]);
+        Box::pin(async { Ok(()) })
+    }
+
+    fn mapped(&self) -> Option<&[u8]> {
+        Some(&self.0)
+    }
+}
+
+struct LocalFolder(PathBuf);
+
+impl Folder for LocalFolder {
+    fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
+        Box::pin(async move { join(&self.0, name).and_then(|path| map(&path)).map_err(io::Error::other) })
+    }
+}
