@@ -11,7 +11,7 @@ mod passes;
 pub mod sampling;
 mod step;
 
-pub use backend::{Backend, BackendError, CacheType, Limits, Outcome, Ticket};
+pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Ticket};
 pub use builder::{BuildError, Heads, Scope, describe};
 pub use ir::{
     Activation, Attention, Cache, Conv, Epilogue, Function, Graph, Linear, Node, Norm, Op, Pairing, Rope, Rows,

@@ -8,7 +8,7 @@ mod tests;
 
 pub use buffers::Buffers;
 
-use crate::{Graph, Node, Value};
+use crate::{Graph, Node, Rows, Value};
 
 impl Graph {
     /// The graph that a back end should be given: fused, and computing after the last attention or recurrent layer
@@ -16,7 +16,15 @@ impl Graph {
     #[must_use]
     pub fn optimized(mut self) -> Self {
         fuse::run(&mut self);
-        narrow::run(&mut self);
+        self.narrowed()
+    }
+
+    /// Has the logits, and all that only they need, computed for the outputs alone.
+    #[must_use]
+    pub fn narrowed(mut self) -> Self {
+        if self.nodes.last().is_some_and(|node| node.rows == Rows::All) {
+            narrow::run(&mut self);
+        }
         self
     }
 
