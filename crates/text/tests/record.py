@@ -41,18 +41,24 @@ TURNS = [
 ]
 TOOLS = [{"name": "shift", "b": [1, 2.0, 1e-7, 1e22, True, None, [], {}], "a": {"é": "<🌌>\n'\"\x7f"}}]
 TEMPLATES = [
-    "{{ bos_token }}{% for m in messages %}\n  {% if m.role != 'x' %}\n{{ m.content | trim }}{{ eos_token }}\n  {% endif %}\n"
-    "{% endfor %}\n{% if add_generation_prompt %}go{% endif %}\n",
+    (
+        "{{ bos_token }}{% for m in messages %}\n  {% if m.role != 'x' %}\n{{ m.content | trim }}{{ eos_token }}\n  {% endif %}\n"
+        "{% endfor %}\n{% if add_generation_prompt %}go{% endif %}\n"
+    ),
     "one\r\n{% if true %}\r\ntwo\r\n{% endif %}\r\nthree\r\n",
     "{% for m in messages[::-1][:-1] %}{{ loop.index0 }}{{ m.content[1:-2] }}{{ m['role'][-1] }}{% endfor %}",
     "{{ tools | tojson }}|{{ tools[0] | tojson(indent=2, sort_keys=true) }}",
     "{{ tools | tojson(ensure_ascii=true, separators=(',', ':')) }}{{ {1: 'a'} | tojson(indent='\t') }}",
     "{{ tools[0].b[:2] }} {{ messages[1] }} {{ none }} {{ true }} {{ documents is none }} {{ pad_token is defined }}",
     "{% for m in messages %}{%- generation -%} {{ m.role }} {%- endgeneration %}\n,{% endfor %}",
-    "{% set ns = namespace(n=0) %}{% for m in messages %}{% if loop.first %}{% continue %}{% endif %}"
-    "{% set ns.n = ns.n + 1 %}{% break %}{% endfor %}{{ ns.n }}",
-    "{% set c = messages[2].content %}{{ c.split('</think>')[-1].lstrip('\\n') }}{{ c.startswith(('a', '<')) }}"
-    "{{ c.removeprefix('<think>').removesuffix('.') }}{{ c.partition('hm') }}{{ c.rpartition('?') }}{{ c.rsplit('h', 1) }}",
+    (
+        "{% set ns = namespace(n=0) %}{% for m in messages %}{% if loop.first %}{% continue %}{% endif %}"
+        "{% set ns.n = ns.n + 1 %}{% break %}{% endfor %}{{ ns.n }}"
+    ),
+    (
+        "{% set c = messages[2].content %}{{ c.split('</think>')[-1].lstrip('\\n') }}{{ c.startswith(('a', '<')) }}"
+        "{{ c.removeprefix('<think>').removesuffix('.') }}{{ c.partition('hm') }}{{ c.rpartition('?') }}{{ c.rsplit('h', 1) }}"
+    ),
     "{{ messages[1].content.find('blue') }} {{ messages[1].content.rfind('?!') }} {{ ['a', 'b'].index('b') }}",
     "{% for v in ['s', [], {}, none, 1, nothing] %}{{ v is sequence }}{{ v is iterable }}{{ v is mapping }} {% endfor %}",
     "{{ messages[2].reasoning_content }} {{ messages[2].thinking }} {{ 'tool_calls' in messages[2] }}",
@@ -61,6 +67,8 @@ TEMPLATES = [
     "{{ raise_exception('No ' ~ messages[0].role) }}",
     "{{ nothing.at.all }}",
     "{% if %}",
+    "{%- for d in documents -%}{% endfor %}",
+    "{% for d in nothing %}{% else %}empty{% endfor %}",
 ]
 
 
@@ -154,7 +162,7 @@ def record_template(reference: Any, source: str) -> Json:
     options = {"tools": TOOLS, "add_generation_prompt": True, "enable_thinking": False, "tokenize": False}
     try:
         return {"source": source, "text": reference.apply_chat_template(TURNS, chat_template=source, **options)}
-    except TemplateError:
+    except (TemplateError, TypeError):
         return {"source": source, "text": None}
 
 

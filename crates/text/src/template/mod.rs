@@ -62,7 +62,7 @@ pub(crate) fn render(source: &str, chat: &Chat, named_tokens: &BTreeMap<String, 
     context.insert("tools".into(), chat.tools.into());
     context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
 
-    let source = prepare_source(source);
+    let source = python::adapt(source);
     let rendered = environment(chat.now_s).and_then(|env| env.render_named_str("template", &source, Serde(context)));
     rendered.map_err(|error| match error.source().and_then(|source| source.downcast_ref()) {
         Some(Raised(message)) => Error::Conversation(format!("the chat template refuses this conversation: {message}")),
@@ -87,20 +87,6 @@ fn prepare_message((index, message): (usize, &Value)) -> Result<Value> {
         fields.insert("reasoning_content".into(), reasoning);
     }
     Ok(fields.into())
-}
-
-/// Normalises line ends as Jinja does, and turns `{% generation %}`, which only marks text for training, into a plain
-/// scope.
-fn prepare_source(source: &str) -> String {
-    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let rename = |piece: &str| {
-        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
-        match tag {
-            Some("generation" | "endgeneration") => piece.replacen("generation", "with", 1),
-            _ => piece.to_owned(),
-        }
-    };
-    source.split_inclusive("{%").map(rename).collect()
 }
 
 /// What a template gave to `raise_exception`.

@@ -7,7 +7,30 @@ use minijinja::{
 
 use super::invalid;
 
+/// Rewrites a template's source where MiniJinja has no hook.
+pub fn adapt(source: &str) -> String {
+    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let adapt_tag = |piece: &str| {
+        let tag = piece.split_once("%}").map_or("", |(tag, _)| tag.trim_matches(['-', '+']).trim());
+        let is_variable = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.[]'\"".contains(c));
+        let loops_over_variable =
+            tag.starts_with("for ") && tag.split_once(" in ").is_some_and(|(_, v)| is_variable(v));
+        match tag {
+            // It only marks text for training, so a plain scope does.
+            "generation" | "endgeneration" => piece.replacen("generation", "with", 1),
+            // A template that needs tools fails without them by looping over None, which MiniJinja would allow.
+            _ if loops_over_variable => piece.replacen(tag, &format!("{tag}|not_none"), 1),
+            _ => piece.to_owned(),
+        }
+    };
+    source.split_inclusive("{%").map(adapt_tag).collect()
+}
+
 pub fn install(env: &mut Environment) {
+    env.add_filter(
+        "not_none",
+        |value: Value| if value.is_none() { Err(invalid("cannot loop over None")) } else { Ok(value) },
+    );
     env.set_unknown_method_callback(call_method);
     // In Python strings and dicts are sequences too, and None cannot be iterated.
     let is_collection = |value: &Value| {
