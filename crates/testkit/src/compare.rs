@@ -12,3 +12,21 @@ pub fn relative_l2(actual: &[f32], expected: &[f32]) -> f32 {
         _ => (error / norm).sqrt() as f32,
     }
 }
+
+/// How far a path through the engine may be from transformers in f32.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tolerance {
+    /// The [`relative_l2`] error of the logits.
+    pub logits: f32,
+    /// Greedy tokens may part only where the reference's lead is under this.
+    pub lead: f32,
+}
+
+impl Tolerance {
+    /// The scalar oracle with an f32 cache, on any format.
+    pub const ORACLE: Self = Self { logits: 1e-4, lead: 0.01 };
+    /// Fast paths on float weights.
+    pub const FLOAT: Self = Self { logits: 0.03, lead: 0.15 };
+    /// Fast paths on block formats, against the decoded weights.
+    pub const BLOCKS: Self = Self { logits: 0.08, lead: 0.5 };
+}

@@ -1,9 +1,24 @@
 //! Seeded checkpoints and comparisons for Blueshift's tests.
+//!
+//! No weights are committed. Each [`Case`] makes its own from a recipe, and `tools/record_reference.py` has recorded
+//! what transformers computes from the same ones. Everything but [`Case::write_folder`] also runs as wasm.
 
+mod case;
 mod compare;
+mod expected;
+mod gguf;
 mod random;
+mod run;
+mod safetensors;
 mod skip;
+mod source;
+mod tokenizer;
 
+pub use case::{Case, Files, case, cases};
 pub use compare::{Tolerance, relative_l2};
+pub use expected::{Expected, PROSE, Perplexity, SMOLLM2};
+pub use gguf::Gguf;
 pub use random::{Rng, random_tensor};
+pub use safetensors::safetensors;
 pub use skip::{Missing, full, skip};
+pub use source::{Unmapped, ready};

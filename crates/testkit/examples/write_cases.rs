@@ -1,0 +1,12 @@
+//! Writes every tiny checkpoint into a directory, as a folder and as a GGUF file, to try with other programs.
+
+use std::{env, fs, io, path::PathBuf};
+
+fn main() -> io::Result<()> {
+    let directory = PathBuf::from(env::args_os().nth(1).ok_or_else(|| io::Error::other("give a directory"))?);
+    for case in blueshift_testkit::cases() {
+        case.write_folder(&directory.join(case.name))?;
+        fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
+    }
+    Ok(())
+}

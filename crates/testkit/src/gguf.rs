@@ -1,0 +1,94 @@
+//! Writes GGUF files, version 3, with the value types that llama.cpp's converter uses.
+
+use blueshift_formats::{
+    DType, Tensor,
+    gguf::{Metadata, Value},
+};
+
+/// The parts of a GGUF file, for a test to change before it takes the bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Gguf {
+    /// The keys.
+    pub metadata: Metadata,
+    /// The tensors, in memory, by their GGUF names.
+    pub tensors: Vec<(String, Tensor)>,
+}
+
+impl Gguf {
+    /// The file.
+    pub fn bytes(&self) -> Vec<u8> {
+        let alignment: usize = self.metadata.get("general.alignment").ok().flatten().unwrap_or(32).max(1);
+        let mut out = b"GGUF\x03\0\0\0".to_vec();
+        put_len(&mut out, self.tensors.len());
+        put_len(&mut out, self.metadata.iter().count());
+        for (key, value) in self.metadata.iter() {
+            put_string(&mut out, key);
+            out.extend(type_id(value).to_le_bytes());
+            put_value(&mut out, value);
+        }
+
+        let mut data = Vec::new();
+        for (name, tensor) in &self.tensors {
+            put_string(&mut out, name);
+            out.extend((tensor.shape.len() as u32).to_le_bytes());
+            tensor.shape.iter().rev().for_each(|&axis| put_len(&mut out, axis));
+            out.extend(dtype_id(tensor.dtype).to_le_bytes());
+            put_len(&mut out, data.len());
+            data.extend_from_slice(tensor.data.mapped().expect("a tensor in memory"));
+            data.resize(data.len().next_multiple_of(alignment), 0);
+        }
+        out.resize(out.len().next_multiple_of(alignment), 0);
+        out.append(&mut data);
+        out
+    }
+}
+
+const U32: u32 = 4;
+const I32: u32 = 5;
+
+fn type_id(value: &Value) -> u32 {
+    match value {
+        Value::Integer(0..) => U32,
+        Value::Integer(_) => I32,
+        Value::Float(_) => 6,
+        Value::Bool(_) => 7,
+        Value::String(_) => 8,
+        Value::Array(_) => 9,
+    }
+}
+
+fn dtype_id(dtype: DType) -> u32 {
+    match dtype {
+        DType::F32 => 0,
+        DType::F16 => 1,
+        DType::Q4_0 => 2,
+        DType::Q5_0 => 6,
+        DType::Q8_0 => 8,
+        DType::Q4_K => 12,
+        DType::Q6_K => 14,
+        DType::BF16 => 30,
+    }
+}
+
+fn put_value(out: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Integer(integer) => out.extend((*integer as u32).to_le_bytes()),
+        Value::Float(float) => out.extend((*float as f32).to_le_bytes()),
+        Value::Bool(flag) => out.push((*flag).into()),
+        Value::String(text) => put_string(out, text),
+        Value::Array(items) => {
+            out.extend(items.first().map(type_id).filter(|&id| id != U32).unwrap_or(I32).to_le_bytes());
+            put_len(out, items.len());
+            items.iter().for_each(|item| put_value(out, item));
+        }
+    }
+}
+
+fn put_string(out: &mut Vec<u8>, text: &str) {
+    put_len(out, text.len());
+    out.extend_from_slice(text.as_bytes());
+}
+
+fn put_len(out: &mut Vec<u8>, len: usize) {
+    out.extend_from_slice(&(len as u64).to_le_bytes());
+}

@@ -1,0 +1,55 @@
+"""Seeded weights, byte for byte those of crates/testkit/src/random.rs."""
+
+import math
+
+import gguf
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+
+# For each block type: where its f16 scales lie, and the deviation of the weights when a scale is 1.
+SCALES = {
+    "Q8_0": {0: 74.0},
+    "Q4_0": {0: 4.6},
+    "Q5_0": {0: 9.2},
+    "Q4_K": {0: 258.0, 2: 34.4},
+    "Q6_K": {208: 1367.0},
+}
+FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def bits(name: str, count: int) -> NDArray[np.uint64]:
+    """SplitMix64, seeded with the FNV-1a hash of the name."""
+    seed = 0xCBF29CE484222325
+    for byte in name.encode():
+        seed = (seed ^ byte) * 0x100000001B3 % 2**64
+    z = np.uint64(seed) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(z ^ z >> np.uint64(31), dtype="<u8")
+
+
+def stored(name: str, dtype: str, count: int, mean: float, deviation: float) -> Bytes:
+    """The bytes of `count` weights."""
+    if dtype in FLOATS:
+        sums = bits(name, count).view("<u2").reshape(count, 4).sum(axis=1).astype(np.float32)
+        values = (sums - np.float32(131070)) / np.float32(37837) * np.float32(deviation) + np.float32(mean)
+        return np.asarray(torch.from_numpy(values).to(FLOATS[dtype]).view(torch.uint8), dtype=np.uint8)
+
+    block_len, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[dtype]]
+    draws = bits(name, count // block_len * (2 + math.ceil(block_bytes / 8))).reshape(count // block_len, -1)
+    sign = np.where(draws[:, 0] % 2 == 0, np.float32(1), np.float32(-1))
+    factor = sign * ((draws[:, 1] >> np.uint64(40)).astype(np.float32) / np.float32(2**24) + np.float32(0.5))
+    blocks = draws[:, 2:].copy().view(np.uint8)[:, :block_bytes].copy()
+    for offset, spread in SCALES[dtype].items():
+        scales = factor * (np.float32(deviation) / np.float32(spread))
+        blocks[:, offset : offset + 2] = scales.astype("<f2").view(np.uint8).reshape(-1, 2)
+    return blocks.reshape(-1)
+
+
+def decode(data: Bytes, dtype: str) -> Floats:
+    """The weights as gguf-py decodes them."""
+    return np.array(gguf.dequantize(data, gguf.GGMLQuantizationType[dtype]), dtype=np.float32)
