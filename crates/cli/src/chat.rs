@@ -1,0 +1,66 @@
+//! `run` with no prompt on a terminal: a conversation.
+//!
+//! Each turn sends the whole conversation, and the library reuses what it computed for the earlier ones.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use blueshift::{Canceller, ErrorKind, Message, Model, Options, Prompt};
+use rustyline::{Config, DefaultEditor, config::Behavior, error::ReadlineError};
+
+use crate::{output::note, prompt::Setting, run};
+
+pub fn chat(model: &Model, setting: &Setting, options: &Options) -> Result<()> {
+    let converses = model.tokenizer()?.has_chat_template() || !setting.is_plain();
+    // While a line is edited Ctrl-C is a key, so the signal comes only during a reply.
+    let current = Arc::new(Mutex::new(None::<Canceller>));
+    let interrupted = current.clone();
+    let on_interrupt =
+        move || interrupted.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Canceller::cancel);
+    ctrlc::set_handler(on_interrupt).context("cannot handle Ctrl-C")?;
+    let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
+    let mut editor = DefaultEditor::with_config(config).context("cannot use the terminal")?;
+
+    note(format_args!("{}, context of {} tokens", model.device(), model.context()));
+    note("Ctrl-C stops a reply, /clear starts over, Ctrl-D or /exit leaves.");
+    if !converses {
+        note("The model has no chat template, so it continues each line by itself.");
+    }
+    let mut turns = Vec::new();
+    loop {
+        let line = match editor.readline("> ") {
+            Ok(line) => line,
+            Err(ReadlineError::Interrupted) => continue,
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(error).context("cannot read from the terminal"),
+        };
+        match line.trim() {
+            "" => continue,
+            "/exit" => return Ok(()),
+            "/clear" => {
+                turns.clear();
+                continue;
+            }
+            _ => {}
+        }
+
+        let asked = [&turns[..], &[Message::user(&line)]].concat();
+        let stream =
+            match run::start(model, if converses { setting.prompt(&asked) } else { Prompt::raw(line) }, options) {
+                Ok(stream) => stream,
+                Err(error) if error.kind() == ErrorKind::ContextLength => {
+                    note(format_args!("error: {error}, or start over with /clear"));
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+        *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.canceller());
+        let reply = run::show(model, stream)?;
+        note(format_args!("[{}]\n", run::statistics(&reply)));
+        // A turn that was stopped before any answer is forgotten, since templates want the roles to alternate.
+        if !reply.token_ids.is_empty() {
+            turns = asked;
+            turns.push(Message::assistant(reply.text));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The commands that run nothing: `inspect` and `devices`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use blueshift::{DeviceInfo, LayerKind, TensorInfo};
+use clap::Args;
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::json;
+
+use crate::{
+    load::ModelArgs,
+    output::{print_json, print_line, print_table},
+};
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// List every tensor too, as --json always does
+    #[arg(long)]
+    tensors: bool,
+}
+
+impl Inspect {
+    pub fn execute(self, json: bool) -> Result<()> {
+        let info = self.model.loader().inspect()?;
+        let context = self.model.context.map_or(info.context, usize::from);
+        let cache_bytes = info.cache_bytes(context, self.model.cache_type());
+        let total_bytes = info.weight_bytes.saturating_add(cache_bytes);
+        let layers = totals(info.layers.iter().map(|layer| (layer_name(*layer), 1)));
+        let types = totals(info.tensors.iter().map(|tensor| (tensor.dtype.clone(), tensor.bytes)));
+
+        if json {
+            let tensor = |t: &TensorInfo| json!({"name": t.name, "type": t.dtype, "shape": t.shape, "bytes": t.bytes});
+            return print_json(&json!({
+                "family": info.family,
+                "format": info.format,
+                "parameters": info.parameters,
+                "layers": info.layers.len(),
+                "layer_kinds": layers,
+                "hidden": info.hidden,
+                "intermediate": info.intermediate,
+                "heads": info.heads,
+                "kv_heads": info.kv_heads,
+                "head_dim": info.head_dim,
+                "vocab": info.vocab,
+                "context": info.context,
+                "type_bytes": types,
+                "memory": {"context": context, "weight_bytes": info.weight_bytes, "cache_bytes": cache_bytes, "total_bytes": total_bytes},
+                "tensors": info.tensors.iter().map(tensor).collect::<Vec<_>>(),
+            }));
+        }
+        let layers: Vec<_> = layers.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        let types: Vec<_> = types.iter().map(|(dtype, &bytes)| format!("{dtype} ({})", HumanBytes(bytes))).collect();
+        let [weights, cache, total] = [info.weight_bytes, cache_bytes, total_bytes].map(HumanBytes);
+        let rows = [
+            ("family", info.family),
+            ("format", info.format),
+            ("parameters", HumanCount(info.parameters).to_string()),
+            ("layers", layers.join(", ")),
+            ("width", format!("{}, MLP {}", info.hidden, info.intermediate)),
+            ("heads", format!("{} of width {}, {} for keys and values", info.heads, info.head_dim, info.kv_heads)),
+            ("vocabulary", info.vocab.to_string()),
+            ("context", info.context.to_string()),
+            ("types", types.join(", ")),
+            ("memory", format!("{total}: {weights} of weights, and up to {cache} of cache for {context} tokens")),
+        ];
+        print_table(&rows.map(|(name, value)| [name.into(), value]))?;
+        if self.tensors {
+            print_line("")?;
+            let row = |t: &TensorInfo| [t.name.clone(), t.dtype.clone(), format!("{:?}", t.shape)];
+            print_table(&info.tensors.iter().map(row).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+}
+
+fn layer_name(layer: LayerKind) -> String {
+    match layer {
+        LayerKind::Attention => "attention".into(),
+        LayerKind::SlidingAttention(window) => format!("sliding attention over {window}"),
+        LayerKind::Convolution(width) => format!("convolution over {width}"),
+        other => format!("{other:?}"),
+    }
+}
+
+fn totals(amounts: impl Iterator<Item = (String, u64)>) -> BTreeMap<String, u64> {
+    let mut totals = BTreeMap::new();
+    for (name, amount) in amounts {
+        *totals.entry(name).or_default() += amount;
+    }
+    totals
+}
+
+pub fn devices(json: bool) -> Result<()> {
+    let devices = blueshift::devices();
+    if json {
+        let entry = |device: &DeviceInfo| {
+            json!({
+                "name": device.name,
+                "kind": device.kind.to_string(),
+                "backend": device.backend,
+                "driver": device.driver,
+                "features": device.features,
+                "threads": device.threads,
+                "max_binding_bytes": device.max_binding_bytes,
+            })
+        };
+        return print_json(&json!({"devices": devices.iter().map(entry).collect::<Vec<_>>()}));
+    }
+    devices.iter().try_for_each(|device| {
+        let driver = device.driver.as_ref().map_or(String::new(), |driver| format!("\n  driver: {driver}"));
+        let features = if device.features.is_empty() { "none".into() } else { device.features.join(", ") };
+        print_line(format_args!("{device}{driver}\n  features: {features}"))
+    })
+}

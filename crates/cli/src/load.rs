@@ -1,0 +1,128 @@
+//! The options that every command with a model shares.
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use anyhow::Result;
+use blueshift::{CacheType, Device, Loader, Model};
+use clap::{Args, ValueEnum};
+
+use crate::{output::note, progress::Bar};
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// A Hugging Face folder, a GGUF file, or a Hub id: owner/name, owner/name@revision, owner/name:Q4_K_M
+    model: PathBuf,
+    /// Where the model runs
+    #[arg(long, default_value = "auto", help_heading = "Loading")]
+    device: DeviceChoice,
+    /// Threads on the CPU [default: one for each physical core]
+    #[arg(long, value_name = "N", help_heading = "Loading")]
+    threads: Option<NonZeroUsize>,
+    /// The most tokens in a prompt and its reply [default: the model's own, or what fits]
+    #[arg(long, value_name = "N", help_heading = "Loading")]
+    pub context: Option<NonZeroUsize>,
+    /// How attention's keys and values are stored
+    #[arg(long, value_name = "TYPE", default_value = "f16", help_heading = "Loading")]
+    kv_type: KvType,
+    /// The device's budget for weights and caches, such as 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
+    memory: Option<u64>,
+    /// Use only WebGPU's default limits, and no optional feature
+    #[arg(long, help_heading = "Loading")]
+    gpu_baseline: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DeviceChoice {
+    /// A real GPU, else the CPU
+    Auto,
+    /// Any adapter, even one in software
+    Gpu,
+    /// The processor
+    Cpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum KvType {
+    F16,
+    F32,
+}
+
+impl ModelArgs {
+    pub fn loader(&self) -> Loader {
+        let device = match self.device {
+            DeviceChoice::Auto => Device::Auto,
+            DeviceChoice::Gpu => Device::Gpu,
+            DeviceChoice::Cpu => Device::Cpu,
+        };
+        let mut bar = Bar::default();
+        Loader::new(&self.model)
+            .device(device)
+            .gpu_baseline(self.gpu_baseline)
+            .cache_type(self.cache_type())
+            .set(Loader::threads, self.threads.map(usize::from))
+            .set(Loader::context, self.context.map(usize::from))
+            .set(Loader::memory, self.memory)
+            .progress(move |progress| bar.report(progress))
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        let model = self.loader().load()?;
+        if let Some(reason) = model.fallback() {
+            note(format_args!("warning: running on the CPU, since the GPU cannot take the model: {reason}"));
+        }
+        Ok(model)
+    }
+
+    pub fn cache_type(&self) -> CacheType {
+        match self.kv_type {
+            KvType::F16 => CacheType::F16,
+            KvType::F32 => CacheType::F32,
+        }
+    }
+}
+
+/// Lets a builder take options that may not have been given.
+pub trait Set: Sized {
+    /// Calls `setter` with each of `values`: none or one for an `Option`.
+    fn set<T>(self, setter: impl Fn(Self, T) -> Self, values: impl IntoIterator<Item = T>) -> Self {
+        values.into_iter().fold(self, setter)
+    }
+}
+
+impl<Builder> Set for Builder {}
+
+/// `KB`, `MB`, `GB` and `TB` are powers of 1000; `KiB` and the like, and the bare letters, are powers of 1024.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a size such as 2GiB or 500MB";
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit.as_bytes() {
+        [] | [b'b'] => 1.0,
+        [prefix, rest @ ..] => {
+            let power = b"kmgt".iter().position(|known| known == prefix).ok_or(EXPECTED)? as i32 + 1;
+            match rest {
+                b"b" => 1000f64.powi(power),
+                b"" | b"i" | b"ib" => 1024f64.powi(power),
+                _ => return Err(EXPECTED),
+            }
+        }
+    };
+    let bytes = number.trim().parse::<f64>().map_err(|_| EXPECTED)? * scale;
+    if (1.0..u64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(EXPECTED) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_have_binary_and_decimal_units() {
+        for (text, bytes) in [("2GiB", 2 << 30), ("1.5 gb", 1_500_000_000), ("512M", 512 << 20), ("77", 77)] {
+            assert_eq!(parse_size(text), Ok(bytes));
+        }
+        for text in ["", "GiB", "-1GiB", "0", "2 gigs", "inf", "1e9", "2é", "99999999999TB"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}

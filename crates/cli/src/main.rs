@@ -1,0 +1,77 @@
+//! The `blueshift` command: a thin front on the library's public API.
+//!
+//! Results go to standard output and all else to standard error. The exit status is 0 when done, 1 after one message
+//! that names the cause, and 2 for wrong usage.
+
+mod bench;
+mod chat;
+mod describe;
+mod evaluate;
+mod load;
+mod output;
+mod progress;
+mod prompt;
+mod run;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// Runs language models on any GPU and on SIMD CPUs.
+#[derive(Parser)]
+#[command(name = "blueshift", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document and nothing else
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer a prompt, or chat if there is none
+    Run(run::Run),
+    /// Show the logits for the token after a prompt
+    Logits(evaluate::Logits),
+    /// Show the text and the token ids that a prompt comes to; needs no weights
+    Tokenize(evaluate::Tokenize),
+    /// Measure how well a model predicts a text
+    Perplexity(evaluate::Perplexity),
+    /// Measure the speed of prefill and decode
+    Bench(bench::Bench),
+    /// Show a model's family, shapes, types and need for memory
+    Inspect(describe::Inspect),
+    /// List the GPUs and the CPU
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    output::show_warnings();
+    let done = match command {
+        Command::Run(command) => command.execute(json),
+        Command::Logits(command) => command.execute(json),
+        Command::Tokenize(command) => command.execute(json),
+        Command::Perplexity(command) => command.execute(json),
+        Command::Bench(command) => command.execute(json),
+        Command::Inspect(command) => command.execute(json),
+        Command::Devices => describe::devices(json),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all it wants, as `head` does.
+        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            if error.is::<WrongUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+/// A mistake in the command line that parsing alone cannot find.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUsage(&'static str);

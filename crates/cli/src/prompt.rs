@@ -1,0 +1,160 @@
+//! The ways to give a prompt. Files are read before the model is, so that a mistake costs no download.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use blueshift::{Message, Prompt};
+use clap::{Args, ValueEnum};
+use serde_json::Value;
+
+use crate::{WrongUsage, load::Set};
+
+/// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
+const MAX_TEXT_BYTES: u64 = 32 << 20;
+const TEMPLATE_OPTIONS: [&str; 5] = ["system", "messages", "tools", "chat_template", "think"];
+
+#[derive(Args)]
+pub struct PromptArgs {
+    /// A user's turn, through the chat template if the model has one [default: standard input]
+    #[arg(conflicts_with_all = ["messages", "prompt_ids"], allow_negative_numbers = true)]
+    prompt: Option<String>,
+    /// A system message to put before the user's turn
+    #[arg(long, value_name = "TEXT", conflicts_with = "messages", help_heading = "Prompt")]
+    system: Option<String>,
+    /// A text to continue, with no template; without a value, PROMPT or standard input
+    #[arg(long, value_name = "PROMPT", conflicts_with_all = TEMPLATE_OPTIONS, help_heading = "Prompt")]
+    #[arg(allow_negative_numbers = true)]
+    raw: Option<Option<String>>,
+    /// Do not add the tokenizer's own special tokens to a raw text
+    #[arg(long, requires = "raw", conflicts_with_all = TEMPLATE_OPTIONS, help_heading = "Prompt")]
+    no_special: bool,
+    /// A conversation, as an OpenAI-style JSON array
+    #[arg(long, value_name = "FILE", help_heading = "Prompt")]
+    messages: Option<PathBuf>,
+    /// Functions that the model may call, as an OpenAI-style JSON array
+    #[arg(long, value_name = "FILE", help_heading = "Prompt")]
+    tools: Option<PathBuf>,
+    /// A Jinja template to use instead of the model's own
+    #[arg(long, value_name = "FILE", help_heading = "Prompt")]
+    chat_template: Option<PathBuf>,
+    /// Whether a reasoning model thinks first [default: as its template has it]
+    #[arg(long, help_heading = "Prompt")]
+    think: Option<Switch>,
+    /// Token ids, such as 1,2,3
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = |id: &str| id.trim().parse::<u32>())]
+    #[arg(conflicts_with_all = TEMPLATE_OPTIONS, conflicts_with = "raw", help_heading = "Prompt")]
+    prompt_ids: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+/// What goes with every turn of a conversation.
+pub struct Setting {
+    system: Option<Message>,
+    tools: Option<Vec<Value>>,
+    template: Option<String>,
+    think: Option<bool>,
+}
+
+impl Setting {
+    /// Whether a lone user's turn needs no template.
+    pub fn is_plain(&self) -> bool {
+        self.system.is_none() && self.tools.is_none() && self.template.is_none() && self.think.is_none()
+    }
+
+    pub fn prompt(&self, turns: &[Message]) -> Prompt {
+        Prompt::messages([self.system.as_slice(), turns].concat())
+            .set(Prompt::tools, self.tools.clone())
+            .set(Prompt::template, self.template.clone())
+            .set(Prompt::think, self.think)
+    }
+}
+
+impl PromptArgs {
+    /// Whether no prompt was given and somebody is there to type one.
+    pub fn is_interactive(&self) -> bool {
+        let given = self.prompt.is_some() || self.raw.is_some() || self.messages.is_some() || self.prompt_ids.is_some();
+        !given && io::stdin().is_terminal()
+    }
+
+    pub fn setting(&self) -> Result<Setting> {
+        let tools = self.tools.as_deref().map(|path| {
+            let not_tools = || format!("{} is not a JSON array of tools", path.display());
+            serde_json::from_str(&read_text(path)?).with_context(not_tools)
+        });
+        Ok(Setting {
+            system: self.system.as_ref().map(Message::system),
+            tools: tools.transpose()?,
+            template: self.chat_template.as_deref().map(read_text).transpose()?,
+            think: self.think.map(|think| think == Switch::On),
+        })
+    }
+
+    pub fn read(&self) -> Result<Prompt> {
+        let setting = self.setting()?;
+        if let Some(ids) = &self.prompt_ids {
+            return Ok(Prompt::ids(&ids[..]));
+        }
+        if let Some(path) = &self.messages {
+            let example = r#"[{"role": "user", "content": "Hi"}]"#;
+            let not_messages = || format!("{} is not a JSON array of messages like {example}", path.display());
+            let messages: Vec<_> = serde_json::from_str(&read_text(path)?).with_context(not_messages)?;
+            return Ok(setting.prompt(&messages));
+        }
+        let text = self.text()?;
+        Ok(match self.raw {
+            Some(_) if self.no_special => Prompt::verbatim(text),
+            Some(_) => Prompt::raw(text),
+            None if setting.is_plain() => Prompt::user(text),
+            None => setting.prompt(&[Message::user(text)]),
+        })
+    }
+
+    fn text(&self) -> Result<String> {
+        match (self.raw.as_ref().and_then(Option::as_ref), &self.prompt) {
+            (Some(_), Some(_)) => Err(WrongUsage("there are two prompts; put the one after --raw in quotes").into()),
+            (Some(text), None) | (None, Some(text)) => Ok(text.clone()),
+            (None, None) if io::stdin().is_terminal() => {
+                Err(WrongUsage("there is no prompt; give one as an argument or on standard input").into())
+            }
+            (None, None) => {
+                let text = read_text(Path::new("-"))?;
+                // `echo` and editors end the last line.
+                let text = text.strip_suffix('\n').unwrap_or(&text);
+                ensure!(!text.is_empty(), "standard input is empty; give a prompt there or as an argument");
+                Ok(text.into())
+            }
+        }
+    }
+}
+
+/// Reads a file, or standard input for `-`, without the byte order mark and the carriage returns of Windows.
+pub fn read_text(path: &Path) -> Result<String> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let mut read = |input: &mut dyn Read| input.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+    let done = if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
+    done.with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "{name} has more than {} MiB; shorten it", MAX_TEXT_BYTES >> 20);
+
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (units, []) = bytes.as_chunks() else { return None };
+        char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    let text = match &bytes[..] {
+        // What `>` writes in Windows PowerShell.
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(String::from),
+    };
+    Ok(text.with_context(|| format!("{name} is not UTF-8 text; save it as that"))?.replace("\r\n", "\n"))
+}

@@ -1,0 +1,196 @@
+//! `run`: one reply, streamed or as JSON.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use blueshift::{Model, Options, Prompt, Reply, Stream};
+use clap::Args;
+use serde_json::{Value, json};
+
+use crate::{
+    WrongUsage, chat,
+    evaluate::token_text,
+    load::{ModelArgs, Set},
+    output::{note, print, print_json, print_line, print_table},
+    progress::Bar,
+    prompt::PromptArgs,
+};
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    prompt: PromptArgs,
+    #[command(flatten)]
+    reply: ReplyArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reply (a sampling value defaults to the model's own, and then to the one shown)")]
+struct ReplyArgs {
+    /// The most new tokens [default: until an end token or a full context]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Divides the logits; 0 always takes the likeliest token [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(0.0..=f32::MAX, "0 or more"))]
+    temperature: Option<f32>,
+    /// Draw from this many of the likeliest tokens; 0 for all [default: 50]
+    #[arg(long, value_name = "N")]
+    top_k: Option<u32>,
+    /// Then keep the fewest that make up this share of the probability [default: 0.95]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(0.0..=1.0, "from 0 to 1"))]
+    top_p: Option<f32>,
+    /// Drop tokens less likely than this share of the likeliest [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(0.0..=1.0, "from 0 to 1"))]
+    min_p: Option<f32>,
+    /// Scales down the logits of recent tokens [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    #[arg(value_parser = within(f32::MIN_POSITIVE..=f32::MAX, "above 0"))]
+    repetition_penalty: Option<f32>,
+    /// Subtracted from the logit of each token that the reply has [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(f32::MIN..=f32::MAX, "finite"))]
+    presence_penalty: Option<f32>,
+    /// Subtracted from a token's logit for each time that the reply has it [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(f32::MIN..=f32::MAX, "finite"))]
+    frequency_penalty: Option<f32>,
+    /// Added to a token's logit; -inf bans the token. May be repeated
+    #[arg(long, value_name = "ID=BIAS", value_delimiter = ',', value_parser = parse_bias)]
+    logit_bias: Vec<(u32, f32)>,
+    /// Makes the draws repeatable, on one device and build
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// End the reply before this text. May be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// Go on past the model's end tokens
+    #[arg(long)]
+    ignore_eos: bool,
+    /// Report each new token's log-probability, and those of the N likeliest in its place
+    #[arg(long, value_name = "N")]
+    logprobs: Option<usize>,
+}
+
+fn within(range: RangeInclusive<f32>, words: &'static str) -> impl Fn(&str) -> Result<f32, String> + Clone {
+    move |text| {
+        text.parse().ok().filter(|x| range.contains(x)).ok_or_else(|| format!("expected a number that is {words}"))
+    }
+}
+
+fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
+    let pair = text.split_once(['=', ':']).and_then(|(id, bias)| id.trim().parse().ok().zip(bias.trim().parse().ok()));
+    pair.filter(|(_, bias)| *bias < f32::INFINITY).ok_or("expected a token id and a number, such as 42=-1.5")
+}
+
+impl ReplyArgs {
+    fn options(&self) -> Options {
+        Options::new()
+            .set(Options::max_tokens, self.max_tokens)
+            .set(Options::temperature, self.temperature)
+            .set(Options::top_k, self.top_k)
+            .set(Options::top_p, self.top_p)
+            .set(Options::min_p, self.min_p)
+            .set(Options::repetition_penalty, self.repetition_penalty)
+            .set(Options::presence_penalty, self.presence_penalty)
+            .set(Options::frequency_penalty, self.frequency_penalty)
+            .set(|options, &(id, bias)| options.logit_bias(id, bias), &self.logit_bias)
+            .set(Options::seed, self.seed)
+            .set(Options::stop, &self.stop)
+            .set(Options::logprobs, self.logprobs)
+            .ignore_eos(self.ignore_eos)
+    }
+}
+
+impl Run {
+    pub fn execute(self, json: bool) -> Result<()> {
+        let options = self.reply.options();
+        if self.prompt.is_interactive() && !json {
+            let setting = self.prompt.setting()?;
+            return chat::chat(&self.model.load()?, &setting, &options);
+        }
+        if self.prompt.is_interactive() {
+            return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
+        }
+        let prompt = self.prompt.read()?;
+        let model = self.model.load()?;
+        let stream = start(&model, prompt, &options)?;
+        if json {
+            return print_json(&to_json(&model, &stream.finish()?));
+        }
+        let reply = show(&model, stream)?;
+        note(format_args!("[{}; {}]", statistics(&reply), model.device()));
+        Ok(())
+    }
+}
+
+pub fn start(model: &Model, prompt: Prompt, options: &Options) -> blueshift::Result<Stream> {
+    let mut bar = Bar::default();
+    Ok(model.stream(prompt, options)?.progress(move |progress| bar.report(progress)))
+}
+
+/// Prints a reply as it is made: its text, or its ids if the model has no tokenizer.
+pub fn show(model: &Model, mut stream: Stream) -> Result<Reply> {
+    let has_text = model.tokenizer().is_ok();
+    let mut pieces = 0;
+    // An error ends the pieces, and `finish` gives it.
+    for piece in stream.by_ref().flatten() {
+        print(&if has_text { piece.text } else { format!("{}{}", if pieces > 0 { "," } else { "" }, piece.id) })?;
+        pieces += 1;
+    }
+    if pieces > 0 {
+        print_line("")?;
+    }
+    let reply = stream.finish()?;
+
+    let describe = |id, logprob| format!("{id} {:?} {logprob:.4}", token_text(model, id));
+    let rows = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
+        let top: Vec<_> = logprobs.top.iter().map(|&(id, logprob)| describe(id, logprob)).collect();
+        [describe(id, logprobs.chosen), top.join(", ")]
+    });
+    print_table(&rows.collect::<Vec<_>>())?;
+    Ok(reply)
+}
+
+pub fn statistics(reply: &Reply) -> String {
+    let rate = |rate: Option<f64>| rate.map_or(String::new(), |rate| format!(" at {rate:.1}/s"));
+    let cached = match reply.usage.cached_tokens {
+        0 => String::new(),
+        tokens => format!(" ({tokens} cached)"),
+    };
+    format!(
+        "{} prompt tokens{cached}{}; {} new{}; {}",
+        reply.usage.prompt_tokens,
+        rate(reply.prefill_tokens_per_s()),
+        reply.usage.completion_tokens,
+        rate(reply.decode_tokens_per_s()),
+        reply.finish_reason
+    )
+}
+
+fn to_json(model: &Model, reply: &Reply) -> Value {
+    let token = |id, logprob| json!({"id": id, "token": token_text(model, id), "logprob": logprob});
+    let logprobs = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
+        let mut entry = token(id, logprobs.chosen);
+        entry["top"] = logprobs.top.iter().map(|&(id, logprob)| token(id, logprob)).collect();
+        entry
+    });
+    let mut document = json!({
+        "text": reply.text,
+        "token_ids": reply.token_ids,
+        "finish_reason": reply.finish_reason.to_string(),
+        "usage": {"prompt_tokens": reply.usage.prompt_tokens, "completion_tokens": reply.usage.completion_tokens},
+        "timings": {
+            "first_token_s": reply.timings.first_token.as_secs_f64(),
+            "prefill_s": reply.timings.prefill.as_secs_f64(),
+            "decode_s": reply.timings.decode.as_secs_f64(),
+            "prefill_tokens_per_s": reply.prefill_tokens_per_s(),
+            "decode_tokens_per_s": reply.decode_tokens_per_s(),
+        },
+        "seed": reply.seed,
+        "device": model.device().to_string(),
+    });
+    if !reply.logprobs.is_empty() {
+        document["logprobs"] = logprobs.collect();
+    }
+    document
+}
