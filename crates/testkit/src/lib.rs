@@ -5,6 +5,7 @@
 
 mod case;
 mod compare;
+pub mod conformance;
 mod expected;
 mod gguf;
 mod random;
