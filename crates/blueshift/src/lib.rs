@@ -1,1 +1,74 @@
-//! Run language models on any GPU and on SIMD CPUs
+//! Runs language models as they are published, on any GPU and on SIMD CPUs.
+//!
+//! ```no_run
+//! use blueshift::{Model, Options};
+//!
+//! fn main() -> blueshift::Result<()> {
+//!     let model = Model::load("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//!     let options = Options::new().temperature(0.7).max_tokens(200);
+//!     for piece in model.stream("Why is the sky blue?", &options)? {
+//!         print!("{}", piece?.text);
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! - [`Model::load`] takes a [`Source`]: a Hugging Face folder, a GGUF file, a Hub id or the caller's own bytes.
+//!   A [`Loader`] also chooses the [`Device`], the context and the memory budget.
+//! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
+//!   A [`Reply`] says why it ended, and what it took in tokens and time.
+//! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
+//!
+//! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
+//!
+//! # Features
+//!
+//! Both are on by default.
+//!
+//! - `gpu`: the GPU back end, through `wgpu`.
+//! - `native`: all that needs an operating system: paths, downloads, threads, the clock, and the calls that block.
+//!   What is left compiles for `wasm32-unknown-unknown`.
+
+mod cache;
+mod engine;
+mod error;
+mod generation;
+mod host;
+mod load;
+mod model;
+mod options;
+mod progress;
+mod prompt;
+mod reply;
+mod sampling;
+mod stream;
+mod tokenizer;
+
+/// The version of `wgpu` that [`Device::Wgpu`] takes.
+#[cfg(feature = "gpu")]
+pub use blueshift_gpu::wgpu;
+pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "native")]
+pub use load::devices;
+pub use load::{
+    ByteSource, CacheType, Device, DeviceInfo, DeviceKind, LayerKind, Loader, ModelInfo, Source, TensorInfo,
+};
+pub use model::Model;
+pub use options::Options;
+pub use progress::{Phase, Progress};
+pub use prompt::{Message, Prompt};
+pub use reply::{FinishReason, Piece, Reply, Timings, Usage};
+pub use sampling::Logprobs;
+pub use stream::{Canceller, Stream};
+pub use tokenizer::{Tokenized, Tokenizer};
+
+/// For Blueshift's own fronts and tests, like every item that these pages hide. None of it is promised.
+#[doc(hidden)]
+pub mod internal {
+    pub use blueshift_cpu::Isa;
+
+    pub use crate::{
+        host::{Host, Machine},
+        load::Files,
+    };
+}

@@ -1,0 +1,95 @@
+//! The one error type. The internal crates' errors are translated here, so that none of their types is public.
+
+use std::fmt;
+
+use blueshift_formats as formats;
+use blueshift_graph::{BackendError, BuildError};
+use blueshift_text as text;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. It displays as one message with the cause and, where there is one, the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of [`Error`] that a caller may want to treat differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The model could not be found, downloaded or read.
+    Io,
+    /// The model's files are damaged, or do not belong together.
+    Model,
+    /// The model needs something that is not implemented, or lacks something that the call needs.
+    Unsupported,
+    /// The model, or the state of its sequences, does not fit in memory.
+    TooLarge,
+    /// The device is absent or has failed.
+    Device,
+    /// A prompt or an option is not valid.
+    Input,
+    /// The prompt is longer than the context.
+    ContextLength,
+    /// The model gave no finite logit to choose from.
+    Numerics,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// Says which model the error is about.
+    pub(crate) fn about(self, name: &str) -> Self {
+        if name.is_empty() { self } else { Self { message: format!("{name}: {}", self.message), ..self } }
+    }
+
+    pub(crate) fn formats(error: formats::Error) -> Self {
+        let kind = match error {
+            formats::Error::Io { .. } | formats::Error::MissingFile { .. } => ErrorKind::Io,
+            formats::Error::Unsupported { .. } => ErrorKind::Unsupported,
+            _ => ErrorKind::Model,
+        };
+        Self::new(kind, error)
+    }
+
+    #[cfg(feature = "native")]
+    pub(crate) fn store(error: blueshift_store::Error) -> Self {
+        let foreign = matches!(error, blueshift_store::Error::NotGguf { .. });
+        Self::new(if foreign { ErrorKind::Model } else { ErrorKind::Io }, error)
+    }
+
+    pub(crate) fn build(error: BuildError) -> Self {
+        Self::new(ErrorKind::Model, error)
+    }
+
+    pub(crate) fn text(error: text::Error) -> Self {
+        let kind = match error {
+            text::Error::Format(error) => return Self::formats(error),
+            text::Error::Unsupported(_) | text::Error::NoTemplate => ErrorKind::Unsupported,
+            text::Error::Conversation(_) | text::Error::Template(_) | text::Error::Encode(_) => ErrorKind::Input,
+            _ => ErrorKind::Model,
+        };
+        Self::new(kind, error)
+    }
+
+    pub(crate) fn backend(error: BackendError) -> Self {
+        match error {
+            BackendError::OutOfMemory(_) => {
+                Self::new(ErrorKind::TooLarge, format!("{error}; use a smaller or quantised model, or another device"))
+            }
+            BackendError::Device(_) => Self::new(ErrorKind::Device, error),
+            BackendError::Read(_) => Self::new(ErrorKind::Io, error),
+        }
+    }
+}

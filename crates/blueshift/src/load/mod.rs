@@ -1,0 +1,290 @@
+//! From a source to a model: read the headers, check that it fits, then place the weights while the tokenizer is built.
+
+mod device;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
+mod info;
+mod memory;
+mod source;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use blueshift_cpu::Isa;
+use blueshift_formats::{Checkpoint, gguf::Metadata};
+use blueshift_graph::{Backend, Graph};
+use device::Placed;
+#[cfg(feature = "native")]
+pub use device::devices;
+pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
+use gpu::Gpu;
+pub use info::{LayerKind, ModelInfo, TensorInfo};
+use memory::{Plan, TYPICAL_LIMITS};
+pub use source::{ByteSource, Files, Source};
+
+use crate::{
+    Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer,
+    engine::Engine,
+    host::{Host, Machine, alongside},
+    model::Loaded,
+};
+
+/// Positions are 32 bits wide, and sums of two lengths must stay so.
+const MOST_CONTEXT: usize = 1 << 30;
+const MOST_THREADS: usize = 1024;
+
+type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+type Wrap = Arc<dyn Fn(Box<dyn Backend>) -> Box<dyn Backend> + Send + Sync>;
+
+/// Loads a model with options.
+///
+/// ```no_run
+/// use blueshift::{Device, Loader};
+///
+/// let model = Loader::new("models/gemma-3-1b-it-Q4_K_M.gguf").device(Device::Cpu).context(4096).load()?;
+/// # Ok::<(), blueshift::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Loader {
+    source: Source,
+    device: Device,
+    gpu_baseline: bool,
+    threads: Option<usize>,
+    context: Option<usize>,
+    cache_type: CacheType,
+    memory_bytes: Option<u64>,
+    report: Report,
+    host: Host,
+    isa: Option<Isa>,
+    wrap: Wrap,
+}
+
+/// The calls that need an operating system.
+#[cfg(feature = "native")]
+impl Loader {
+    /// The default options for `source`. Nothing is read yet.
+    pub fn new(source: impl Into<Source>) -> Self {
+        Self::with_host(source.into(), Host::NATIVE)
+    }
+
+    /// Loads the model, and first downloads what is not in the cache.
+    pub fn load(&self) -> Result<Model> {
+        pollster::block_on(self.load_async())
+    }
+
+    /// Describes the model from its headers. No device is touched and no weight read, but a Hub model is downloaded.
+    pub fn inspect(&self) -> Result<ModelInfo> {
+        pollster::block_on(self.inspect_async())
+    }
+
+    /// Loads the tokenizer alone. Of a Hugging Face folder, no weights are downloaded.
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        pollster::block_on(self.tokenizer_async())
+    }
+}
+
+impl Loader {
+    /// Where the model runs. The default is [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Holds a GPU to WebGPU's default limits, with no optional feature.
+    pub fn gpu_baseline(self, gpu_baseline: bool) -> Self {
+        Self { gpu_baseline, ..self }
+    }
+
+    /// The threads that work on the CPU. The default is one for each physical core that the process may use.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most tokens in a prompt and its reply. The default is the model's own context, or as much of it as fits in
+    /// memory. Memory is taken only as a text grows. Past its own context, a model runs but seldom makes sense.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// How attention's keys and values are stored. The default is [`CacheType::F16`].
+    pub fn cache_type(self, cache_type: CacheType) -> Self {
+        Self { cache_type, ..self }
+    }
+
+    /// The budget for the weights and the cache in use, together. A model that exceeds it, or the machine's memory, is
+    /// refused before any weight is read.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Calls `report` as files are downloaded and weights are loaded. A tokenizer's files are fetched by another
+    /// thread while the weights load, so the phases can overlap.
+    pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
+        let report = Mutex::new(report);
+        let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
+        Self { report: Arc::new(report), ..self }
+    }
+}
+
+/// For Blueshift's own fronts and tests. None of this is promised.
+#[doc(hidden)]
+impl Loader {
+    pub fn with_host(source: Source, host: Host) -> Self {
+        Self {
+            source,
+            device: Device::Auto,
+            gpu_baseline: false,
+            threads: None,
+            context: None,
+            cache_type: CacheType::F16,
+            memory_bytes: None,
+            report: Arc::new(|_| {}),
+            host,
+            isa: None,
+            wrap: Arc::new(|backend| backend),
+        }
+    }
+
+    /// Forces the CPU's kernels. [`Isa::Scalar`] is the oracle, whose cache is always f32.
+    pub fn isa(self, isa: Isa) -> Self {
+        Self { isa: Some(isa), ..self }
+    }
+
+    /// Puts something between the engine and its back end.
+    pub fn wrap_backend(self, wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend> + Send + Sync + 'static) -> Self {
+        Self { wrap: Arc::new(wrap), ..self }
+    }
+
+    pub async fn load_async(&self) -> Result<Model> {
+        let within = |name, value: Option<usize>, most| match value.filter(|value| !(1..=most).contains(value)) {
+            Some(value) => {
+                Err(Error::new(ErrorKind::Input, format!("{name} is {value}, and must be from 1 to {most}")))
+            }
+            None => Ok(()),
+        };
+        within("the context", self.context, MOST_CONTEXT)?;
+        within("the number of threads", self.threads, MOST_THREADS)?;
+        let files = self.source.open(&self.report)?;
+        self.build(files).await.map_err(|error| error.about(&self.source.name()))
+    }
+
+    pub async fn inspect_async(&self) -> Result<ModelInfo> {
+        let opened = open(&self.source.open(&self.report)?).await;
+        let (checkpoint, graph) = opened.map_err(|error| error.about(&self.source.name()))?;
+        Ok(ModelInfo::new(&checkpoint, &graph))
+    }
+
+    pub async fn tokenizer_async(&self) -> Result<Tokenizer> {
+        let files = self.source.open(&self.report)?;
+        let tokenizer = async {
+            let tokenizer = match files {
+                Files::Folder(folder) => Tokenizer::from_folder(&*folder, self.host).await,
+                Files::Gguf(file) => {
+                    Tokenizer::from_gguf(&Metadata::read(file).await.map_err(Error::formats)?, self.host)
+                }
+            };
+            tokenizer?.ok_or_else(Tokenizer::absent)
+        };
+        tokenizer.await.map_err(|error| error.about(&self.source.name()))
+    }
+}
+
+impl Loader {
+    async fn build(&self, files: Files) -> Result<Model> {
+        let (checkpoint, graph) = open(&files).await?;
+        let (info, mut defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
+        let (checkpoint, host) = (Arc::new(checkpoint), self.host);
+        let tokenizer = alongside(async move || match (&files, checkpoint.gguf_metadata()) {
+            (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
+            (Files::Gguf(_), metadata) => metadata.map_or(Ok(None), |metadata| Tokenizer::from_gguf(metadata, host)),
+        });
+
+        let machine = (host.machine)();
+        let (on_gpu, fallback) = match self.place_on_gpu(&graph, &info, &machine).await {
+            Err(error) if matches!(self.device, Device::Auto) => (None, Some(error)),
+            other => (other?, None),
+        };
+        let (Placed { backend, device }, plan) = match on_gpu {
+            Some(placed) => placed,
+            None => self.place_on_cpu(&graph, &info, &machine).await?,
+        };
+        let backend = (self.wrap)(backend);
+        let limits = backend.limits();
+        let context = plan.context(&limits)?;
+
+        let mut tokenizer = tokenizer.await?;
+        if let Some(tokenizer) = &mut tokenizer {
+            tokenizer.vocab = tokenizer.vocab.max(info.vocab);
+            defaults.end_tokens.extend(tokenizer.inner.end_tokens());
+        }
+        let engine = Arc::new(Engine::new(backend, plan.stock(&limits)));
+        Ok(Model(Arc::new(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host })))
+    }
+
+    /// Gives `None` if no GPU is wanted, or none is there and the CPU will do.
+    async fn place_on_gpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Option<(Placed, Plan)>> {
+        let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
+            let message = "no GPU was found; install a Vulkan, Metal or DirectX 12 driver, or use the CPU";
+            return if matches!(self.device, Device::Gpu) {
+                Err(Error::new(ErrorKind::Device, message))
+            } else {
+                Ok(None)
+            };
+        };
+        let shares_memory = matches!(gpu.info().kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu);
+        let plan = self.plan(info, self.cache_type, machine.memory_bytes.filter(|_| shares_memory))?;
+        let mut progress = |done| self.report_load(info, done);
+        progress(0);
+        let placed = gpu.load(graph, self.cache_type.internal(), &mut progress).await?;
+        progress(info.weight_bytes);
+        Ok(Some((placed, plan)))
+    }
+
+    async fn place_on_cpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<(Placed, Plan)> {
+        let isa = self.isa.map_or_else(device::default_isa, Ok)?;
+        let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.cache_type };
+        let plan = self.plan(info, cache_type, machine.memory_bytes)?;
+        let threads = self.threads.unwrap_or(machine.cores);
+        let options = blueshift_cpu::Options { isa, threads, cache_type: cache_type.internal() };
+        self.report_load(info, 0);
+        let placed = device::load_cpu(graph, machine, options).await?;
+        self.report_load(info, info.weight_bytes);
+        Ok((placed, plan))
+    }
+
+    /// Refuses a model that cannot fit, before any work is spent on it.
+    fn plan(&self, info: &ModelInfo, cache_type: CacheType, device_bytes: Option<u64>) -> Result<Plan> {
+        let plan = Plan {
+            weight_bytes: info.weight_bytes,
+            layout: info.layout(cache_type),
+            wanted_context: self.context,
+            own_context: info.context,
+            budget_bytes: self.memory_bytes,
+            device_bytes,
+        };
+        plan.context(&TYPICAL_LIMITS).map(|_| plan)
+    }
+
+    fn report_load(&self, info: &ModelInfo, done_bytes: u64) {
+        (self.report)(Progress::new(Phase::Load, done_bytes.min(info.weight_bytes), info.weight_bytes));
+    }
+}
+
+/// Reads the headers, and checks every shape.
+async fn open(files: &Files) -> Result<(Checkpoint, Graph)> {
+    let checkpoint = match files {
+        Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
+        Files::Gguf(file) => Checkpoint::from_gguf(file.clone()).await,
+    };
+    let checkpoint = checkpoint.map_err(Error::formats)?;
+    let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?.optimized();
+    Ok((checkpoint, graph))
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("source", &self.source).field("device", &self.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,169 @@
+//! Where a model's bytes come from.
+
+use std::{collections::BTreeMap, fmt, io, sync::Arc};
+
+use blueshift_formats::{self as formats, Folder, Pending};
+
+use super::Report;
+use crate::Result;
+
+/// A model to load.
+///
+/// A string or a path converts to one. It names a Hugging Face folder, a GGUF file, or a repository of the Hugging Face
+/// Hub: `owner/name`, `owner/name@revision`, or `owner/name:Q4_K_M` for one GGUF file of it. A path that exists wins
+/// over a Hub id. Downloads go to the usual cache, and honour `HF_HOME`, `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
+#[derive(Clone)]
+pub struct Source(Origin);
+
+#[derive(Clone)]
+enum Origin {
+    #[cfg(feature = "native")]
+    Named(std::path::PathBuf),
+    Given(Files),
+}
+
+/// A model's files, ready to be read.
+#[derive(Clone)]
+pub enum Files {
+    /// A Hugging Face folder.
+    Folder(Arc<dyn Folder>),
+    /// A GGUF file.
+    Gguf(Arc<dyn formats::Source>),
+}
+
+/// The bytes of one file, wherever the caller keeps them. They must not change while a model uses them.
+pub trait ByteSource: Send + Sync + 'static {
+    /// The length in bytes.
+    fn size(&self) -> u64;
+
+    /// Fills `into` with the bytes from `offset` on. The range lies within [`size`](Self::size).
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
+
+    /// All the bytes, if they are in memory or mapped. The CPU then computes on them in place, with no copy.
+    fn as_slice(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+macro_rules! in_memory {
+    ($($bytes:ty),*) => {$(
+        impl ByteSource for $bytes {
+            fn size(&self) -> u64 {
+                self.len() as u64
+            }
+
+            fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+                let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..));
+                io::Read::read_exact(&mut rest.unwrap_or_default(), into)
+            }
+
+            fn as_slice(&self) -> Option<&[u8]> {
+                Some(self)
+            }
+        }
+    )*};
+}
+in_memory!(Vec<u8>, Arc<[u8]>, &'static [u8]);
+
+struct Supplied<B>(B);
+
+impl<B: ByteSource> formats::Source for Supplied<B> {
+    fn size(&self) -> u64 {
+        self.mapped().map_or_else(|| self.0.size(), |bytes| bytes.len() as u64)
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> Pending<'a, io::Result<()>> {
+        Box::pin(async move { self.0.read_at(offset, into) })
+    }
+
+    fn mapped(&self) -> Option<&[u8]> {
+        self.0.as_slice()
+    }
+}
+
+impl Source {
+    /// A GGUF file of the caller's.
+    pub fn gguf(bytes: impl ByteSource) -> Self {
+        Files::Gguf(Arc::new(Supplied(bytes))).into()
+    }
+
+    /// The files of a Hugging Face folder, by names such as `config.json` and `model.safetensors`.
+    pub fn files(files: impl IntoIterator<Item = (impl Into<String>, impl ByteSource)>) -> Self {
+        let files = files.into_iter().map(|(name, bytes)| (name.into(), Arc::new(Supplied(bytes))));
+        Files::Folder(Arc::new(files.collect::<BTreeMap<String, _>>())).into()
+    }
+
+    /// What errors call this model; empty if it has no name.
+    pub(super) fn name(&self) -> String {
+        match &self.0 {
+            #[cfg(feature = "native")]
+            Origin::Named(path) => path.display().to_string(),
+            Origin::Given(_) => String::new(),
+        }
+    }
+
+    #[cfg_attr(not(feature = "native"), expect(unused_variables, reason = "only a download reports"))]
+    pub(super) fn open(&self, report: &Report) -> Result<Files> {
+        match &self.0 {
+            #[cfg(feature = "native")]
+            Origin::Named(path) => native::open(path, report.clone()),
+            Origin::Given(files) => Ok(files.clone()),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<Files> for Source {
+    fn from(files: Files) -> Self {
+        Self(Origin::Given(files))
+    }
+}
+
+impl From<&Self> for Source {
+    fn from(source: &Self) -> Self {
+        source.clone()
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Source").field(&self.name()).finish()
+    }
+}
+
+#[cfg(feature = "native")]
+mod native {
+    use std::{
+        path::{Path, PathBuf},
+        sync::Arc,
+    };
+
+    use blueshift_store::{self as store, Hub, Location};
+
+    use super::{Files, Origin, Report, Source};
+    use crate::{Error, Phase, Progress, Result};
+
+    macro_rules! named {
+        ($($name:ty),*) => {$(
+            impl From<$name> for Source {
+                fn from(name: $name) -> Self {
+                    Self(Origin::Named(name.into()))
+                }
+            }
+        )*};
+    }
+    named!(&str, String, &String, &Path, PathBuf, &PathBuf);
+
+    pub fn open(name: &Path, report: Report) -> Result<Files> {
+        let on_progress = move |download: store::Progress| {
+            let progress = Progress::new(Phase::Download, download.done_bytes, download.total_bytes);
+            report(Progress { file: Some(download.file), ..progress });
+        };
+        let mut hub = Hub::from_env();
+        hub.on_progress = Some(Arc::new(on_progress));
+        Ok(match store::open(name, &hub).map_err(Error::store)? {
+            Location::Folder(folder) => Files::Folder(folder),
+            Location::Gguf(file) => Files::Gguf(file),
+        })
+    }
+}

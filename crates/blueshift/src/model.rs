@@ -1,0 +1,175 @@
+//! A loaded model, and all that can be asked of it.
+
+use std::{fmt, sync::Arc};
+
+use blueshift_formats as formats;
+
+use crate::{
+    DeviceInfo, Error, ErrorKind, Logprobs, ModelInfo, Options, Prompt, Result, Stream, Tokenized, Tokenizer,
+    engine::Engine, generation::evaluate, host::Host, prompt::Body, sampling::check_ids,
+};
+
+/// A language model on a device.
+///
+/// Clones share the weights, and any number of threads can use them at once: their replies take turns, step by step.
+/// Each call stands alone and takes the whole conversation. What an earlier call computed of it is reused.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub engine: Arc<Engine>,
+    pub tokenizer: Option<Tokenizer>,
+    /// The model's own sampling values, and the end tokens of all its files.
+    pub defaults: formats::Generation,
+    pub context: usize,
+    pub info: ModelInfo,
+    pub device: DeviceInfo,
+    pub fallback: Option<Error>,
+    pub host: Host,
+}
+
+/// The calls that block.
+#[cfg(feature = "native")]
+impl Model {
+    /// Loads a model from a path, a Hub id or the caller's own bytes, onto a GPU if there is one and else the CPU.
+    /// [`Loader`](crate::Loader) has the options.
+    pub fn load(source: impl Into<crate::Source>) -> Result<Self> {
+        crate::Loader::new(source).load()
+    }
+
+    /// Makes a whole reply.
+    pub fn generate(&self, prompt: impl Into<Prompt>, options: &Options) -> Result<crate::Reply> {
+        self.stream(prompt, options)?.finish()
+    }
+
+    /// Makes the next turn of a conversation.
+    pub fn chat(&self, messages: &[crate::Message], options: &Options) -> Result<crate::Reply> {
+        self.generate(messages, options)
+    }
+
+    /// The logits for the token after a prompt, with no sampling rule applied. It neither uses nor fills the cache.
+    pub fn logits(&self, prompt: impl Into<Prompt>) -> Result<Vec<f32>> {
+        pollster::block_on(self.logits_async(prompt))
+    }
+
+    /// The natural log-probability of each token but the first, given those before it. The perplexity is `exp` of
+    /// minus their mean. It neither uses nor fills the cache.
+    pub fn score(&self, ids: &[u32]) -> Result<Vec<f32>> {
+        pollster::block_on(self.score_async(ids))
+    }
+}
+
+impl Model {
+    /// Checks a request, and gives its reply piece by piece.
+    pub fn stream(&self, prompt: impl Into<Prompt>, options: &Options) -> Result<Stream> {
+        Stream::new(self, &prompt.into(), options)
+    }
+
+    /// [`logits`](Self::logits), for hosts that cannot block.
+    #[doc(hidden)]
+    pub async fn logits_async(&self, prompt: impl Into<Prompt>) -> Result<Vec<f32>> {
+        let ids = self.prompt_ids(&prompt.into())?;
+        let mut last = Vec::new();
+        evaluate(self.0.engine.clone(), &ids, ids.len() - 1, |logits| last = logits).await?;
+        Ok(last)
+    }
+
+    /// [`score`](Self::score), for hosts that cannot block.
+    #[doc(hidden)]
+    pub async fn score_async(&self, ids: &[u32]) -> Result<Vec<f32>> {
+        self.check(ids)?;
+        let mut scores = Vec::with_capacity(ids.len() - 1);
+        let score = |logits: Vec<f32>| scores.push(Logprobs::new(&logits, ids[scores.len() + 1], 0).chosen);
+        evaluate(self.0.engine.clone(), &ids[..ids.len() - 1], 0, score).await?;
+        if let Some(index) = scores.iter().position(|score| !score.is_finite()) {
+            let message = format!("the logit of token {} is NaN or infinite; check the model's weights", index + 2);
+            return Err(Error::new(ErrorKind::Numerics, message));
+        }
+        Ok(scores)
+    }
+
+    /// The model's tokenizer. A model with none can still work on [`Prompt::ids`].
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.0.tokenizer.as_ref().ok_or_else(Tokenizer::absent)
+    }
+
+    /// See [`Tokenizer::encode`].
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokenizer()?.encode(text)
+    }
+
+    /// See [`Tokenizer::decode`].
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.tokenizer()?.decode(ids)
+    }
+
+    /// The text and the ids that a prompt comes to. Ids given to a model with no tokenizer have an empty text.
+    pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
+        self.prepare(&prompt.into())
+    }
+
+    /// How much of the [`context`](Self::context) a prompt takes, with all that the chat template adds.
+    pub fn count_tokens(&self, prompt: impl Into<Prompt>) -> Result<usize> {
+        Ok(self.tokenize(prompt)?.ids.len())
+    }
+
+    /// The most tokens that a prompt and its reply can have together.
+    pub fn context(&self) -> usize {
+        self.0.context
+    }
+
+    /// What the model is.
+    pub fn info(&self) -> &ModelInfo {
+        &self.0.info
+    }
+
+    /// Where the model runs.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.0.device
+    }
+
+    /// Why the model is on the CPU, if [`Device::Auto`](crate::Device::Auto) found a GPU that could not take it.
+    pub fn fallback(&self) -> Option<&Error> {
+        self.0.fallback.as_ref()
+    }
+
+    /// Forgets what finished replies have left, so that the next request computes its whole prompt.
+    pub fn clear_cache(&self) {
+        self.0.engine.clear();
+    }
+
+    fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {
+        let Body::Ids(ids) = &prompt.body else { return self.tokenizer()?.prepare(prompt) };
+        prompt.check()?;
+        check_ids("the prompt", ids.iter().copied(), self.0.info.vocab)?;
+        let text = self.0.tokenizer.as_ref().map(|tokenizer| tokenizer.decode(ids)).transpose()?;
+        Ok(Tokenized { text: text.unwrap_or_default(), ids: ids.clone() })
+    }
+
+    /// The ids of a prompt that the model can read.
+    pub(crate) fn prompt_ids(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        let ids = self.prepare(prompt)?.ids;
+        self.check(&ids).map(|()| ids)
+    }
+
+    fn check(&self, ids: &[u32]) -> Result<()> {
+        let (len, context) = (ids.len(), self.0.context);
+        if len == 0 {
+            return Err(Error::new(ErrorKind::Input, "the prompt is empty; give at least one token"));
+        }
+        if len > context {
+            let remedy = "shorten it, or load the model with a larger context";
+            let message = format!("the prompt has {len} tokens, and the context holds {context}; {remedy}");
+            return Err(Error::new(ErrorKind::ContextLength, message));
+        }
+        check_ids("the prompt", ids.iter().copied(), self.0.info.vocab)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Loaded { info, device, context, .. } = &*self.0;
+        let mut f = f.debug_struct("Model");
+        f.field("family", &info.family).field("device", &device.name).field("context", context).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,33 @@
+//! Reports on work that takes a while.
+
+/// How far a phase has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// What is being done.
+    pub phase: Phase,
+    /// The amount that is done, in the phase's unit.
+    pub done: u64,
+    /// The whole amount, if it is known.
+    pub total: Option<u64>,
+    /// The name of the file, in a download. Each file has its own count.
+    pub file: Option<&'a str>,
+}
+
+impl Progress<'_> {
+    pub(crate) fn new(phase: Phase, done: u64, total: u64) -> Self {
+        Self { phase, done, total: Some(total), file: None }
+    }
+}
+
+/// A kind of work that reports [`Progress`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Fetching a file, in bytes.
+    Download,
+    /// Bringing the weights to the device, in bytes.
+    Load,
+    /// Reading the prompt, in tokens. Cached ones are done from the start.
+    Prefill,
+}

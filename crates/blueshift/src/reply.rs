@@ -1,0 +1,104 @@
+//! What generation gives back.
+
+use std::{fmt, time::Duration};
+
+use crate::Logprobs;
+
+/// One new token, as a [`Stream`](crate::Stream) gives it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Piece {
+    /// The token.
+    pub id: u32,
+    /// The text that is now certain. It is empty for a special token, and while a character is incomplete or a stop
+    /// string may have begun. The texts of all pieces, joined, are [`Reply::text`].
+    pub text: String,
+    /// Present if [`Options::logprobs`](crate::Options::logprobs) was set.
+    pub logprobs: Option<Logprobs>,
+}
+
+/// A whole reply.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The text, with no special token and no stop string. It is empty if the model has no tokenizer.
+    pub text: String,
+    /// The new tokens, with the one that ended the reply.
+    pub token_ids: Vec<u32>,
+    /// One for each new token if [`Options::logprobs`](crate::Options::logprobs) was set, and else none.
+    pub logprobs: Vec<Logprobs>,
+    /// Why the reply ended.
+    pub finish_reason: FinishReason,
+    /// How many tokens it took.
+    pub usage: Usage,
+    /// How long it took.
+    pub timings: Timings,
+    /// The seed of its draws, given or fresh.
+    pub seed: u64,
+}
+
+impl Reply {
+    /// The speed at which the part of the prompt that was not cached was read, if it was timed.
+    pub fn prefill_tokens_per_s(&self) -> Option<f64> {
+        let whole = self.finish_reason != FinishReason::Cancelled || self.usage.completion_tokens > 0;
+        rate(self.usage.prompt_tokens - self.usage.cached_tokens, self.timings.prefill).filter(|_| whole)
+    }
+
+    /// The speed at which the tokens after the first were made, if there were any. The first comes from the prefill.
+    pub fn decode_tokens_per_s(&self) -> Option<f64> {
+        rate(self.usage.completion_tokens.saturating_sub(1), self.timings.decode)
+    }
+}
+
+fn rate(tokens: usize, time: Duration) -> Option<f64> {
+    (tokens > 0 && !time.is_zero()).then(|| tokens as f64 / time.as_secs_f64())
+}
+
+/// Why a reply ended. It displays as `eos`, `stop`, `length` or `cancelled`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// One of the model's end tokens, or an [`Options::stop_token`](crate::Options::stop_token).
+    Eos,
+    /// A stop string.
+    Stop,
+    /// The limit on new tokens, or a full context.
+    Length,
+    /// A [`Canceller`](crate::Canceller).
+    Cancelled,
+}
+
+impl fmt::Display for FinishReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Eos => "eos",
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+/// The tokens of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The length of the prompt.
+    pub prompt_tokens: usize,
+    /// How many of those were left by an earlier request, and not computed again.
+    pub cached_tokens: usize,
+    /// The number of new tokens.
+    pub completion_tokens: usize,
+}
+
+/// The wall-clock time of a request. Time that the caller spends between pieces counts too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timings {
+    /// From the call, with templating and tokenizing, to the first token.
+    pub first_token: Duration,
+    /// From the first step to the first token.
+    pub prefill: Duration,
+    /// From the first token to the last.
+    pub decode: Duration,
+}

@@ -1,0 +1,105 @@
+//! Text to ids and back, as the model's own files define it.
+
+use std::{fmt, sync::Arc};
+
+use blueshift_formats::{Folder, gguf::Metadata};
+use blueshift_text::{self as text, Chat, DecodeOptions};
+
+use crate::{Error, ErrorKind, Message, Prompt, Result, host::Host, prompt::Body, sampling::check_ids};
+
+/// A model's tokenizer and chat template. Clones share their data.
+#[derive(Clone)]
+pub struct Tokenizer {
+    pub(crate) inner: Arc<text::Tokenizer>,
+    /// The ids below this are valid. A model's embedding may have rows that no token has.
+    pub(crate) vocab: usize,
+    host: Host,
+}
+
+/// A prompt as the model sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tokenized {
+    /// The text that was encoded, after the chat template if there was one.
+    pub text: String,
+    /// Its tokens.
+    pub ids: Vec<u32>,
+}
+
+impl Tokenizer {
+    /// Loads a model's tokenizer alone. The weights need not be there, nor of a family that can be run.
+    #[cfg(feature = "native")]
+    pub fn load(source: impl Into<crate::Source>) -> Result<Self> {
+        crate::Loader::new(source).tokenizer()
+    }
+
+    pub(crate) async fn from_folder(folder: &dyn Folder, host: Host) -> Result<Option<Self>> {
+        Self::new(text::Tokenizer::from_folder(folder).await, host)
+    }
+
+    pub(crate) fn from_gguf(metadata: &Metadata, host: Host) -> Result<Option<Self>> {
+        Self::new(text::Tokenizer::from_gguf(metadata), host)
+    }
+
+    fn new(built: text::Result<Option<text::Tokenizer>>, host: Host) -> Result<Option<Self>> {
+        Ok(built.map_err(Error::text)?.map(|inner| Self { vocab: inner.vocab_size(), inner: inner.into(), host }))
+    }
+
+    pub(crate) fn absent() -> Error {
+        let message = "the model has no tokenizer (a tokenizer.json, or a vocabulary in the GGUF file); \
+                       add one, or work with token ids";
+        Error::new(ErrorKind::Unsupported, message)
+    }
+
+    /// The ids of a text, with nothing added. A special token that is written out in the text is recognised.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.inner.encode(text, false).map_err(Error::text)
+    }
+
+    /// The text of some ids, with special tokens written out. Bytes that are not UTF-8 become U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        check_ids("the tokens to decode", ids.iter().copied(), self.vocab)?;
+        Ok(self.inner.decode(ids, DecodeOptions::default()))
+    }
+
+    /// The text and the ids that a prompt comes to.
+    pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
+        self.prepare(&prompt.into())
+    }
+
+    /// Whether the model has a chat template of its own.
+    pub fn has_chat_template(&self) -> bool {
+        self.inner.has_template()
+    }
+
+    pub(crate) fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {
+        prompt.check()?;
+        let (text, add_special) = match &prompt.body {
+            Body::Ids(ids) => return Ok(Tokenized { text: self.decode(ids)?, ids: ids.clone() }),
+            Body::Raw { text, add_special } => (text.clone(), *add_special),
+            Body::User(text) if !prompt.is_templated(self) => (text.clone(), true),
+            // A template writes the special tokens itself.
+            Body::User(text) => (self.render(&[Message::user(text)], prompt)?, false),
+            Body::Messages(messages) => (self.render(messages, prompt)?, false),
+        };
+        Ok(Tokenized { ids: self.inner.encode(&text, add_special).map_err(Error::text)?, text })
+    }
+
+    fn render(&self, messages: &[Message], prompt: &Prompt) -> Result<String> {
+        let messages: Vec<_> = messages.iter().map(Message::to_json).collect();
+        let chat = Chat {
+            tools: prompt.tools.as_deref(),
+            template: prompt.template.as_deref(),
+            enable_thinking: prompt.think,
+            now_s: Some((self.host.local_time_s)()),
+            ..Chat::new(&messages)
+        };
+        self.inner.render(&chat).map_err(Error::text)
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}

@@ -1,0 +1,8 @@
+//! The library as its callers see it. The binary needs no file of the repository, so it can be carried to a machine
+//! with a GPU.
+
+mod loading;
+mod reference;
+mod replies;
+mod sequences;
+mod support;

@@ -1,0 +1,161 @@
+//! Whole models against what transformers computes, on every path through the engine.
+
+use std::{env, fs, io::Write, path::PathBuf};
+
+use blueshift::{Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
+use blueshift_testkit::{Expected, Missing, PROSE, SMOLLM2, Tolerance, cases, full, skip};
+
+use crate::support::{Spy, Watch, gpu_kind, greedy, on_cpu, source};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Path {
+    Oracle,
+    Cpu,
+    Gpu,
+    GpuBaseline,
+}
+
+/// Rows in a step: the back end's own number, a page, and single tokens.
+const CHUNKS: &[Option<usize>] = &[None, Some(64), Some(1)];
+
+impl Path {
+    fn loader(self, source: impl Into<Source>) -> Loader {
+        match self {
+            Self::Oracle => on_cpu(source).isa(Isa::Scalar),
+            Self::Cpu => Loader::new(source).device(Device::Cpu),
+            Self::Gpu | Self::GpuBaseline => Loader::new(source).device(Device::Gpu).gpu_baseline(self != Self::Gpu),
+        }
+    }
+
+    fn tolerance(self, model: &Model) -> Tolerance {
+        match self {
+            Self::Oracle => Tolerance::ORACLE,
+            _ if model.info().tensors.iter().any(|tensor| tensor.dtype.starts_with('Q')) => Tolerance::BLOCKS,
+            _ => Tolerance::FLOAT,
+        }
+    }
+
+    /// Whether real models run at a bearable speed, or `None` if the path cannot run at all.
+    fn is_fast(self) -> Option<bool> {
+        match self {
+            Self::Oracle | Self::Cpu => Some(self == Self::Cpu),
+            Self::Gpu | Self::GpuBaseline => gpu_kind().map(|kind| kind != DeviceKind::SoftwareGpu),
+        }
+    }
+
+    /// Checks the logits and the greedy tokens for each size of chunk, and gives the largest error of the logits.
+    fn check(self, name: &str, (model, spy): &(Model, Spy), expected: &Expected, chunks: &[Option<usize>]) -> f32 {
+        let (prompt, tolerance) = (Prompt::ids(expected.prompt_ids.clone()), self.tolerance(model));
+        let errors = chunks.iter().map(|&rows| {
+            let what = format!("{name} on {self:?} in chunks of {rows:?}");
+            spy.watch().rows = rows;
+            let logits = model.logits(&prompt).unwrap();
+            expected.assert_logits(&what, &logits, tolerance);
+            model.clear_cache();
+            let reply = model.generate(&prompt, &greedy(expected.greedy_ids.len())).unwrap();
+            expected.assert_greedy(&what, &reply.token_ids, tolerance);
+            expected.logit_error(&logits)
+        });
+        errors.fold(0.0, f32::max)
+    }
+
+    fn check_tiny_models(self) {
+        let Some(_) = self.is_fast() else { return };
+        for case in cases() {
+            for (format, source) in [("folder", source(case.files())), ("GGUF", Source::gguf(case.gguf().bytes()))] {
+                let spied = Spy::on(self.loader(source), Watch::default()).unwrap();
+                self.check(&format!("the {format} of {}", case.name), &spied, &case.expected, CHUNKS);
+            }
+        }
+    }
+
+    fn check_smollm2(self) {
+        let Some(fast) = self.is_fast() else { return };
+        if !fast && !full() {
+            return note(format!("SKIPPED SmolLM2 on {self:?}, which is slow here; BLUESHIFT_TEST_FULL=1 runs it"));
+        }
+        let spied = match Spy::on(self.loader(SMOLLM2), Watch::default()) {
+            Err(error) if error.kind() == ErrorKind::Io => return skip(Missing::Setup, &error.to_string()),
+            spied => spied.unwrap(),
+        };
+        let (model, mut expected) = (&spied.0, Expected::smollm2());
+        let messages: Vec<Message> = serde_json::from_value(expected.messages.take().unwrap()).unwrap();
+        assert_eq!(model.tokenize(&messages).unwrap().ids, expected.prompt_ids);
+        if !fast {
+            expected.greedy_ids.truncate(3);
+            self.check(SMOLLM2, &spied, &expected, &[None]);
+            return;
+        }
+        self.check(SMOLLM2, &spied, &expected, &[None]);
+        let reply = model.chat(&messages, &greedy(expected.greedy_ids.len())).unwrap();
+        assert!(reply.token_ids != expected.greedy_ids || Some(reply.text) == expected.greedy_text);
+
+        let recorded = expected.perplexity.unwrap();
+        let ids = model.encode(PROSE).unwrap();
+        assert_eq!(ids, recorded.ids);
+        let scores: Vec<_> = ids.chunks(recorded.window).flat_map(|window| model.score(window).unwrap()).collect();
+        let perplexity = (-scores.iter().copied().map(f64::from).sum::<f64>() / scores.len() as f64).exp();
+        assert_eq!(scores.len(), recorded.scored_tokens);
+        assert!((perplexity / recorded.value - 1.0).abs() < 0.005, "{perplexity} for {}", recorded.value);
+    }
+
+    /// `BLUESHIFT_TEST_MODELS` lists folders as `PATH` does. In them, each `X.gguf` with an `X.json` and each folder
+    /// with an `expected.json` is checked, unless its family is not one of ours.
+    fn check_listed_models(self) {
+        let Some(folders) = env::var_os("BLUESHIFT_TEST_MODELS") else { return };
+        let Some(fast) = self.is_fast() else { return };
+        let entries = env::split_paths(&folders).flat_map(|folder| fs::read_dir(folder).unwrap());
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        let mut checked = 0;
+        for path in paths {
+            let is_gguf = path.extension().is_some_and(|extension| extension == "gguf");
+            let record = if is_gguf { path.with_extension("json") } else { path.join("expected.json") };
+            let Ok(record) = fs::read_to_string(record) else { continue };
+            let verdict = match self.loader(&path).inspect() {
+                Err(error) if error.kind() == ErrorKind::Unsupported => format!("left out: {error}"),
+                Ok(info) if info.parameters > 50_000_000 && !fast && !full() => "left out: too slow".into(),
+                info => {
+                    let chunks = if info.unwrap().parameters > 50_000_000 && !fast { &[None] } else { CHUNKS };
+                    let spied = Spy::on(self.loader(&path), Watch::default()).unwrap();
+                    checked += 1;
+                    format!(
+                        "error {:.2e}",
+                        self.check(&path.to_string_lossy(), &spied, &Expected::parse(&record), chunks)
+                    )
+                }
+            };
+            note(format!("{self:?} {}: {verdict}", path.display()));
+        }
+        assert!(checked > 0, "BLUESHIFT_TEST_MODELS has no model to check");
+    }
+}
+
+/// The harness captures `eprintln!`, but not what is written to the handle.
+fn note(line: String) {
+    _ = std::io::stderr().write_all((line + "\n").as_bytes());
+}
+
+macro_rules! on_paths {
+    ($($module:ident: $path:expr),*) => {$(
+        mod $module {
+            use super::Path;
+
+            #[test]
+            fn tiny_models_match_transformers() {
+                $path.check_tiny_models();
+            }
+
+            #[test]
+            fn smollm2_matches_transformers() {
+                $path.check_smollm2();
+            }
+
+            #[test]
+            fn listed_models_match_their_records() {
+                $path.check_listed_models();
+            }
+        }
+    )*};
+}
+on_paths!(oracle: Path::Oracle, cpu: Path::Cpu, gpu: Path::Gpu, gpu_baseline: Path::GpuBaseline);

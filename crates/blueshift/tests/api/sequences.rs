@@ -1,0 +1,188 @@
+//! State across steps and requests: running ahead, later turns, streams side by side, and memory running out.
+
+use std::thread;
+
+use blueshift::{
+    CacheType, Device, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply, Stream, internal::Isa,
+};
+use blueshift_testkit::{Tolerance, relative_l2};
+
+use crate::support::{END, KINDS, Spy, Watch, assert_fails, gpu_kind, greedy, ids, spelled, spied, tiny};
+
+/// Draws under every rule that looks at earlier tokens. The log-probabilities show any difference in state.
+fn sampled(tokens: usize) -> Options {
+    let penalised = Options::new().repetition_penalty(1.3).presence_penalty(0.4).frequency_penalty(0.3);
+    penalised.seed(3).ignore_eos(true).logprobs(3).max_tokens(tokens)
+}
+
+fn generate(model: &Model, prompt: &[u32], options: &Options) -> Reply {
+    model.generate(Prompt::ids(prompt), options).unwrap()
+}
+
+fn output(reply: Reply) -> (Vec<u32>, Vec<Logprobs>, FinishReason) {
+    (reply.token_ids, reply.logprobs, reply.finish_reason)
+}
+
+/// Ends a reply in each way, near the edge of a page, and each time follows it with another turn.
+fn stops_and_later_turns(model: &Model) -> Vec<(Vec<u32>, Vec<Logprobs>, FinishReason)> {
+    let prompt = ids(1, 180);
+    let whole = generate(model, &prompt, &sampled(20)).token_ids;
+    let fresh = (11..20).find(|&at| !whole[..at].contains(&whole[at])).unwrap();
+    let endings: [&dyn Fn() -> Vec<u32>; 4] = [
+        &|| generate(model, &prompt, &sampled(12)).token_ids,
+        &|| generate(model, &prompt, &sampled(99).stop_token(whole[0])).token_ids,
+        &|| generate(model, &prompt, &sampled(99).stop_token(whole[fresh])).token_ids,
+        &|| {
+            model
+                .stream(Prompt::ids(&prompt[..]), &sampled(99))
+                .unwrap()
+                .take(12)
+                .map(|piece| piece.unwrap().id)
+                .collect()
+        },
+    ];
+    let turns = endings.into_iter().zip([12, 1, fresh + 1, 12]).map(|(ending, len)| {
+        model.clear_cache();
+        assert_eq!(ending(), whole[..len]);
+        let later = generate(model, &[&prompt[..], &whole[..len], &ids(2, 9)].concat(), &sampled(6));
+        assert_eq!(later.usage.cached_tokens, prompt.len() + len - 1);
+        output(later)
+    });
+    turns.collect()
+}
+
+#[test]
+fn running_ahead_changes_neither_the_output_nor_the_state_after_a_stop() {
+    for name in KINDS {
+        let [(alone, lone_spy), (ahead, spy)] = [1, 5].map(|steps| spied(name, steps));
+        assert_eq!(stops_and_later_turns(&ahead), stops_and_later_turns(&alone), "{name}");
+        assert!(spy.watch().ran_ahead() && !lone_spy.watch().ran_ahead());
+        let watch = spy.watch();
+        assert_eq!((watch.most_open, watch.open), (5, 0));
+    }
+}
+
+#[test]
+fn gpu_running_ahead_changes_nothing_either() {
+    let Some(_) = gpu_kind() else { return };
+    for name in ["gemma3", "lfm2"] {
+        let (model, spy) = Spy::on(tiny(name).device(Device::Gpu), Watch::default()).unwrap();
+        let ahead = stops_and_later_turns(&model);
+        assert!(spy.watch().ran_ahead());
+        spy.watch().steps_in_flight = Some(1);
+        model.clear_cache();
+        assert_eq!(ahead, stops_and_later_turns(&model), "{name}");
+    }
+}
+
+#[test]
+fn whatever_is_reused_the_result_is_a_cold_runs() {
+    // For each kind: what is cached of a later turn, of one that trims the reply, and of one that edits the prompt.
+    for (name, expected) in KINDS.into_iter().zip([[289, 280, 128], [289, 280, 0], [289, 280, 0], [289, 200, 0]]) {
+        let watch = Watch { rows: Some(64), steps_in_flight: Some(3), ..Watch::default() };
+        let (model, _) = Spy::on(tiny(name).isa(Isa::Scalar), watch).unwrap();
+        let prompt = ids(1, 200);
+        let cached = [290, 280, 150].map(|common| {
+            model.clear_cache();
+            let history = [&prompt[..], &generate(&model, &prompt, &greedy(90)).token_ids].concat();
+            let next = [&history[..common], &[END], &ids(2, 10)].concat();
+            let reply = generate(&model, &next, &greedy(1).logprobs(usize::MAX));
+
+            let cold = model.logits(Prompt::ids(next)).unwrap();
+            let log_sum = cold.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+            let ranked = reply.logprobs[0].top.iter().map(|&(id, logprob)| (logprob + log_sum, cold[id as usize]));
+            let (warm, cold): (Vec<_>, Vec<_>) = ranked.unzip();
+            assert!(relative_l2(&warm, &cold) < Tolerance::ORACLE.logits, "{name} after {common} tokens");
+            reply.usage.cached_tokens
+        });
+        assert_eq!(cached, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_later_turn_of_a_chat_computes_only_its_own_tokens() {
+    for name in KINDS {
+        let (model, spy) = spied(name, 1);
+        spy.watch().script.extend([spelled(b" Yo!"), vec![END]].concat());
+        let first = model.chat(&[Message::user("Hi")], &Options::new()).unwrap();
+        spy.watch().steps.clear();
+        let messages = [Message::user("Hi"), Message::assistant(first.text.trim()), Message::user("And?")];
+        let usage = model.chat(&messages, &greedy(1)).unwrap().usage;
+        assert_eq!(usage.cached_tokens, first.usage.prompt_tokens + 4, "{name}");
+        assert_eq!(spy.watch().rows_computed(), usage.prompt_tokens - usage.cached_tokens);
+    }
+}
+
+#[test]
+fn a_repeated_request_gives_the_same_bits_cold_and_from_the_cache() {
+    for name in KINDS {
+        let (model, _) = spied(name, 3);
+        // The last chunk of the second is a single row, which takes other kernels.
+        for (prompt, cached) in [(ids(1, 150), 128), (ids(2, 193), 192)] {
+            let [cold, warm] = [(); 2].map(|()| generate(&model, &prompt, &sampled(150)));
+            assert_eq!((cold.usage.cached_tokens, warm.usage.cached_tokens), (0, cached), "{name}");
+            assert_eq!(output(cold), output(warm), "{name}");
+        }
+    }
+}
+
+#[test]
+fn streams_side_by_side_give_what_each_gives_alone() {
+    fn is_shareable<M: Send + Sync + Clone, S: Send + 'static>() {}
+    is_shareable::<Model, Stream>();
+
+    for name in KINDS {
+        let (model, spy) = spied(name, 3);
+        let streams =
+            || [1, 2, 3].map(|seed| model.stream(Prompt::ids(ids(seed, 40 * seed as usize)), &sampled(30)).unwrap());
+        let finish = |stream: Stream| output(stream.finish().unwrap());
+        let alone = streams().map(finish);
+
+        model.clear_cache();
+        let mut interleaved = streams();
+        (0..60).for_each(|turn| _ = interleaved[turn % 3].next());
+        assert_eq!(interleaved.map(finish), alone, "{name}");
+
+        model.clear_cache();
+        let threads = streams().map(|stream| thread::spawn(move || finish(stream)));
+        assert_eq!(threads.map(|thread| thread.join().unwrap()), alone, "{name}");
+        assert_eq!(spy.watch().open, 0);
+    }
+}
+
+#[test]
+fn a_sliding_layer_reuses_its_pages() {
+    let (model, spy) = spied("gemma3", 3);
+    generate(&model, &ids(1, 10), &greedy(500));
+    let watch = spy.watch();
+    let highest = |kind: usize| watch.steps.iter().flat_map(|step| &step.sequences[0].pages[kind].pages).max().copied();
+    assert_eq!([highest(0), highest(1)], [Some(3), Some(7)]);
+}
+
+#[test]
+fn within_the_budget_kept_and_dropped_sequences_make_way_for_new_ones() {
+    let info = tiny("llama").inspect().unwrap();
+    let model = tiny("llama").memory(info.weight_bytes + info.cache_bytes(128, CacheType::F16)).load().unwrap();
+    assert_eq!(model.context(), 128);
+    let stream = |seed| model.stream(Prompt::ids(ids(seed, 100)), &greedy(28)).unwrap();
+    let mut first = stream(1);
+    first.next().unwrap().unwrap();
+    assert_fails(stream(2).finish(), ErrorKind::TooLarge, "fewer replies at once");
+    drop(first);
+    for seed in [2, 3] {
+        assert_eq!(stream(seed).finish().unwrap().token_ids.len(), 28);
+    }
+}
+
+#[test]
+fn a_device_that_runs_out_of_memory_gives_every_token_that_fits() {
+    let (model, spy) = spied("lfm2", 4);
+    let expected = generate(&model, &ids(1, 100), &greedy(29)).token_ids;
+    model.clear_cache();
+    spy.watch().page_limit = Some(2);
+    generate(&model, &ids(2, 100), &greedy(5));
+
+    let mut stream = model.stream(Prompt::ids(ids(1, 100)), &greedy(99)).unwrap();
+    assert_eq!(stream.by_ref().take(29).map(|piece| piece.unwrap().id).collect::<Vec<_>>(), expected);
+    assert_fails(stream.finish(), ErrorKind::TooLarge, "too little memory for the cache, at 129 tokens");
+}
