@@ -1,1 +1,24 @@
-//! Internal to Blueshift: the wgpu back end
+//! Internal to Blueshift: the wgpu back end.
+//!
+//! Loading uploads the weights and lowers the graph once, to a flat list of dispatches of WGSL kernels. A step writes one
+//! small buffer and replays the list, leaving out the dispatches that are for steps of another shape.
+//!
+//! Every kernel runs within WebGPU's default limits. [`Tuning`] alone decides what a better device gets.
+
+mod backend;
+mod device;
+mod kernel;
+mod lower;
+mod profile;
+mod readback;
+mod state;
+mod step;
+mod tuning;
+mod weights;
+
+pub use backend::Gpu;
+pub use device::{Adapter, Device, Info, Kind};
+pub use tuning::Tuning;
+pub use wgpu;
+
+type Result<T> = std::result::Result<T, blueshift_graph::BackendError>;

@@ -1,0 +1,97 @@
+//! Times every kernel of a Llama under several tunings, by the device's clock.
+//!
+//! ```sh
+//! cargo run --release -p blueshift-gpu --example tune -- 1b decode:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
+//! ```
+//!
+//! The arguments are a shape, steps (`decode:DEPTH`, `sample:DEPTH` or `ROWS:DEPTH`, joined by commas), and a list of
+//! changes for each tuning, where `-` is none. Each line has a step's mean microseconds in each kind of dispatch.
+
+#[path = "../tests/gpu/shapes.rs"]
+mod shapes;
+
+use std::{env, thread};
+
+use blueshift_gpu::{Adapter, Device, Gpu, Tuning};
+use blueshift_graph::{CacheType, Step, sampling::Rules};
+use pollster::block_on;
+
+const REPEATS: usize = 9;
+
+fn main() {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let [shape, steps, tunings @ ..] = &args[..] else { panic!("usage: tune SHAPE STEPS TUNING...") };
+    let shape = *shapes::SHAPES.iter().find(|known| known.name == shape).expect("135m, 1b or 8b");
+    // Enough layers that the weights do not stay in the device's cache.
+    let graph = shapes::llama(shape, (16384 / shape.hidden).min(30));
+    let adapter = block_on(Adapter::all()).into_iter().next().expect("a GPU");
+    let device = block_on(adapter.open(false)).unwrap();
+
+    let load = |changes: &String| {
+        let mut device: Device = device.clone();
+        changes.split(',').filter_map(|pair| pair.split_once('=')).for_each(|(k, v)| set(&mut device.tuning, k, v));
+        block_on(Gpu::load(&device, &graph, CacheType::F16, &mut |_| {}))
+    };
+    let mut models: Vec<_> = thread::scope(|scope| {
+        let loads: Vec<_> = tunings.iter().map(|changes| scope.spawn(|| load(changes))).collect();
+        loads.into_iter().map(|load| load.join().unwrap()).collect()
+    });
+
+    for name in steps.split(',') {
+        println!("{} {name} on {}", shape.name, adapter.info().name);
+        for (changes, model) in tunings.iter().zip(&mut models) {
+            match model {
+                Ok(model) => println!("{} | {changes}", times(model, &step(name))),
+                Err(error) => println!("{error} | {changes}"),
+            }
+        }
+    }
+}
+
+fn step(name: &str) -> Step {
+    let (kind, depth) = name.split_once(':').expect("a step such as decode:64");
+    let warm = Rules { temperature: 0.8, top_k: 50, top_p: 0.95, ..Rules::GREEDY };
+    shapes::step(depth.parse().unwrap(), kind.parse().unwrap_or(1), if kind == "sample" { warm } else { Rules::GREEDY })
+}
+
+/// Of each dispatch's median time, the mean over the layers.
+fn times(model: &mut Gpu, step: &Step) -> String {
+    let runs: Vec<_> = (0..REPEATS).map(|_| block_on(model.profile(step)).unwrap()).collect();
+    let mut kinds: Vec<(&str, Vec<f64>)> = Vec::new();
+    for (i, (label, _)) in runs[0].iter().enumerate() {
+        let mut micros: Vec<_> = runs.iter().map(|run| run[i].1.as_secs_f64() * 1e6).collect();
+        micros.sort_by(f64::total_cmp);
+        let kind = label.rsplit('.').next().unwrap();
+        match kinds.iter_mut().find(|known| known.0 == kind) {
+            Some(known) => known.1.push(micros[REPEATS / 2]),
+            None => kinds.push((kind, vec![micros[REPEATS / 2]])),
+        }
+    }
+    let mean =
+        |(kind, micros): &(&str, Vec<f64>)| format!("{kind} {:.1}", micros.iter().sum::<f64>() / micros.len() as f64);
+    let total: f64 = kinds.iter().flat_map(|kind| &kind.1).sum();
+    format!("{total:.0}: {}", kinds.iter().map(mean).collect::<Vec<_>>().join(", "))
+}
+
+fn set(tuning: &mut Tuning, key: &str, value: &str) {
+    let number = |text: &str| text.parse::<usize>().expect("a number");
+    let pair = || value.split_once('x').map(|(a, b)| [a, b].map(number)).expect("a pair such as 8x4");
+    match key {
+        "integer_dots" => tuning.integer_dots = number(value) != 0,
+        "matvec_up_to" => tuning.matvec_up_to = number(value),
+        "matvec_threads" => tuning.matvec_threads = number(value),
+        "matvec_lanes" => tuning.matvec_lanes = number(value),
+        "matvec_workgroups" => tuning.matvec_workgroups = number(value),
+        "matvec_team_rows" => tuning.matvec_team_rows = number(value),
+        "matvec_unroll" => tuning.matvec_unroll = number(value),
+        "matvec_ahead" => tuning.matvec_ahead = number(value),
+        "matmul_tile" => tuning.matmul_tile = pair(),
+        "matmul_each" => tuning.matmul_each = pair(),
+        "decode_threads" => tuning.decode_threads = number(value),
+        "unsplit_keys" => tuning.unsplit_keys = number(value),
+        "splits" => tuning.splits = number(value),
+        "prefill_threads" => tuning.prefill_threads = number(value),
+        "queries" => tuning.queries = number(value),
+        _ => panic!("unknown setting {key}"),
+    }
+}

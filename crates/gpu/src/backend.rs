@@ -1,0 +1,169 @@
+//! Runs steps: one write, one replay and one submission each, with any number in flight.
+
+use std::{collections::HashMap, ops::Range};
+
+use blueshift_formats::Pending;
+use blueshift_graph::{Backend, CacheType, Graph, Limits, Outcome, Step, Ticket};
+
+use crate::{
+    Device, Result,
+    device::Verdict,
+    lower::{Program, Vectors, lower},
+    readback::{self, Readbacks},
+    state::{Growing, State},
+    step::{Encoder, MAX_OUTPUTS, NONE, Shape},
+    weights::Weights,
+};
+
+/// While the device runs one step, the next is queued and the host records a third.
+const STEPS_IN_FLIGHT: usize = 3;
+
+/// A readback holds a token for each output, and then the rows of logits that were asked for.
+const TOKEN_BYTES: u64 = 4 * MAX_OUTPUTS as u64;
+
+/// A graph on a GPU.
+pub struct Gpu {
+    pub(crate) device: Device,
+    pub(crate) program: Program,
+    /// One for each dispatch, over `state`.
+    pub(crate) bind_groups: Vec<wgpu::BindGroup>,
+    state: State,
+    encoder: Encoder,
+    readbacks: Readbacks,
+    flights: HashMap<Ticket, Flight>,
+    submitted: u64,
+}
+
+struct Flight {
+    submission: Option<wgpu::SubmissionIndex>,
+    verdicts: [Verdict; 2],
+    readback: wgpu::Buffer,
+    /// For each output, whether it has a token and whether it has logits.
+    wanted: Vec<(bool, bool)>,
+}
+
+impl Gpu {
+    /// Uploads the weights and compiles every kernel. `progress` is told how many bytes of weights are done.
+    pub async fn load(
+        device: &Device,
+        graph: &Graph,
+        cache_type: CacheType,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self> {
+        device.check_baseline()?;
+        let graph = &graph.clone().narrowed();
+        let weights = Weights::upload(device, graph, progress).await?;
+        let mut vectors = Vec::new();
+        for node in &graph.nodes {
+            vectors.push(Vectors::read(&node.op).await?);
+        }
+        let encoder = Encoder::new(graph);
+        let prepare = || {
+            let program = lower(device, graph, &weights, &vectors, &encoder, cache_type)?;
+            let state = State::new(device, graph, cache_type, encoder.usual_bytes(program.max_rows))?;
+            let bind_groups = bind(device, &program, &state);
+            let mut readbacks = Readbacks::default();
+            for buffer in [(); STEPS_IN_FLIGHT].map(|()| readbacks.take(device, TOKEN_BYTES)) {
+                readbacks.put(buffer);
+            }
+            let (device, flights) = (device.clone(), HashMap::new());
+            Ok(Self { device, program, bind_groups, state, encoder, readbacks, flights, submitted: 0 })
+        };
+        device.checked("the activations", prepare).await
+    }
+
+    /// Makes room for a step, and queues the writing of its words.
+    pub(crate) fn stage(&mut self, step: &Step) -> Result<Verdict> {
+        assert!(step.rows.len() <= self.program.max_rows && step.outputs.len() <= self.program.max_outputs);
+        let words = self.encoder.encode(step);
+        let (grown, mut verdict) = self.device.watch("the cache", || -> Result<_> {
+            let state = self.state.grown_for(&self.device, step, words.len() as u64)?;
+            self.device.queue.write_buffer(state.as_ref().unwrap_or(&self.state).buffer(Growing::Step), 0, words);
+            Ok(state.map(|state| (bind(&self.device, &self.program, &state), state)))
+        });
+        verdict.so_far()?;
+        if let Some(grown) = grown? {
+            (self.bind_groups, self.state) = grown;
+        }
+        Ok(verdict)
+    }
+
+    fn replay(&self, commands: &mut wgpu::CommandEncoder, range: Range<usize>, shape: &Shape) {
+        let mut pass = commands.begin_compute_pass(&Default::default());
+        for (dispatch, bind_group) in self.program.dispatches[range.clone()].iter().zip(&self.bind_groups[range]) {
+            dispatch.record(&mut pass, bind_group, shape);
+        }
+    }
+
+    fn record(&self, step: &Step, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
+        let Program { logits, drawn, forward, vocab, .. } = &self.program;
+        let (shape, row_bytes) = (Shape::of(step), 4 * *vocab as u64);
+        let mut commands = self.device.raw.create_command_encoder(&Default::default());
+        self.replay(&mut commands, 0..*forward, &shape);
+        let wanted = (0..).zip(&step.outputs).filter(|(_, output)| output.logits);
+        for (to, (from, _)) in (0..).zip(wanted) {
+            commands.copy_buffer_to_buffer(logits, from * row_bytes, readback, TOKEN_BYTES + to * row_bytes, row_bytes);
+        }
+        self.replay(&mut commands, *forward..self.bind_groups.len(), &shape);
+        commands.copy_buffer_to_buffer(drawn, 0, readback, 0, drawn.size());
+        commands.finish()
+    }
+}
+
+fn bind(device: &Device, program: &Program, state: &State) -> Vec<wgpu::BindGroup> {
+    program.dispatches.iter().map(|dispatch| dispatch.bind(device, state)).collect()
+}
+
+impl Backend for Gpu {
+    fn limits(&self) -> Limits {
+        Limits {
+            rows: self.program.max_rows,
+            outputs: self.program.max_outputs,
+            pages: self.state.max_pages(&self.device),
+            steps_in_flight: STEPS_IN_FLIGHT,
+        }
+    }
+
+    fn submit(&mut self, step: &Step) -> Result<Ticket> {
+        let staged = self.stage(step)?;
+        let wanted: Vec<_> = step.outputs.iter().map(|output| (output.sample.is_some(), output.logits)).collect();
+        let logit_bytes = 4 * (wanted.iter().filter(|wanted| wanted.1).count() * self.program.vocab) as u64;
+        let device = self.device.clone();
+        let ((readback, submission), mut verdict) = device.watch("a step", || {
+            let readback = self.readbacks.take(&device, TOKEN_BYTES + logit_bytes);
+            let submission = device.queue.submit([self.record(step, &readback)]);
+            (readback, submission)
+        });
+        verdict.so_far()?;
+        self.submitted += 1;
+        self.flights
+            .insert(Ticket(self.submitted), Flight { submission, verdicts: [staged, verdict], readback, wanted });
+        Ok(Ticket(self.submitted))
+    }
+
+    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>>> {
+        let Flight { submission, verdicts, readback, wanted } = self.flights.remove(&ticket).expect("a ticket of ours");
+        Box::pin(async move {
+            for verdict in verdicts {
+                verdict.wait().await?;
+            }
+            let outcomes = |bytes: &[u8]| {
+                let (tokens, logits) = bytes.split_at(TOKEN_BYTES as usize);
+                let tokens = tokens.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
+                let mut rows = logits.chunks(4 * self.program.vocab).map(bytemuck::pod_collect_to_vec);
+                let outcome = |(&(drew, has_logits), token): (&(bool, bool), u32)| Outcome {
+                    token: (drew && token != NONE).then_some(token),
+                    logits: has_logits.then(|| rows.next()).flatten(),
+                };
+                wanted.iter().zip(tokens).map(outcome).collect()
+            };
+            let outcomes = readback::read(&self.device, &readback, submission, outcomes).await?;
+            self.readbacks.put(readback);
+            Ok(outcomes)
+        })
+    }
+
+    fn discard(&mut self, ticket: Ticket) {
+        self.readbacks.put(self.flights.remove(&ticket).expect("a ticket of ours").readback);
+    }
+}

@@ -1,0 +1,258 @@
+//! Finding and opening a device, and turning what goes wrong on it into errors.
+//!
+//! wgpu panics on an error that no scope catches, so all work on a device happens within [`Device::watch`].
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    task::{Context, Poll, Waker},
+};
+
+use blueshift_graph::{BackendError, MaybeSend};
+
+use crate::{Result, Tuning};
+
+/// What kind of hardware an adapter is, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// A GPU with its own memory.
+    Discrete,
+    /// A GPU that shares the host's memory.
+    Integrated,
+    /// A virtual GPU, or one that a browser does not describe.
+    Other,
+    /// An emulation on the CPU.
+    Software,
+}
+
+/// A description of an adapter, for people.
+#[derive(Clone, Debug)]
+pub struct Info {
+    /// The product.
+    pub name: String,
+    /// The graphics API.
+    pub backend: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// The kind of hardware.
+    pub kind: Kind,
+    /// The optional features on offer that matter to compute work.
+    pub features: Vec<&'static str>,
+    /// The largest buffer that a kernel can bind.
+    pub max_binding_bytes: u64,
+}
+
+impl Info {
+    fn new(info: wgpu::AdapterInfo, features: wgpu::Features, limits: &wgpu::Limits) -> Self {
+        use wgpu::{DeviceType, Features};
+        let named = [
+            (Features::SUBGROUP, "subgroups"),
+            (Features::SHADER_F16, "f16"),
+            (Features::TIMESTAMP_QUERY, "timestamps"),
+        ];
+        Self {
+            name: info.name,
+            backend: format!("{:?}", info.backend),
+            driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+            kind: match info.device_type {
+                DeviceType::DiscreteGpu => Kind::Discrete,
+                DeviceType::IntegratedGpu => Kind::Integrated,
+                DeviceType::VirtualGpu | DeviceType::Other => Kind::Other,
+                DeviceType::Cpu => Kind::Software,
+            },
+            features: named.into_iter().filter(|(flag, _)| features.contains(*flag)).map(|(_, name)| name).collect(),
+            max_binding_bytes: max_binding_bytes(limits),
+        }
+    }
+}
+
+/// Kernels index with 32-bit integers, and some drivers treat those as signed.
+fn max_binding_bytes(limits: &wgpu::Limits) -> u64 {
+    limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64)
+}
+
+/// A device that could be opened.
+#[derive(Clone, Debug)]
+pub struct Adapter(wgpu::Adapter);
+
+impl Adapter {
+    /// Every adapter that meets WebGPU's default limits, best first.
+    pub async fn all() -> Vec<Self> {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        descriptor.flags = wgpu::InstanceFlags::empty();
+        let instance = wgpu::Instance::new(descriptor.with_env());
+        let found = instance.enumerate_adapters(wgpu::Backends::all()).await;
+        let mut adapters: Vec<_> = found.into_iter().filter(|a| meets_baseline(&a.limits())).map(Self).collect();
+        adapters.sort_by_key(|adapter| adapter.info().kind);
+        adapters
+    }
+
+    /// Describes the adapter.
+    pub fn info(&self) -> Info {
+        Info::new(self.0.get_info(), self.0.features(), &self.0.limits())
+    }
+
+    /// Opens the device: with all that it offers, or for `baseline` with WebGPU's default limits and no optional feature.
+    pub async fn open(&self, baseline: bool) -> Result<Device> {
+        let wanted = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES;
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("blueshift"),
+            required_features: if baseline { wgpu::Features::empty() } else { wanted & self.0.features() },
+            required_limits: if baseline { baseline_limits(&self.0.limits()) } else { self.0.limits() },
+            ..Default::default()
+        };
+        let (device, queue) = self.0.request_device(&descriptor).await.map_err(|error| {
+            let name = self.info().name;
+            BackendError::Device(format!("cannot open {name}: {error}; update its driver, or use the CPU"))
+        })?;
+        let device = Device::adopt(device, queue, baseline);
+        let lost = device.lost.clone();
+        device.raw.set_device_lost_callback(move |reason, message| _ = lost.set(format!("{reason:?} {message}")));
+        Ok(device)
+    }
+}
+
+fn baseline_limits(offered: &wgpu::Limits) -> wgpu::Limits {
+    wgpu::Limits::defaults().or_worse_values_from(offered)
+}
+
+fn meets_baseline(limits: &wgpu::Limits) -> bool {
+    let needed = wgpu::Limits::defaults();
+    limits.max_storage_buffers_per_shader_stage >= needed.max_storage_buffers_per_shader_stage
+        && limits.max_compute_invocations_per_workgroup >= needed.max_compute_invocations_per_workgroup
+        && limits.max_compute_workgroup_storage_size >= needed.max_compute_workgroup_storage_size
+}
+
+/// An open device. Clones share it, and any number of models may.
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub(crate) raw: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    /// How kernels are chosen. It is public for the tests and for tuning runs.
+    pub tuning: Tuning,
+    lost: Arc<OnceLock<String>>,
+    created: Arc<AtomicU64>,
+}
+
+impl Device {
+    /// Uses a device that the caller opened, leaving its error and loss handlers alone.
+    pub fn adopt(device: wgpu::Device, queue: wgpu::Queue, baseline: bool) -> Self {
+        let limits = if baseline { baseline_limits(&device.limits()) } else { device.limits() };
+        let tuning = Tuning::choose(&device.adapter_info(), &limits, max_binding_bytes(&limits), baseline);
+        Self { raw: device, queue, tuning, lost: Arc::default(), created: Arc::default() }
+    }
+
+    /// Describes the device as it was opened.
+    pub fn info(&self) -> Info {
+        Info::new(self.raw.adapter_info(), self.raw.features(), &self.raw.limits())
+    }
+
+    /// How many buffers, bind groups and pipelines Blueshift has created on this device.
+    pub fn objects_created(&self) -> u64 {
+        self.created.load(Ordering::Relaxed)
+    }
+
+    /// The device, for creating one buffer, bind group or pipeline.
+    pub(crate) fn creator(&self) -> &wgpu::Device {
+        self.created.fetch_add(1, Ordering::Relaxed);
+        &self.raw
+    }
+
+    pub(crate) fn check_baseline(&self) -> Result<()> {
+        meets_baseline(&self.raw.limits()).then_some(()).ok_or_else(|| {
+            BackendError::Device("the GPU device has less than WebGPU's default limits; request at least those".into())
+        })
+    }
+
+    pub(crate) fn buffer(&self, label: &str, bytes: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        let size = bytes.next_multiple_of(16).max(16);
+        self.creator().create_buffer(&wgpu::BufferDescriptor {
+            label: Some(label),
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
+    }
+
+    /// A zeroed buffer that kernels can bind.
+    pub(crate) fn storage(&self, label: &str, bytes: u64) -> Result<wgpu::Buffer> {
+        use wgpu::BufferUsages as Usage;
+        let limit = self.tuning.binding_bytes;
+        if bytes > limit {
+            return Err(BackendError::OutOfMemory(format!("{label}: {bytes} bytes, where a buffer may have {limit}")));
+        }
+        Ok(self.buffer(label, bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST))
+    }
+
+    /// Does some work, and catches wgpu's errors. `what` completes "too little memory for".
+    pub(crate) fn watch<T>(&self, what: &'static str, work: impl FnOnce() -> T) -> (T, Verdict) {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let [validation, internal, memory] = [Validation, Internal, OutOfMemory].map(|f| self.raw.push_error_scope(f));
+        let value = work();
+        // Memory comes first: a buffer that could not be allocated causes validation errors wherever it is used.
+        let scopes = [memory.pop(), internal.pop(), validation.pop()];
+        let device = self.clone();
+        let verdict = async move {
+            for scope in scopes {
+                match scope.await {
+                    Some(wgpu::Error::OutOfMemory { .. }) => return Err(BackendError::OutOfMemory(what.into())),
+                    Some(error) => return Err(device.failure(error)),
+                    None => {}
+                }
+            }
+            device.lost.get().map_or(Ok(()), |cause| Err(device.failure(cause)))
+        };
+        (value, Verdict(Some(Box::pin(verdict))))
+    }
+
+    /// [`watch`](Self::watch), for callers that can wait for the verdict.
+    pub(crate) async fn checked<T>(&self, what: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (value, verdict) = self.watch(what, work);
+        verdict.wait().await?;
+        value
+    }
+
+    /// Blocks until a submission is done and its callbacks have run. A browser runs them by itself, and this returns at once.
+    pub(crate) fn drive(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
+        // wgpu 31 panics here, outside any error scope, if the driver reports the loss of the device during the wait.
+        match catch_unwind(AssertUnwindSafe(|| self.raw.poll(wait))) {
+            Ok(status) => status.map(drop).map_err(|error| self.failure(error)),
+            Err(_) => Err(self.failure("the driver gave up on it")),
+        }
+    }
+
+    pub(crate) fn failure(&self, cause: impl std::fmt::Display) -> BackendError {
+        BackendError::Device(match self.lost.get() {
+            Some(cause) => format!("the GPU was lost ({}); load the model again", cause.trim()),
+            None => format!("the GPU failed: {}; load the model again, or use the CPU", cause.to_string().trim()),
+        })
+    }
+}
+
+trait Check: Future<Output = Result<()>> + MaybeSend {}
+impl<T: Future<Output = Result<()>> + MaybeSend> Check for T {}
+
+/// Whether some work on the device was accepted. That is known at once natively, and later in a browser.
+pub(crate) struct Verdict(Option<Pin<Box<dyn Check>>>);
+
+impl Verdict {
+    /// The error, if it is known by now.
+    pub fn so_far(&mut self) -> Result<()> {
+        let Some(check) = &mut self.0 else { return Ok(()) };
+        let Poll::Ready(result) = check.as_mut().poll(&mut Context::from_waker(Waker::noop())) else { return Ok(()) };
+        self.0 = None;
+        result
+    }
+
+    pub async fn wait(self) -> Result<()> {
+        match self.0 {
+            Some(check) => check.await,
+            None => Ok(()),
+        }
+    }
+}

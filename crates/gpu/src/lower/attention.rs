@@ -1,0 +1,99 @@
+//! Attention, in the three arrangements of one kernel that steps of different shapes need.
+
+use blueshift_graph::{Attention, Cache, CacheType, Pairing};
+use minijinja::context;
+
+use super::{Lowering, THREADS, Vectors, norm_params};
+use crate::{
+    Result,
+    kernel::{Kernel, Operand, float},
+    state::Growing,
+    step::Shape,
+};
+
+/// The most rows for which attention is split. More rows fill the device without it.
+const SPLIT_ROWS: usize = 8;
+
+/// How the work is divided among workgroups.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrangement {
+    /// Decode over few keys: one dispatch, with a workgroup for each head.
+    Short,
+    /// Decode over many keys: workgroups along the cache, each with the heads that share it, and then a merge.
+    Split,
+    /// Prefill: the cache is filled first, and a workgroup has several rows.
+    Tiled,
+}
+
+/// The factors of the query norm and then of the key norm, or nothing if there is neither.
+pub async fn factors(op: &Attention) -> Result<Vec<f32>> {
+    let Some(either) = op.q_norm.as_ref().or(op.k_norm.as_ref()) else { return Ok(Vec::new()) };
+    let [q, k] = [&op.q_norm, &op.k_norm].map(|norm| norm.as_ref().unwrap_or(either));
+    Ok([q.factors().await?, k.factors().await?].concat())
+}
+
+impl Lowering<'_> {
+    pub(super) fn attention(&mut self, op: &Attention, vectors: &Vectors, out: &Operand) -> Result<()> {
+        let tuning = &self.device.tuning;
+        let Cache { kv_heads, head_dim, kind } = self.graph.caches[op.cache];
+        let (heads, quads, window) = (op.q.width / head_dim, head_dim.div_ceil(4), self.graph.windows[kind]);
+        let half = self.cache_type == CacheType::F16;
+        let element = if half { "vec2u" } else { "vec4f" };
+        let factors = self.constants(&vectors.factors)?;
+        let sizes = context! { heads, kv_heads, head_dim, quads };
+        let params = context! {
+            half, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
+            table_at => self.encoder.table_at(kind), turns_at => self.encoder.turns_at(op.rope),
+            adjacent => self.graph.ropes[op.rope].pairing == Pairing::Adjacent,
+            q_norm => norm_params(op.q_norm.as_ref()), k_norm => norm_params(op.k_norm.as_ref()),
+        };
+        let [q, k, v] = [op.q, op.k, op.v].map(|value| self.operand(value));
+        let over_heads = |template| {
+            let kernel = Kernel::new(template).with(sizes.clone()).with(params.clone());
+            (kernel.input("q", q.clone()).input("k", k.clone()).input("v", v.clone()))
+                .may_read("factors", "f32", factors.as_ref())
+                .writes("keys", element, Growing::Keys(op.cache))
+                .writes("values", element, Growing::Values(op.cache))
+        };
+
+        let unsplit_keys = tuning.unsplit_keys;
+        let rows_if = move |arrangement: Arrangement, step: &Shape| {
+            let long = step.keys.min(window.unwrap_or(usize::MAX)) > unsplit_keys && step.rows <= SPLIT_ROWS;
+            let chosen = match (step.lone_rows, long) {
+                (true, false) => Arrangement::Short,
+                (true, true) => Arrangement::Split,
+                (false, _) => Arrangement::Tiled,
+            };
+            if chosen == arrangement { step.rows } else { 0 }
+        };
+
+        let across = (kv_heads * quads).div_ceil(THREADS);
+        let kernel = over_heads("store").with(context! { threads => THREADS });
+        self.push(kernel, move |step| [across, rows_if(Arrangement::Tiled, step), 1]);
+
+        let partial = self.scratch(SPLIT_ROWS * heads * tuning.splits * (quads + 1) * 4)?;
+        for (arrangement, threads, most_rows, most_heads) in [
+            (Arrangement::Short, tuning.decode_threads, 1, 1),
+            (Arrangement::Split, tuning.decode_threads, 1, heads / kv_heads),
+            (Arrangement::Tiled, tuning.prefill_threads, usize::MAX, heads / kv_heads),
+        ] {
+            let tile = tuning.attention(threads, most_rows, most_heads, quads);
+            let tile = tile.ok_or_else(|| self.unsupported("its heads are too large for this GPU"))?;
+            let splits = if arrangement == Arrangement::Split { tuning.splits } else { 0 };
+            let kernel = over_heads("attention").with(context! {
+                threads => tile.threads, tile_rows => tile.rows, tile_heads => tile.heads, splits,
+                stores => arrangement != Arrangement::Tiled,
+                unroll => (1..=16 / tile.rows.min(4)).rev().find(|&n| quads.is_multiple_of(n)),
+            });
+            let kernel = if splits > 0 { kernel.writes("partial", "vec4f", &partial) } else { kernel.output(out) };
+            self.push(kernel, move |step| {
+                [heads / tile.heads, rows_if(arrangement, step).div_ceil(tile.rows), splits.max(1)]
+            });
+        }
+
+        let kernel = Kernel::new("combine").with(sizes.clone()).with(context! { splits => tuning.splits });
+        let kernel = kernel.reads("partial", "f32", &partial).output(out);
+        self.push(kernel, move |step| [heads, rows_if(Arrangement::Split, step), 1]);
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+{# A weight times one row of activations: the decode product, bound by how fast the weights stream in.
+
+   A workgroup stages the row in shared memory, a chunk at a time, with the norm's factors applied and, if `integer`,
+   rounded to int8 with a scale for each 16 values. The norm's divisor is a scalar, so it waits until the end.
+   The threads form teams. The lanes of a team take adjacent groups, and each uses its group of activations for
+   `team_rows` rows of weights. The first weights are fetched before the staging, which hides their latency. #}
+{% from "macros.wgsl" import quads %}
+{% include "formats.wgsl" %}
+{{ quads(x) }}
+{% set threads = lanes * teams %}
+{% set chunk = lanes * steps %}
+{% set chunks = (groups + chunk - 1) // chunk %}
+const THREADS = {{ threads }}u;
+const LANES = {{ lanes }}u;
+const TEAMS = {{ teams }}u;
+const CHUNK = {{ chunk }}u; // groups
+const BLOCK_ROWS = {{ block_rows }}u;
+
+// Each lane's sum for each row, and then its sum of squares. The spare column spreads rows over the memory banks.
+var<workgroup> partial: array<array<f32, LANES + 1u>, BLOCK_ROWS + 1u>;
+var<workgroup> thread_squares: array<f32, THREADS>;
+var<private> squares: f32;
+
+fn input(row: u32, quad: u32) -> vec4f {
+    let values = x_quad(row, quad);
+    {% if norm %}
+    squares += dot(values, values);
+    return values * factors[min(quad, {{ (x.width - 1) // 4 }}u)];
+    {% else %}
+    return values;
+    {% endif %}
+}
+
+{% if integer %}
+var<workgroup> staged: array<array<vec4u, CHUNK>, 2>;
+var<workgroup> staged_scales: array<array<vec2f, CHUNK>, 2>; // the scale, and the sum of the rounded values
+{% set pieces = 2 * chunk %}
+
+struct Activations { quants: array<vec4u, 2>, scales: vec2f, sums: vec2f }
+
+fn stage(row: u32, first_group: u32, half: u32) {
+    {% for j in range(4) %}
+    let x{{ j }} = input(row, first_group * 8u + half * 4u + {{ j }}u);
+    {% endfor %}
+    let peaks = max(max(abs(x0), abs(x1)), max(abs(x2), abs(x3)));
+    let peak = max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), 1e-30);
+    let quants = vec4u({% for j in range(4) %}pack4x8snorm(x{{ j }} * (1.0 / peak)), {% endfor %});
+    let sum = 0{% for j in range(4) %} + dot4I8Packed(quants[{{ j }}], 0x01010101u){% endfor %};
+    // Rounding would hide a value that is not finite. It must reach the logits, so it goes into the scale.
+    let total = dot(x0 + x1 + x2 + x3, vec4f(1.0));
+    let scale = select(peak / 127.0, total, (bitcast<u32>(total) & 0x7f800000u) == 0x7f800000u);
+    staged[half % 2u][half / 2u] = quants;
+    staged_scales[half % 2u][half / 2u] = vec2f(scale, scale * f32(sum));
+}
+
+fn activations(group: u32) -> Activations {
+    let scales = vec4f(staged_scales[0][group], staged_scales[1][group]);
+    return Activations(array(staged[0][group], staged[1][group]), scales.xz, scales.yw);
+}
+{% else %}
+var<workgroup> staged: array<array<vec4f, CHUNK + 1u>, 8>;
+{% set pieces = 8 * chunk %}
+
+struct Activations { quads: array<vec4f, 8>, sums: vec2f }
+
+fn stage(row: u32, first_group: u32, quad: u32) {
+    staged[quad % 8u][quad / 8u] = input(row, first_group * 8u + quad);
+}
+
+fn activations(group: u32) -> Activations {
+    let x = array({% for j in range(8) %}staged[{{ j }}][group], {% endfor %});
+    return Activations(x, vec2f(dot(x[0] + x[1] + x[2] + x[3], vec4f(1.0)), dot(x[4] + x[5] + x[6] + x[7], vec4f(1.0))));
+}
+{% endif %}
+
+{% for layout in layouts %}
+{% set T = layout.dtype %}
+fn dot_{{ T }}(bits: Bits_{{ T }}, x: Activations) -> f32 {
+    {% if layout.quantized %}
+    var halves = {% if integer %}vec2i(){% else %}vec2f(){% endif %};
+    {% for j in range(8) %}
+    {% if integer %}
+    halves[{{ j // 4 }}] += dot4I8Packed(quants_{{ T }}(bits, {{ j }}u), x.quants[{{ j // 4 }}][{{ j % 4 }}]);
+    {% else %}
+    halves[{{ j // 4 }}] += dot(floats(quants_{{ T }}(bits, {{ j }}u)), x.quads[{{ j }}]);
+    {% endif %}
+    {% endfor %}
+    return dot(scales_{{ T }}(bits), vec4f({% if integer %}vec2f(halves) * x.scales{% else %}halves{% endif %}, -x.sums));
+    {% else %}
+    return 0.0{% for j in range(8) %} + dot(weights_{{ T }}(bits, {{ j }}u), x.quads[{{ j }}]){% endfor %};
+    {% endif %}
+}
+{% endfor %}
+
+fn total(line: u32) -> f32 {
+    var sums = vec4f();
+    {% for lane in range(lanes) %}
+    sums[{{ lane % 4 }}] += partial[line][{{ lane }}];
+    {% endfor %}
+    return dot(sums, vec4f(1.0));
+}
+
+{% for run in runs %}
+{% set T = run.layout.dtype %}
+{% set products = steps * team_rows %}
+{% macro fetch(i) %}
+        let w{{ i }} = fetch_{{ T }}(row{{ i % team_rows }}, min(first_group + {{ i // team_rows * lanes }}u + lane, {{ groups - 1 }}u));
+{% endmacro %}
+fn block_{{ loop.index0 }}(first: u32, row: u32, thread: u32) {
+    let lane = thread % LANES;
+    let team = thread / LANES;
+    {% for r in range(team_rows) %}
+    let row{{ r }} = {{ run.at }}u + min(first + {{ r * teams }}u + team, {{ run.rows - 1 }}u) * {{ run.layout.row_quads }}u;
+    var sum{{ r }} = 0.0;
+    {% endfor %}
+    let line = thread * {{ 2 if gate else 1 }}u;
+    let n = {{ run.first }}u + min(first + line, {{ run.rows - 1 }}u);
+    let added = addend(row, n);
+
+    for (var first_group = 0u; first_group < {{ groups }}u; first_group += CHUNK) {
+        {% for i in range([ahead, products] | min) %}{{ fetch(i) }}{% endfor %}
+        {% for piece in range(0, pieces, threads) %}
+        {% if piece + threads > pieces %}if thread < {{ pieces - piece }}u {% endif %}{ stage(row, first_group, {{ piece }}u + thread); }
+        {% endfor %}
+        {% if norm %}thread_squares[thread] = squares;{% endif %}
+        workgroupBarrier();
+        {% for i in range(products) %}
+        {% if i + ahead < products %}{{ fetch(i + ahead) }}{% endif %}
+        {% if i % team_rows == 0 %}let x{{ i // team_rows }} = activations({{ i // team_rows * lanes }}u + lane);{% endif %}
+        sum{{ i % team_rows }} += dot_{{ T }}(w{{ i }}, x{{ i // team_rows }});
+        {% endfor %}
+        {% if chunks > 1 %}workgroupBarrier();{% endif %}
+    }
+
+    {% for r in range(team_rows) %}
+    partial[{{ r * teams }}u + team][lane] = sum{{ r }};
+    {% endfor %}
+    {% if norm %}
+    if team == 0u {
+        var sum = 0.0;
+        for (var other = lane; other < THREADS; other += LANES) { sum += thread_squares[other]; }
+        partial[BLOCK_ROWS][lane] = sum;
+    }
+    {% endif %}
+    workgroupBarrier();
+    if line < BLOCK_ROWS && first + line < {{ run.rows }}u {
+        let scale = {% if norm %}inverseSqrt(total(BLOCK_ROWS) / {{ x.width }}.0 + {{ norm.eps }}){% else %}1.0{% endif %};
+        finish(row, n, total(line) * scale{% if gate %}, total(line + 1u) * scale{% else %} + added{% endif %});
+    }
+}
+{% endfor %}
+{% include "epilogue.wgsl" %}

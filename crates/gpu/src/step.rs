@@ -1,0 +1,149 @@
+//! Writes a step as the words that `step.wgsl` declares.
+
+use blueshift_graph::{Graph, PAGE_TOKENS, Rope, Rows, Sample, Step, Token};
+use minijinja::{Value, context};
+
+/// The most outputs in a step.
+pub const MAX_OUTPUTS: usize = 64;
+/// No slot, no cell or no token.
+pub const NONE: u32 = u32::MAX;
+
+const OUTPUT_WORDS: usize = 17;
+const HEADER_WORDS: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
+const FIXED_FIELDS: usize = 6;
+
+/// What decides which dispatches a step needs, and their sizes.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub rows: usize,
+    pub outputs: usize,
+    /// Whether every sequence has a single row, as in decode.
+    pub lone_rows: bool,
+    /// The length of the longest sequence.
+    pub keys: usize,
+    /// Whether any output draws a token.
+    pub draws: bool,
+    /// Whether any draw has a penalty or a bias.
+    pub adjusts: bool,
+}
+
+impl Shape {
+    pub fn of(step: &Step) -> Self {
+        let mut samples = step.outputs.iter().filter_map(|output| output.sample.as_ref());
+        Self {
+            rows: step.rows.len(),
+            outputs: step.outputs.len(),
+            lone_rows: step.rows.len() == step.sequences.len(),
+            keys: step.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0),
+            draws: samples.clone().next().is_some(),
+            adjusts: samples.any(|s| s.recent.len() + s.generated.len() + s.rules.bias.len() > 0),
+        }
+    }
+
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::All => self.rows,
+            Rows::Outputs => self.outputs,
+        }
+    }
+}
+
+/// The layout of a row's record: the fixed fields, two for each kind of page, and the turns of each rotary embedding.
+#[derive(Debug)]
+pub struct Encoder {
+    kinds: usize,
+    ropes: Vec<Rope>,
+    words: Vec<u32>,
+}
+
+impl Encoder {
+    pub fn new(graph: &Graph) -> Self {
+        Self { kinds: graph.windows.len(), ropes: graph.ropes.clone(), words: Vec::new() }
+    }
+
+    /// The field that says where the row's page table would start if it skipped none. The next field is the row's own page.
+    pub fn table_at(&self, kind: usize) -> usize {
+        FIXED_FIELDS + 2 * kind
+    }
+
+    /// The first field of a rotary embedding's cosines and sines.
+    pub fn turns_at(&self, rope: usize) -> usize {
+        self.table_at(self.kinds) + self.ropes[..rope].iter().map(|r| 2 * r.inverse_frequencies.len()).sum::<usize>()
+    }
+
+    fn row_words(&self) -> usize {
+        self.turns_at(self.ropes.len())
+    }
+
+    /// A size that holds `rows` rows, and page tables and lists of any usual length.
+    pub fn usual_bytes(&self, rows: usize) -> u64 {
+        4 * (HEADER_WORDS + rows * self.row_words() + (1 << 16)) as u64
+    }
+
+    /// What `step.wgsl` needs to know.
+    pub fn params(&self) -> Value {
+        context! { page_tokens => PAGE_TOKENS, max_outputs => MAX_OUTPUTS, row_words => self.row_words() }
+    }
+
+    pub fn encode(&mut self, step: &Step) -> &[u8] {
+        let row_words = self.row_words();
+        self.words.clear();
+        self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
+        self.words[..2].copy_from_slice(&[step.rows.len() as u32, step.outputs.len() as u32]);
+
+        for sequence in &step.sequences {
+            let tables: Vec<_> =
+                sequence.pages.iter().map(|table| (self.append(table.pages.clone())[0], table)).collect();
+            let (start, end) = (sequence.rows.start as u32, sequence.rows.end as u32);
+            for (i, row) in sequence.rows.clone().zip(&step.rows[sequence.rows.clone()]) {
+                let slots = sequence.slots;
+                let fixed = [token_word(row.token), row.index, start, end, slots.read.unwrap_or(NONE), slots.write];
+                let pages = tables
+                    .iter()
+                    .flat_map(|(at, table)| [at.wrapping_sub(table.skipped as u32), table.page(row.index as usize)]);
+                let turns = self.ropes.iter().flat_map(|rope| rope.turns(row.position)).flatten().map(f32::to_bits);
+                let record = &mut self.words[HEADER_WORDS + i * row_words..][..row_words];
+                record.iter_mut().zip(fixed.into_iter().chain(pages).chain(turns)).for_each(|(to, word)| *to = word);
+            }
+        }
+
+        for (i, output) in step.outputs.iter().enumerate() {
+            let draw = output.sample.as_ref().map_or(vec![NONE], |sample| self.draw(sample));
+            let record = &mut self.words[2 + i * OUTPUT_WORDS..];
+            record[0] = output.row as u32;
+            record[1..][..draw.len()].copy_from_slice(&draw);
+        }
+        bytemuck::cast_slice(&self.words)
+    }
+
+    /// An output's fields after its row.
+    fn draw(&mut self, sample: &Sample) -> Vec<u32> {
+        let rules = &*sample.rules;
+        let temperature = if rules.is_greedy() { 0.0 } else { rules.temperature };
+        let min_p_gap = (-temperature * rules.min_p.ln()).min(f32::MAX);
+        [
+            &[sample.cell, temperature.to_bits(), rules.top_k][..],
+            &[rules.top_p, min_p_gap].map(f32::to_bits),
+            &[rules.repetition_penalty, rules.presence_penalty, rules.frequency_penalty].map(f32::to_bits),
+            &sample.key(),
+            &self.append(sample.recent.iter().copied().map(token_word)),
+            &self.append(sample.generated.iter().copied().map(token_word)),
+            &self.append(rules.bias.iter().flat_map(|&(id, bias)| [id, bias.to_bits()])),
+        ]
+        .concat()
+    }
+
+    /// Adds a list, and gives its place and length.
+    fn append(&mut self, list: impl IntoIterator<Item = u32>) -> [u32; 2] {
+        let start = self.words.len();
+        self.words.extend(list);
+        [(start - HEADER_WORDS) as u32, (self.words.len() - start) as u32]
+    }
+}
+
+fn token_word(token: Token) -> u32 {
+    match token {
+        Token::Id(id) => id,
+        Token::Cell(cell) => cell | 1 << 31,
+    }
+}

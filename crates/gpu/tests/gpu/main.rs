@@ -1,0 +1,123 @@
+//! The GPU back end against the scalar oracle, on the best adapter there is, be it a software one.
+
+mod faults;
+mod sampling;
+mod shapes;
+
+use blueshift_cpu::Cpu;
+use blueshift_gpu::{Adapter, Device, Gpu, Kind};
+use blueshift_graph::{Backend, CacheType, Graph, Outcome, Step, sampling::Rules};
+use blueshift_testkit::{
+    Missing,
+    conformance::{Suite, Tolerances},
+    relative_l2, skip,
+};
+use pollster::block_on;
+
+fn open(baseline: bool) -> Option<Device> {
+    let Some(adapter) = block_on(Adapter::all()).into_iter().next() else {
+        skip(Missing::Setup, "no GPU adapter, not even Mesa's software Vulkan");
+        return None;
+    };
+    Some(block_on(adapter.open(baseline)).unwrap())
+}
+
+fn load(device: &Device, graph: &Graph, cache_type: CacheType) -> Gpu {
+    block_on(Gpu::load(device, graph, cache_type, &mut |_| {})).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
+    let ticket = backend.submit(step).unwrap();
+    block_on(backend.finish(ticket)).unwrap()
+}
+
+/// With all that the device offers and an f16 cache, or within WebGPU's defaults, where all is f32 and so exact.
+fn conform(baseline: bool, check: fn(&Suite)) {
+    let Some(mut device) = open(baseline) else { return };
+    device.tuning.step_rows = 192;
+    let (cache_type, tolerances) =
+        if baseline { (CacheType::F32, Tolerances::EXACT) } else { (CacheType::F16, Tolerances::FAST) };
+    check(&Suite {
+        subject: &|graph| Box::new(load(&device, graph, cache_type)),
+        oracle: &|graph| Box::new(block_on(Cpu::oracle(graph)).unwrap()),
+        tolerances,
+    });
+}
+
+macro_rules! conformance {
+    ($($check:ident)*) => {
+        mod tuned { $(#[test] fn $check() { super::conform(false, |suite| suite.$check()) })* }
+        mod baseline { $(#[test] fn $check() { super::conform(true, |suite| suite.$check()) })* }
+    };
+}
+conformance!(light_ops products joined_products attention deep_attention convolutions models steps);
+
+/// Runs steps of these lengths, and compares the logits after each with the oracle's.
+fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {
+    let mut oracle = block_on(Cpu::oracle(graph)).unwrap();
+    let mut gpus: Vec<_> = devices.iter().map(|device| load(device, graph, CacheType::F16)).collect();
+    let mut start = 0;
+    for &len in lengths {
+        let mut step = shapes::step(start, len, Rules::GREEDY);
+        step.outputs[0].logits = true;
+        let expected = run(&mut oracle, &step).remove(0).logits.unwrap();
+        for (gpu, device) in gpus.iter_mut().zip(devices) {
+            let error = relative_l2(&run(gpu, &step).remove(0).logits.unwrap(), &expected);
+            let bound = if device.tuning.integer_dots { 0.03 } else { 0.005 };
+            assert!(error < bound, "{error} after {len} rows from {start}, with {:?}", device.tuning);
+        }
+        start += len;
+    }
+}
+
+const SMALL: shapes::Shape = shapes::Shape { name: "small", hidden: 64, inner: 96, kv: 32, head_dim: 16, vocab: 9001 };
+
+#[test]
+fn weights_larger_than_a_binding_are_split() {
+    let Some(mut device) = open(true) else { return };
+    device.tuning.binding_bytes = 400_000;
+    let shape = shapes::Shape { hidden: 256, inner: 1504, vocab: 3001, ..SMALL };
+    assert_agrees(&[device], &shapes::llama(shape, 1), &[20, 1]);
+}
+
+#[test]
+fn real_shapes_agree_with_the_oracle() {
+    let (Some(tuned), Some(baseline)) = (open(false), open(true)) else { return };
+    if tuned.info().kind == Kind::Software {
+        return skip(Missing::Hardware, "real shapes need a real GPU");
+    }
+    let devices = [tuned, baseline];
+    for shape in shapes::SHAPES {
+        println!("{}", shape.name);
+        assert_agrees(
+            &devices,
+            &shapes::llama(shape, 2),
+            if shape.hidden < 1000 { &[128, 70, 1, 3] } else { &[10, 1] },
+        );
+    }
+}
+
+#[test]
+fn steady_decode_creates_nothing() {
+    let Some(device) = open(false) else { return };
+    let mut gpu = load(&device, &shapes::llama(SMALL, 1), CacheType::F16);
+    let warm = Rules { temperature: 0.8, top_k: 40, top_p: 0.9, bias: vec![(3, 1.0)], ..Rules::GREEDY };
+    let in_flight = gpu.limits().steps_in_flight;
+    let mut decode = |indices: std::ops::Range<usize>| {
+        let before = device.objects_created();
+        let mut tickets = std::collections::VecDeque::new();
+        for index in indices {
+            tickets.push_back(gpu.submit(&shapes::step(index, 1, warm.clone())).unwrap());
+            if tickets.len() == in_flight {
+                block_on(gpu.finish(tickets.pop_front().unwrap())).unwrap();
+            }
+        }
+        tickets.into_iter().for_each(|ticket| gpu.discard(ticket));
+        device.objects_created() - before
+    };
+    // Across the edges of pages, and the switch to split attention.
+    assert_eq!(decode(0..70), 0);
+    assert_eq!(decode(device.tuning.unsplit_keys - 4..device.tuning.unsplit_keys + 4), 0);
+    assert!(decode(1020..1030) > 0, "the cache doubles here, and the count must see that");
+    assert_eq!(decode(1030..1100), 0);
+}

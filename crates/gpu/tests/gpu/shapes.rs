@@ -1,0 +1,87 @@
+//! Llama graphs of published sizes with random Q4_K_M weights, and steps to run on them.
+
+use std::{cell::RefCell, collections::HashMap};
+
+use blueshift_formats::{DType, Tensor};
+use blueshift_graph::{
+    Activation, BuildError, Graph, Heads, Output, PAGE_TOKENS, PageTable, Pairing, Rope, Row, Sample, Sequence, Slots,
+    Step, Token, describe, sampling::Rules,
+};
+use blueshift_testkit::{Rng, random_tensor};
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub name: &'static str,
+    pub hidden: usize,
+    pub inner: usize,
+    pub kv: usize,
+    pub head_dim: usize,
+    pub vocab: usize,
+}
+
+pub const SHAPES: [Shape; 3] = [
+    Shape { name: "135m", hidden: 576, inner: 1536, kv: 192, head_dim: 64, vocab: 49152 },
+    Shape { name: "1b", hidden: 2048, inner: 8192, kv: 512, head_dim: 64, vocab: 128_256 },
+    Shape { name: "8b", hidden: 4096, inner: 14336, kv: 1024, head_dim: 128, vocab: 128_256 },
+];
+
+/// Odd layers have the finer types. Layers share their random bytes on the host, but not on a device.
+pub fn llama(Shape { hidden, inner, kv, head_dim, vocab, .. }: Shape, layers: usize) -> Graph {
+    let made = RefCell::new(HashMap::new());
+    let tensors = |name: &str| {
+        let (layer, role) = name.split_once('.')?;
+        let (shape, fine) = match role {
+            "norm.weight" => return Some(Tensor::from_bytes(DType::F32, &[hidden], 1f32.to_le_bytes().repeat(hidden))),
+            "weight" => ([vocab, hidden], true),
+            "k.weight" => ([kv, hidden], false),
+            "v.weight" => ([kv, hidden], layer == "1"),
+            "gate.weight" | "up.weight" => ([inner, hidden], false),
+            "down.weight" => ([hidden, inner], layer == "1"),
+            _ => ([hidden, hidden], false),
+        };
+        let dtype = [[DType::Q5_0, DType::Q8_0], [DType::Q4_K, DType::Q6_K]][usize::from(shape[1] % 256 == 0)];
+        let make = || random_tensor(dtype[usize::from(fine)], shape, Rng::named(name).bits());
+        Some(made.borrow_mut().entry(name.to_owned()).or_insert_with(make).clone())
+    };
+    let by_parity = |name: &str| match name.split_once('.').and_then(|(l, role)| Some((l.parse::<u8>().ok()?, role))) {
+        Some((layer, role)) => tensors(&format!("{}.{role}", layer % 2)),
+        None => tensors(name),
+    };
+    let inverse_frequencies = (0..head_dim / 2).map(|i| 5e5f32.powf(-2.0 * i as f32 / head_dim as f32)).collect();
+    let rope = Rope { inverse_frequencies, pairing: Pairing::Adjacent };
+    let heads = Heads { head_dim, q_norm: None, k_norm: None, rope, scale: (head_dim as f32).powf(-0.5), window: None };
+    let graph = describe(&by_parity, |g| {
+        let table = g.weight("table", vocab, hidden)?;
+        let mut x = g.embed(&table, (hidden as f32).sqrt());
+        for layer in 0..layers {
+            let g = &mut g.scope(layer);
+            let h = g.norm("norm", x, g.rms("norm", hidden, 1e-5, 0.0)?);
+            let (q, k, v) = (g.linear("q", h, hidden)?, g.linear("k", h, kv)?, g.linear("v", h, kv)?);
+            let h = g.attention(q, k, v, heads.clone())?;
+            let h = g.linear("o", h, hidden)?;
+            x = g.add(x, h);
+            let h = g.norm("norm", x, g.rms("norm", hidden, 1e-5, 0.0)?);
+            let gate = g.linear("gate", h, inner)?;
+            let (gate, up) = (g.activate(gate, Activation::Silu), g.linear("up", h, inner)?);
+            let h = g.mul(gate, up);
+            let h = g.linear("down", h, hidden)?;
+            x = g.add(x, h);
+        }
+        let g = &mut g.scope("last");
+        let x = g.norm("norm", x, g.rms("norm", hidden, 1e-5, 0.0)?);
+        Ok::<_, BuildError>(g.project("head", x, table))
+    });
+    graph.unwrap().optimized()
+}
+
+/// Rows `start..start + len` of one sequence, with a draw after the last.
+pub fn step(start: usize, len: usize, rules: Rules) -> Step {
+    let row = |i: usize| Row { token: Token::Id(i as u32 * 37 % 90 + 1), index: i as u32, position: i as u32 };
+    let pages = PageTable { skipped: 0, pages: (0..(start + len).div_ceil(PAGE_TOKENS) as u32).collect() };
+    let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
+    Step {
+        rows: (start..start + len).map(row).collect(),
+        sequences: vec![Sequence { rows: 0..len, pages: vec![pages], slots: Slots::default() }],
+        outputs: vec![Output { row: len - 1, logits: false, sample: Some(sample) }],
+    }
+}
