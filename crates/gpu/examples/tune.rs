@@ -5,15 +5,19 @@
 //! ```
 //!
 //! The arguments are a shape, steps (`decode:DEPTH`, `sample:DEPTH` or `ROWS:DEPTH`, joined by commas), and a list of
-//! changes for each tuning, where `-` is none. Each line has a step's mean microseconds in each kind of dispatch.
+//! changes for each tuning, where `-` is none. Each line has the microseconds of a whole step, and then the mean of each
+//! kind of dispatch, which includes a few microseconds for its timestamp.
 
 #[path = "../tests/gpu/shapes.rs"]
 mod shapes;
 
-use std::{env, thread};
+use std::{
+    env, mem, thread,
+    time::{Duration, Instant},
+};
 
 use blueshift_gpu::{Adapter, Device, Gpu, Tuning};
-use blueshift_graph::{CacheType, Step, sampling::Rules};
+use blueshift_graph::{Backend, CacheType, Step, sampling::Rules};
 use pollster::block_on;
 
 const REPEATS: usize = 9;
@@ -37,6 +41,10 @@ fn main() {
         loads.into_iter().map(|load| load.join().unwrap()).collect()
     });
 
+    // An idle GPU lowers its clock, and raises it only under a steady load.
+    for _ in 0..25 {
+        pipelined(models[0].as_mut().unwrap(), &step("512:0"));
+    }
     for name in steps.split(',') {
         println!("{} {name} on {}", shape.name, adapter.info().name);
         for (changes, model) in tunings.iter().zip(&mut models) {
@@ -56,6 +64,7 @@ fn step(name: &str) -> Step {
 
 /// Of each dispatch's median time, the mean over the layers.
 fn times(model: &mut Gpu, step: &Step) -> String {
+    let whole = pipelined(model, step);
     let runs: Vec<_> = (0..REPEATS).map(|_| block_on(model.profile(step)).unwrap()).collect();
     let mut kinds: Vec<(&str, Vec<f64>)> = Vec::new();
     for (i, (label, _)) in runs[0].iter().enumerate() {
@@ -69,8 +78,20 @@ fn times(model: &mut Gpu, step: &Step) -> String {
     }
     let mean =
         |(kind, micros): &(&str, Vec<f64>)| format!("{kind} {:.1}", micros.iter().sum::<f64>() / micros.len() as f64);
-    let total: f64 = kinds.iter().flat_map(|kind| &kind.1).sum();
-    format!("{total:.0}: {}", kinds.iter().map(mean).collect::<Vec<_>>().join(", "))
+    format!("{whole:.0}: {}", kinds.iter().map(mean).collect::<Vec<_>>().join(", "))
+}
+
+/// Microseconds for a step when the next is always queued.
+fn pipelined(model: &mut Gpu, step: &Step) -> f64 {
+    let (start, mut steps) = (Instant::now(), 0);
+    let mut ticket = model.submit(step).unwrap();
+    while start.elapsed() < Duration::from_millis(60) {
+        let next = model.submit(step).unwrap();
+        block_on(model.finish(mem::replace(&mut ticket, next))).unwrap();
+        steps += 1;
+    }
+    block_on(model.finish(ticket)).unwrap();
+    start.elapsed().as_secs_f64() * 1e6 / f64::from(steps + 1)
 }
 
 fn set(tuning: &mut Tuning, key: &str, value: &str) {
@@ -87,7 +108,16 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
         "matvec_ahead" => tuning.matvec_ahead = number(value),
         "matmul_tile" => tuning.matmul_tile = pair(),
         "matmul_each" => tuning.matmul_each = pair(),
-        "decode_threads" => tuning.decode_threads = number(value),
+        "units" if value == "0" => tuning.matrix_units = None,
+        "units_tile" => {
+            tuning
+                .matrix_units
+                .get_or_insert(blueshift_gpu::MatrixUnits { subgroup_size: 32, tile: pair(), each: [2, 2] })
+                .tile = pair()
+        }
+        "units_each" => tuning.matrix_units.as_mut().expect("matrix units").each = pair(),
+        "short_threads" => tuning.short_threads = number(value),
+        "split_threads" => tuning.split_threads = number(value),
         "unsplit_keys" => tuning.unsplit_keys = number(value),
         "splits" => tuning.splits = number(value),
         "prefill_threads" => tuning.prefill_threads = number(value),

@@ -14,7 +14,7 @@ use std::{
 
 use blueshift_graph::{BackendError, MaybeSend};
 
-use crate::{Result, Tuning};
+use crate::{MatrixUnits, Result, Tuning};
 
 /// What kind of hardware an adapter is, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +52,7 @@ impl Info {
         let named = [
             (Features::SUBGROUP, "subgroups"),
             (Features::SHADER_F16, "f16"),
+            (Features::EXPERIMENTAL_COOPERATIVE_MATRIX, "matrix units"),
             (Features::TIMESTAMP_QUERY, "timestamps"),
         ];
         Self {
@@ -98,10 +99,20 @@ impl Adapter {
 
     /// Opens the device: with all that it offers, or for `baseline` with WebGPU's default limits and no optional feature.
     pub async fn open(&self, baseline: bool) -> Result<Device> {
-        let wanted = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES;
+        let matrix_units = MatrixUnits::choose(&self.0).filter(|_| !baseline);
+        let mut required_features = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES;
+        required_features &= if baseline { wgpu::Features::empty() } else { self.0.features() };
+        let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
+        if matrix_units.is_some() {
+            required_features |= MatrixUnits::FEATURES;
+            // SAFETY: this accepts that wgpu may validate cooperative matrices incompletely. Only our own shaders run on
+            // this device, and their tiles lie within their arrays.
+            experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("blueshift"),
-            required_features: if baseline { wgpu::Features::empty() } else { wanted & self.0.features() },
+            required_features,
+            experimental_features,
             required_limits: if baseline { baseline_limits(&self.0.limits()) } else { self.0.limits() },
             ..Default::default()
         };
@@ -109,7 +120,8 @@ impl Adapter {
             let name = self.info().name;
             BackendError::Device(format!("cannot open {name}: {error}; update its driver, or use the CPU"))
         })?;
-        let device = Device::adopt(device, queue, baseline);
+        let mut device = Device::adopt(device, queue, baseline);
+        device.tuning.matrix_units = matrix_units;
         let lost = device.lost.clone();
         device.raw.set_device_lost_callback(move |reason, message| _ = lost.set(format!("{reason:?} {message}")));
         Ok(device)

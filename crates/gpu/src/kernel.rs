@@ -20,8 +20,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
-        "adjust" "attention" "combine" "conv" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "macros" "matmul"
-        "matvec" "norm" "peaks" "ranks" "step" "store"
+        "adjust" "combine" "conv" "decode" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "macros" "matmul"
+        "matmul_units" "matvec" "norm" "peaks" "prefill" "ranks" "step" "store"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -67,6 +67,8 @@ pub fn float(value: f32) -> String {
 pub struct Kernel {
     template: &'static str,
     params: Vec<Value>,
+    /// Directives, which must open the shader.
+    enables: &'static str,
     declarations: String,
     /// Each with whether it is written.
     bindings: Vec<(Resource, bool)>,
@@ -74,13 +76,18 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(template: &'static str) -> Self {
-        let kernel = Self { template, params: Vec::new(), declarations: String::new(), bindings: Vec::new() };
+        let kernel =
+            Self { template, params: Vec::new(), enables: "", declarations: String::new(), bindings: Vec::new() };
         kernel.bind("step", "Step", Growing::Step.into(), false)
     }
 
     pub fn with(mut self, params: Value) -> Self {
         self.params.push(params);
         self
+    }
+
+    pub fn enabling(self, enables: &'static str) -> Self {
+        Self { enables, ..self }
     }
 
     /// Binds an array of `element`, to read.
@@ -149,7 +156,7 @@ impl Compiler {
         let compile = || {
             let body =
                 render(&format!("{}.wgsl", kernel.template), minijinja::value::merge_maps(kernel.params.clone()));
-            compile(device, kernel, [&*self.prelude, &kernel.declarations, &body].join("\n"))
+            compile(device, kernel, [kernel.enables, &self.prelude, &kernel.declarations, &body].join("\n"))
         };
         self.pipelines.entry(key).or_insert_with(compile).clone()
     }

@@ -18,7 +18,7 @@ mod weights;
 
 pub use backend::Gpu;
 pub use device::{Adapter, Device, Info, Kind};
-pub use tuning::Tuning;
+pub use tuning::{MatrixUnits, Tuning};
 pub use wgpu;
 
 type Result<T> = std::result::Result<T, blueshift_graph::BackendError>;

@@ -31,8 +31,12 @@ pub struct Tuning {
     pub matmul_tile: [usize; 2],
     /// A matmul thread's rows of weights, and of activations.
     pub matmul_each: [usize; 2],
-    /// Threads in an attention workgroup during decode.
-    pub decode_threads: usize,
+    /// Whether, and in what tiles, prefill uses the matrix units.
+    pub matrix_units: Option<MatrixUnits>,
+    /// Threads in an attention workgroup during decode over few keys.
+    pub short_threads: usize,
+    /// The same, over many keys.
+    pub split_threads: usize,
     /// The most keys for which decode attention is not split along the cache.
     pub unsplit_keys: usize,
     /// Workgroups along the cache beyond that.
@@ -41,6 +45,17 @@ pub struct Tuning {
     pub prefill_threads: usize,
     /// The most queries in an attention workgroup.
     pub queries: usize,
+}
+
+/// The shape of a product on matrix units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatrixUnits {
+    /// Threads in a subgroup.
+    pub subgroup_size: usize,
+    /// A workgroup's rows of weights, and of activations.
+    pub tile: [usize; 2],
+    /// A subgroup's tiles of 16 rows of weights, and of activations.
+    pub each: [usize; 2],
 }
 
 /// The shape of a matvec workgroup. `matvec.wgsl` explains the words.
@@ -61,29 +76,55 @@ pub(crate) struct AttentionTile {
     pub heads: usize,
 }
 
+impl MatrixUnits {
+    /// The features that they need.
+    pub(crate) const FEATURES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+        .union(wgpu::Features::SUBGROUP)
+        .union(wgpu::Features::SHADER_F16);
+
+    /// The kernel needs 16 × 16 tiles of f16 with f32 sums, and one subgroup size that is known beforehand.
+    pub(crate) fn choose(adapter: &wgpu::Adapter) -> Option<Self> {
+        use wgpu::CooperativeScalarType::{F16, F32};
+        let info = adapter.get_info();
+        let suits = |unit: &wgpu::CooperativeMatrixProperties| {
+            [unit.m_size, unit.n_size, unit.k_size] == [16; 3] && (unit.ab_type, unit.cr_type) == (F16, F32)
+        };
+        let usable = adapter.features().contains(Self::FEATURES)
+            && adapter.cooperative_matrix_properties().iter().any(suits)
+            && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
+            && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10;
+        usable.then_some(Self { subgroup_size: 32, tile: [128, 64], each: [2, 2] })
+    }
+}
+
 impl Tuning {
     pub(crate) fn choose(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, binding_bytes: u64, baseline: bool) -> Self {
         let shared_bytes = limits.max_compute_workgroup_storage_size as usize;
         let roomy = shared_bytes >= 32 << 10;
+        let discrete = info.device_type == wgpu::DeviceType::DiscreteGpu;
+        let most_threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        let threads = if discrete && roomy && most_threads >= 512 { 512 } else { 256 };
         // Apple's GPUs have no instruction for integer dot products, and a browser may lack the function.
         let integer_dots = !baseline && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Dx12);
         let hardware = Self {
             binding_bytes,
             shared_bytes,
-            step_rows: if info.device_type == wgpu::DeviceType::DiscreteGpu { 512 } else { 128 },
+            step_rows: if discrete { 512 } else { 128 },
             integer_dots,
-            matvec_up_to: 8,
-            matvec_threads: 256,
+            matvec_up_to: if discrete { 16 } else { 8 },
+            matvec_threads: threads,
             matvec_lanes: 32,
             matvec_workgroups: 256,
-            matvec_team_rows: 8,
+            matvec_team_rows: 4,
             matvec_unroll: 32,
             matvec_ahead: 4,
             matmul_tile: if roomy { [128, 64] } else { [64, 64] },
             matmul_each: [8, 4],
-            decode_threads: 256,
+            matrix_units: None,
+            short_threads: threads,
+            split_threads: 256,
             unsplit_keys: 512,
-            splits: 32,
+            splits: 16,
             prefill_threads: 128,
             queries: 16,
         };
@@ -100,7 +141,8 @@ impl Tuning {
             matvec_ahead: 1,
             matmul_tile: [32, 16],
             matmul_each: [4, 4],
-            decode_threads: 32,
+            short_threads: 32,
+            split_threads: 32,
             splits: 4,
             prefill_threads: 32,
             queries: 4,
@@ -126,16 +168,29 @@ impl Tuning {
         Matvec { integer, lanes, teams, team_rows, steps, ahead: (2 * self.matvec_ahead / quads.max(2)).max(1) }
     }
 
-    /// For up to `rows` rows and `heads` heads that share a cache head of `quads` quads. `None` if a head is too large.
-    pub(crate) fn attention(&self, threads: usize, rows: usize, heads: usize, quads: usize) -> Option<AttentionTile> {
-        let threads = threads.max(quads.next_power_of_two());
-        let query_bytes = 16 * quads + 4 * (threads + 4) + 80;
-        let most = (self.shared_bytes.saturating_sub(16 * threads) / query_bytes).min(self.queries);
-        let heads = (1..=most.min(heads)).rev().find(|&n| heads.is_multiple_of(n))?;
-        (threads <= 256.max(self.decode_threads)).then_some(AttentionTile {
-            threads,
-            rows: rows.min(most / heads),
-            heads,
-        })
+    /// For `group` heads that share a cache head of `quads` quads. `None` if a head is too large.
+    pub(crate) fn decode_tile(&self, threads: usize, group: usize, quads: usize) -> Option<AttentionTile> {
+        let threads = attention_threads(threads, quads)?;
+        let head_bytes = 16 * quads + 20 * threads + 8 * (threads / quads).min(128);
+        let heads = largest_divisor(group, ((self.shared_bytes - 32 * quads) / head_bytes).min(self.queries))?;
+        Some(AttentionTile { threads, rows: 1, heads })
     }
+
+    /// The same, for prefill.
+    pub(crate) fn prefill_tile(&self, group: usize, quads: usize) -> Option<AttentionTile> {
+        let threads = attention_threads(self.prefill_threads, quads)?;
+        let query_bytes = 16 * quads + 4 * (threads + 4) + 80;
+        let queries = ((self.shared_bytes - 16 * threads) / query_bytes).min(self.queries);
+        let heads = largest_divisor(group, queries)?;
+        Some(AttentionTile { threads, rows: queries / heads, heads })
+    }
+}
+
+/// Attention needs a thread for each quad of a head.
+fn attention_threads(wanted: usize, quads: usize) -> Option<usize> {
+    (quads <= 256).then(|| wanted.max(quads.next_power_of_two()))
+}
+
+fn largest_divisor(of: usize, most: usize) -> Option<usize> {
+    (1..=most).rev().find(|&divisor| of.is_multiple_of(divisor))
 }

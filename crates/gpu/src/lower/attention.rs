@@ -1,4 +1,4 @@
-//! Attention, in the three arrangements of one kernel that steps of different shapes need.
+//! Attention, in the three arrangements that steps of different shapes need.
 
 use blueshift_graph::{Attention, Cache, CacheType, Pairing};
 use minijinja::context;
@@ -9,6 +9,7 @@ use crate::{
     kernel::{Kernel, Operand, float},
     state::Growing,
     step::Shape,
+    tuning::AttentionTile,
 };
 
 /// The most rows for which attention is split. More rows fill the device without it.
@@ -67,33 +68,27 @@ impl Lowering<'_> {
             if chosen == arrangement { step.rows } else { 0 }
         };
 
-        let across = (kv_heads * quads).div_ceil(THREADS);
-        let kernel = over_heads("store").with(context! { threads => THREADS });
-        self.push(kernel, move |step| [across, rows_if(Arrangement::Tiled, step), 1]);
+        let too_large = self.unsupported("its heads are too large for this GPU");
+        let (group, splits) = (heads / kv_heads, tuning.splits);
 
-        let partial = self.scratch(SPLIT_ROWS * heads * tuning.splits * (quads + 1) * 4)?;
-        for (arrangement, threads, most_rows, most_heads) in [
-            (Arrangement::Short, tuning.decode_threads, 1, 1),
-            (Arrangement::Split, tuning.decode_threads, 1, heads / kv_heads),
-            (Arrangement::Tiled, tuning.prefill_threads, usize::MAX, heads / kv_heads),
-        ] {
-            let tile = tuning.attention(threads, most_rows, most_heads, quads);
-            let tile = tile.ok_or_else(|| self.unsupported("its heads are too large for this GPU"))?;
-            let splits = if arrangement == Arrangement::Split { tuning.splits } else { 0 };
-            let kernel = over_heads("attention").with(context! {
-                threads => tile.threads, tile_rows => tile.rows, tile_heads => tile.heads, splits,
-                stores => arrangement != Arrangement::Tiled,
-                unroll => (1..=16 / tile.rows.min(4)).rev().find(|&n| quads.is_multiple_of(n)),
-            });
-            let kernel = if splits > 0 { kernel.writes("partial", "vec4f", &partial) } else { kernel.output(out) };
-            self.push(kernel, move |step| {
-                [heads / tile.heads, rows_if(arrangement, step).div_ceil(tile.rows), splits.max(1)]
-            });
-        }
+        let tile = tuning.decode_tile(tuning.short_threads, 1, quads).ok_or(too_large.clone())?;
+        let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => 1, splits => 0 });
+        self.push(kernel.output(out), move |step| [heads, rows_if(Arrangement::Short, step), 1]);
 
-        let kernel = Kernel::new("combine").with(sizes.clone()).with(context! { splits => tuning.splits });
+        let partial = self.scratch(SPLIT_ROWS * heads * splits * (quads + 1) * 4)?;
+        let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large.clone())?;
+        let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
+        let kernel = kernel.writes("partial", "vec4f", &partial);
+        self.push(kernel, move |step| [heads / tile.heads, rows_if(Arrangement::Split, step), splits]);
+        let kernel = Kernel::new("combine").with(sizes.clone()).with(context! { splits, threads => THREADS });
         let kernel = kernel.reads("partial", "f32", &partial).output(out);
-        self.push(kernel, move |step| [heads, rows_if(Arrangement::Split, step), 1]);
+        self.push(kernel, move |step| [heads, rows_if(Arrangement::Split, step), head_dim.div_ceil(THREADS)]);
+
+        let kernel = over_heads("store").with(context! { threads => THREADS });
+        self.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), rows_if(Arrangement::Tiled, step), 1]);
+        let AttentionTile { threads, rows, heads: tile_heads } = tuning.prefill_tile(group, quads).ok_or(too_large)?;
+        let kernel = over_heads("prefill").with(context! { threads, tile_rows => rows, tile_heads }).output(out);
+        self.push(kernel, move |step| [heads / tile_heads, rows_if(Arrangement::Tiled, step).div_ceil(rows), 1]);
         Ok(())
     }
 }

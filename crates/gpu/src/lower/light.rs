@@ -36,12 +36,10 @@ impl Lowering<'_> {
         self.push(kernel, move |step| [across, step.count(rows), 1]);
     }
 
-    pub(super) fn norm(&self, x: Value, norm: &Norm, vectors: &Vectors, out: &Operand) -> Result<Kernel> {
-        Ok(Kernel::new("norm")
-            .with(context! { norm => norm_params(Some(norm)) })
-            .input("x", self.operand(x))
-            .may_read("factors", "f32", self.constants(&vectors.factors)?.as_ref())
-            .output(out))
+    /// `norm.wgsl`, still without its outputs.
+    pub(super) fn scaling(x: &Operand, norm: Option<&Norm>, factors: Option<&wgpu::Buffer>, halves: usize) -> Kernel {
+        let kernel = Kernel::new("norm").with(context! { norm => norm_params(norm), halves });
+        kernel.input_quads(x).may_read("factors", "vec4f", factors)
     }
 
     pub(super) fn conv(&mut self, conv: &Conv, vectors: &Vectors, out: &Operand) -> Result<()> {

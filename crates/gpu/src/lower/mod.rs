@@ -91,6 +91,7 @@ pub fn lower(
         buffers: plan.shapes.iter().map(buffer).collect::<Result<_>>()?,
         plan,
         scratch: Vec::new(),
+        row_scales: device.storage("row scales", 4 * max_rows as u64)?,
         cells: device.storage("cells", 4 * CELLS as u64)?,
         compiler: Compiler::new(encoder.params()),
         dispatches: Vec::new(),
@@ -115,6 +116,7 @@ struct Lowering<'a> {
     plan: Buffers,
     buffers: Vec<wgpu::Buffer>,
     scratch: Vec<wgpu::Buffer>,
+    row_scales: wgpu::Buffer,
     cells: wgpu::Buffer,
     compiler: Compiler,
     dispatches: Vec<Dispatch>,
@@ -132,7 +134,9 @@ impl<'a> Lowering<'a> {
             Op::Attention(attention) => self.attention(attention, vectors, &out)?,
             Op::Conv(conv) => self.conv(conv, vectors, &out)?,
             Op::Norm { x, norm, add } => {
-                let kernel = self.norm(*x, norm, vectors, &out)?.input("add", add.map(|add| self.operand(add)));
+                let kernel =
+                    Self::scaling(&self.operand(*x), Some(norm), self.constants(&vectors.factors)?.as_ref(), 0);
+                let kernel = kernel.input("add", add.map(|add| self.operand(add))).output(&out);
                 let rows = node.rows;
                 self.push(kernel, move |step| [1, step.count(rows), 1]);
             }

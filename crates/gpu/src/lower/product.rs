@@ -1,6 +1,6 @@
 //! The ops that read a weight matrix: products, and the embedding lookup.
 
-use blueshift_graph::{Epilogue, Linear, Node, Op, Rows, Weight};
+use blueshift_graph::{Epilogue, Linear, Node, Norm, Op, Rows, Weight};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, light::activation_name, norm_params};
@@ -8,7 +8,7 @@ use crate::{
     Result,
     kernel::{Kernel, Operand, float},
     step::Shape,
-    tuning::Matvec,
+    tuning::{MatrixUnits, Matvec},
     weights::{GROUP, Part, Run, strands},
 };
 
@@ -33,7 +33,7 @@ impl Lowering<'_> {
     pub(super) fn embed(&mut self, op: &Op, table: &Weight, scale: f32, out: &Operand) {
         let across = table.cols().div_ceil(GROUP).div_ceil(THREADS);
         for part in self.weights.parts(op, table) {
-            let kernel = reading("embed", part)
+            let kernel = reading(Kernel::new("embed"), part)
                 .with(context! { scale => float(scale), vocab => table.rows(), threads => THREADS })
                 .reads("cells", "u32", &self.cells)
                 .output(out);
@@ -41,7 +41,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// A few rows stream the weights, with the norm fused. More rows are normed first and then multiplied in tiles.
+    /// A few rows stream the weights, with the norm fused. More rows are scaled first and then multiplied in tiles.
     pub(super) fn product(&mut self, node: &Node, linear: &Linear, vectors: &Vectors, out: &Operand) -> Result<()> {
         let tuning = &self.device.tuning;
         let (rows, up_to) = (node.rows, tuning.matvec_up_to);
@@ -49,29 +49,29 @@ impl Lowering<'_> {
         let many = move |step: &Shape| step.count(rows) - few(step);
 
         let x = self.operand(linear.x);
-        let mut normed = x.clone();
-        if let Some(norm) = &linear.norm {
-            normed = Operand { buffer: self.scratch(self.max_rows * x.width)?, stride: x.width, start: 0, ..x };
-            let kernel = self.norm(linear.x, norm, vectors, &normed)?;
-            self.push(kernel, move |step| [1, many(step), 1]);
-        }
         let (factors, bias) = (self.constants(&vectors.factors)?, self.constants(&vectors.bias)?);
         let (add, gate) = match linear.epilogue {
             Epilogue::None => (None, ""),
             Epilogue::Add(add) => (Some(self.operand(add)), ""),
             Epilogue::Gated(activation) => (None, activation_name(activation)),
         };
+        // Completes a kernel for one part, and counts its blocks of weight rows.
+        let over = |kernel: Kernel, part: &Part, block_rows: usize| {
+            let kernel = reading(kernel, part).with(context! { block_rows, gate, biased => bias.is_some() });
+            let kernel = kernel.input("add", add.clone()).may_read("bias", "f32", bias.as_ref()).output(out);
+            (kernel, part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum::<usize>())
+        };
+
+        let Tiled { scaling, kernel: tiled, tile: [block_rows, tile_rows] } =
+            self.tiled(&x, linear.norm.as_ref(), factors.as_ref())?;
+        if let Some(kernel) = scaling {
+            self.push(kernel, move |step| [1, many(step), 1]);
+        }
+        let tiled = tiled.with(context! { tile_rows, count => if rows == Rows::All { "rows" } else { "outputs" } });
 
         for part in self.weights.parts(&node.op, &linear.weight) {
-            let product = |template, x, block_rows: usize| {
-                let kernel = reading(template, part)
-                    .with(context! { block_rows, gate, biased => bias.is_some() })
-                    .input_quads(x)
-                    .input("add", add.clone())
-                    .may_read("bias", "f32", bias.as_ref())
-                    .output(out);
-                (kernel, part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum::<usize>())
-            };
+            let (kernel, blocks) = over(tiled.clone(), part, block_rows);
+            self.push(kernel, move |step| [blocks, many(step).div_ceil(tile_rows), 1]);
 
             let layouts = || part.runs.iter().map(|run| run.layout);
             let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
@@ -80,23 +80,52 @@ impl Lowering<'_> {
                 layouts().map(|layout| layout.quads).max().unwrap_or(1),
                 layouts().all(|layout| layout.dtype.is_quantized()),
             );
-            let (kernel, blocks) = product("matvec", &x, teams * team_rows);
             let norm = norm_params(linear.norm.as_ref());
-            let kernel = kernel.with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
-            self.push(kernel.may_read("factors", "vec4f", factors.as_ref()), move |step| [blocks, few(step), 1]);
-
-            let ([block_rows, tile_rows], [each_n, each_m]) = (tuning.matmul_tile, tuning.matmul_each);
-            let (kernel, blocks) = product("matmul", &normed, block_rows);
-            let count = if rows == Rows::All { "rows" } else { "outputs" };
-            let kernel = kernel.with(context! { tile_rows, each_n, each_m, count });
-            self.push(kernel, move |step| [blocks, many(step).div_ceil(tile_rows), 1]);
+            let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
+            let kernel = kernel.input_quads(&x).may_read("factors", "vec4f", factors.as_ref());
+            let (kernel, blocks) = over(kernel, part, teams * team_rows);
+            self.push(kernel, move |step| [blocks, few(step), 1]);
         }
         Ok(())
     }
+
+    fn tiled(&mut self, x: &Operand, norm: Option<&Norm>, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
+        let tuning = &self.device.tuning;
+        let Some(MatrixUnits { subgroup_size, tile, each: [each_n, each_m] }) = tuning.matrix_units else {
+            let [each_n, each_m] = tuning.matmul_each;
+            let normed = Operand { buffer: self.scratch(self.max_rows * x.width)?, stride: x.width, start: 0, ..*x };
+            return Ok(Tiled {
+                scaling: norm.map(|_| Self::scaling(x, norm, factors, 0).output(&normed)),
+                kernel: Kernel::new("matmul")
+                    .with(context! { each_n, each_m })
+                    .input_quads(norm.map_or(x, |_| &normed)),
+                tile: tuning.matmul_tile,
+            });
+        };
+        let halves = x.width.next_multiple_of(2 * GROUP);
+        let scaled = self.scratch(self.max_rows * halves / 2)?;
+        let scaling = Self::scaling(x, norm, factors, halves).writes("out", "vec2u", &scaled);
+        let kernel = Kernel::new("matmul_units").enabling("enable f16; enable wgpu_cooperative_matrix;");
+        let kernel = kernel.with(context! { subgroup_size, each_n, each_m, halves }).reads("x", "vec4u", &scaled);
+        Ok(Tiled {
+            scaling: Some(scaling.writes("row_scales", "f32", &self.row_scales)),
+            kernel: kernel.reads("row_scales", "f32", &self.row_scales),
+            tile,
+        })
+    }
 }
 
-/// A kernel that includes `formats.wgsl`, over one part of a weight.
-fn reading(template: &'static str, part: &Part) -> Kernel {
+/// How a product of many rows is done.
+struct Tiled {
+    /// Prepares the input.
+    scaling: Option<Kernel>,
+    /// The product, with its input bound.
+    kernel: Kernel,
+    tile: [usize; 2],
+}
+
+/// Binds one part of a weight, for `formats.wgsl`.
+fn reading(kernel: Kernel, part: &Part) -> Kernel {
     let mut layouts: Vec<_> = part.runs.iter().map(|run| run.layout).collect();
     layouts.sort_by_key(|layout| layout.dtype);
     layouts.dedup();
@@ -108,5 +137,5 @@ fn reading(template: &'static str, part: &Part) -> Kernel {
         layouts => layouts.iter().map(|layout| layout.params()).collect::<Vec<_>>(),
         runs => part.runs.iter().map(run).collect::<Vec<_>>(),
     };
-    Kernel::new(template).with(params).reads("quads", "vec4u", &part.buffer).reads("words", "u32", &part.buffer)
+    kernel.with(params).reads("quads", "vec4u", &part.buffer).reads("words", "u32", &part.buffer)
 }

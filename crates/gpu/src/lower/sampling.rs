@@ -14,9 +14,10 @@ impl Lowering<'_> {
         self.name = "sampling";
         let vocab = self.graph.vocab();
         let stripes = vocab.div_ceil(16).min(STRIPES);
+        let depth = vocab.div_ceil(stripes);
         let words = |each: usize| self.device.storage("sampling", 4 * (max_outputs * each) as u64);
         let (seen, peaks, drawn) = (words(vocab)?, words(stripes)?, words(1)?);
-        let kernel = |template| Kernel::new(template).with(context! { vocab, stripes, threads => THREADS });
+        let kernel = |template| Kernel::new(template).with(context! { vocab, stripes, depth, threads => THREADS });
 
         let adjust = kernel("adjust").reads("cells", "u32", &self.cells).writes("seen", "atomic<u32>", &seen);
         self.push(adjust.writes("logits", "u32", logits), |step| [step.adjusts.into(), step.outputs, 1]);

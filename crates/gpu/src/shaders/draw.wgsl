@@ -2,7 +2,9 @@
 
    Each filter raises `lowest`, the lowest rank that is kept. A radix selection finds it without sorting. #}
 {% include "ranks.wgsl" %}
+{% set own_peaks = (stripes + 255) // 256 %}
 const THREADS = 256u;
+const SHORTLIST = 512u;
 const WHOLE = 2147483648.0; // a probability of 1, in fixed point
 
 // What a selection counts.
@@ -12,7 +14,8 @@ const PROBABILITY = 2u;
 
 var<workgroup> best: array<atomic<u32>, 3>; // the highest rank, the highest score, the complement of the winner
 var<workgroup> live: array<u32, STRIPES>; // the stripes that hold candidates
-var<workgroup> live_count: atomic<u32>;
+var<workgroup> shortlist: array<vec2u, SHORTLIST>; // the candidates themselves, if they are few
+var<workgroup> counts: array<atomic<u32>, 2>; // of both
 var<workgroup> bins: array<atomic<u32>, THREADS>;
 var<workgroup> sixteens: array<u32, 16>;
 var<workgroup> chosen: vec2u;
@@ -20,7 +23,10 @@ var<workgroup> masses: array<f32, THREADS>;
 
 var<private> output: u32;
 var<private> thread: u32;
+var<private> own_peaks: array<u32, {{ own_peaks }}>;
 var<private> stripes: u32;
+var<private> candidates: u32;
+var<private> shortlisted: bool;
 var<private> highest: f32;
 var<private> temperature: f32;
 var<private> lowest: u32;
@@ -38,8 +44,32 @@ fn relative(rank: u32) -> f32 {
     return (logit(rank) - highest) / temperature;
 }
 
-fn candidate(i: u32) -> u32 {
-    return i / stripes * STRIPES + live[i % stripes];
+// A rank and an id.
+fn candidate(i: u32) -> vec2u {
+    if shortlisted { return shortlist[i]; }
+    let id = i / stripes * STRIPES + live[i % stripes];
+    return vec2u(rank_of_bits(bits_of_id(output, id)), id);
+}
+
+// Finds the tokens that reach `lowest`.
+fn find_candidates() {
+    for (var i = 0u; i < {{ own_peaks }}u; i++) {
+        if own_peaks[i] >= lowest { live[atomicAdd(&counts[0], 1u)] = i * THREADS + thread; }
+    }
+    workgroupBarrier();
+    stripes = atomicLoad(&counts[0]);
+    candidates = stripes * DEPTH;
+    for (var i = thread; i < candidates; i += 4u * THREADS) {
+        let four = array({% for u in range(4) %}candidate(i + {{ u }}u * THREADS), {% endfor %});
+        for (var u = 0u; u < 4u; u++) {
+            if four[u].x < lowest { continue; }
+            let at = atomicAdd(&counts[1], 1u);
+            if at < SHORTLIST { shortlist[at] = four[u]; }
+        }
+    }
+    workgroupBarrier();
+    shortlisted = atomicLoad(&counts[1]) <= SHORTLIST;
+    if shortlisted { candidates = atomicLoad(&counts[1]); }
 }
 
 // The highest rank at and above which there is `amount` of `what`, or 0 if there is less in all.
@@ -51,9 +81,9 @@ fn select_rank(what: u32, amount: u32, mass: f32) -> u32 {
         atomicStore(&bins[thread], 0u);
         workgroupBarrier();
         if thread == 0u { chosen = vec2u(0u, NONE); }
-        for (var i = thread; i < select(stripes * DEPTH, STRIPES, what == PEAKS); i += THREADS) {
+        for (var i = thread; i < select(candidates, STRIPES, what == PEAKS); i += THREADS) {
             var rank: u32;
-            if what == PEAKS { rank = peaks[output * STRIPES + i]; } else { rank = rank_of_id(output, candidate(i)); }
+            if what == PEAKS { rank = own_peaks[i / THREADS]; } else { rank = candidate(i).x; }
             if rank < lowest || (rank >> shift) >> 8u != prefix { continue; }
             let weight = select(1u, u32(exp(relative(rank)) / mass * WHOLE + 0.5), what == PROBABILITY);
             atomicAdd(&bins[(rank >> shift) & 255u], weight);
@@ -78,8 +108,8 @@ fn select_rank(what: u32, amount: u32, mass: f32) -> u32 {
 
 fn total_mass() -> f32 {
     var own = 0.0;
-    for (var i = thread; i < stripes * DEPTH; i += THREADS) {
-        let rank = rank_of_id(output, candidate(i));
+    for (var i = thread; i < candidates; i += THREADS) {
+        let rank = candidate(i).x;
         if rank >= lowest { own += exp(relative(rank)); }
     }
     masses[thread] = own;
@@ -112,9 +142,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     temperature = rules.temperature;
     let greedy = rules.temperature == 0.0;
     if thread < 3u { atomicStore(&best[thread], 0u); }
-    if thread == 3u { atomicStore(&live_count, 0u); }
+    if thread < 2u { atomicStore(&counts[thread], 0u); }
+    {% for i in range(own_peaks) %}
+    own_peaks[{{ i }}] = peaks[output * STRIPES + min({{ i }}u * THREADS + thread, STRIPES - 1u)];
+    {% endfor %}
+    if {{ own_peaks - 1 }}u * THREADS + thread >= STRIPES { own_peaks[{{ own_peaks - 1 }}] = 0u; }
     var own = 0u;
-    for (var i = thread; i < STRIPES; i += THREADS) { own = max(own, peaks[output * STRIPES + i]); }
+    for (var i = 0u; i < {{ own_peaks }}u; i++) { own = max(own, own_peaks[i]); }
     workgroupBarrier();
     atomicMax(&best[0], own);
     workgroupBarrier();
@@ -126,11 +160,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     if greedy { lowest = top; }
     // At least k tokens reach the k-th highest peak.
     if !greedy && rules.top_k != 0u { lowest = max(lowest, select_rank(PEAKS, rules.top_k, 1.0)); }
-    for (var i = thread; i < STRIPES; i += THREADS) {
-        if peaks[output * STRIPES + i] >= lowest { live[atomicAdd(&live_count, 1u)] = i; }
-    }
-    workgroupBarrier();
-    stripes = atomicLoad(&live_count);
+    find_candidates();
     if !greedy {
         if rules.top_k != 0u { lowest = max(lowest, select_rank(TOKENS, rules.top_k, 1.0)); }
         if rules.top_p < 1.0 {
@@ -140,9 +170,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     }
 
     var leader = vec2u(0u, NONE); // a score and an id
-    for (var i = thread; i < stripes * DEPTH; i += THREADS) {
-        let id = candidate(i);
-        let rank = rank_of_id(output, id);
+    for (var i = thread; i < candidates; i += THREADS) {
+        let token = candidate(i);
+        let rank = token.x;
+        let id = token.y;
         if rank < lowest { continue; }
         var score = rank;
         if !greedy { score = rank_of(relative(rank) + gumbel(id)); }

@@ -1,70 +1,116 @@
-{# Preparing heads for attention, and the cache that holds them.
+{# What the attention kernels share: preparing heads, and the cache that holds them.
 
    A head is QUADS quads, padded with zeros. Values are `[page, kv_head, token, quad]`. Keys are
-   `[page, kv_head, quad, token]`, because threads that compute scores take adjacent tokens. #}
+   `[page, kv_head, quad, token]`, because threads that compute scores take adjacent tokens.
+   A page holds anything outside the visible range, so kernels clamp an index into that range and then mask its score. #}
 {% from "macros.wgsl" import at %}
 const HEAD_DIM = {{ head_dim }}u;
 const QUADS = {{ quads }}u;
 const KV_HEADS = {{ kv_heads }}u;
+const GROUP = {{ heads // kv_heads }}u;
+const MASKED = -1e30;
 
 {% if half %}
-fn pack(values: vec4f) -> vec2u {
+alias Cached = vec2u;
+fn pack(values: vec4f) -> Cached {
     let finite = (bitcast<vec4u>(values) & vec4u(0x7f800000u)) != vec4u(0x7f800000u);
     let bounded = select(values, clamp(values, vec4f(-65504.0), vec4f(65504.0)), finite);
     return vec2u(pack2x16float(bounded.xy), pack2x16float(bounded.zw));
 }
-fn unpack(bits: vec2u) -> vec4f { return vec4f(unpack2x16float(bits.x), unpack2x16float(bits.y)); }
+fn unpack(bits: Cached) -> vec4f { return vec4f(unpack2x16float(bits.x), unpack2x16float(bits.y)); }
 {% else %}
-fn pack(values: vec4f) -> vec4f { return values; }
-fn unpack(values: vec4f) -> vec4f { return values; }
+alias Cached = vec4f;
+fn pack(values: vec4f) -> Cached { return values; }
+fn unpack(values: Cached) -> vec4f { return values; }
 {% endif %}
+
+fn first_visible(index: u32) -> u32 {
+    return {% if window %}max(index + 1u, {{ window }}u) - {{ window }}u{% else %}0u{% endif %};
+}
 
 fn head_in_page(page: u32, kv_head: u32) -> u32 {
     return (page * KV_HEADS + kv_head) * (PAGE * QUADS);
 }
 
-{# Defines `q_quad` or `k_quad`: a quad of a head, normed and rotated. #}
-{% for x, norm, factors_at in [(q, q_norm, 0), (k, k_norm, head_dim)] %}
-fn {{ x.name }}_element(row: u32, head: u32, i: u32) -> f32 {
-    return {{ at(x, "row", "head * HEAD_DIM + i") }}{% if norm %} * factors[{{ factors_at }}u + i]{% endif %};
+fn cached_head(table: u32, key: u32, kv_head: u32) -> u32 {
+    return head_in_page(step.words[table + key / PAGE], kv_head);
 }
 
+fn weight(score: f32, peak: f32) -> f32 {
+    let gap = score - peak;
+    return exp(select(gap, -100.0, gap < -100.0));
+}
+
+fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
+// The elements of a quad. Those past the end of the head repeat its last.
+fn elements(quad: u32) -> vec4u {
+    return min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(HEAD_DIM - 1u));
+}
+
+fn padded(quad: u32, values: vec4f) -> vec4f {
+    return select(vec4f(), values, elements(quad) == quad * 4u + vec4u(0, 1, 2, 3));
+}
+
+{% macro four(x, indices) -%}
+vec4f({% for c in "xyzw" %}{{ at(x, "row", "head * HEAD_DIM + " ~ indices ~ "." ~ c) }}, {% endfor %})
+{%- endmacro %}
+
+{# Defines `q_quad` and `k_quad`: a quad of a head, normed and rotated. #}
+{% for x, norm, factors_at in [(q, q_norm, 0), (k, k_norm, head_dim)] %}
 fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
-    var rotated: vec4f;
-    {% for c in range(4) %}
-    {
-        let i = min(quad * 4u + {{ c }}u, HEAD_DIM - 1u);
-        {% if adjacent %}
-        let pair = i / 2u;
-        let partner = i ^ 1u;
-        {% else %}
-        let pair = i % (HEAD_DIM / 2u);
-        let partner = (i + HEAD_DIM / 2u) % HEAD_DIM;
-        {% endif %}
-        let turn = bitcast<vec2f>(vec2u(field(row, {{ turns_at }}u + pair * 2u), field(row, {{ turns_at + 1 }}u + pair * 2u)));
-        let both = vec2f({{ x.name }}_element(row, head, i), {{ x.name }}_element(row, head, partner));
-        let value = both.x * turn.x + both.y * select(turn.y, -turn.y, i < partner);
-        rotated[{{ c }}] = select(0.0, value, quad * 4u + {{ c }}u < HEAD_DIM);
-    }
+    let own = elements(quad);
+    {% if adjacent %}
+    let pair = own / 2u;
+    let partner = own ^ vec4u(1u);
+    {% else %}
+    let pair = own % (HEAD_DIM / 2u);
+    let partner = (own + HEAD_DIM / 2u) % HEAD_DIM;
+    {% endif %}
+    {% for name in ["cosines", "sines"] %}
+    {% set first = turns_at + loop.index0 %}
+    let {{ name }} = bitcast<vec4f>(vec4u({% for c in "xyzw" %}field(row, {{ first }}u + pair.{{ c }} * 2u), {% endfor %}));
     {% endfor %}
+    {% for name in ["own", "partner"] %}
+    let {{ name }}_values = {{ four(x, name) }};
+    let {{ name }}_factors = vec4f({% if norm %}{% for c in "xyzw" %}factors[{{ factors_at }}u + {{ name }}.{{ c }}], {% endfor %}{% else %}1.0{% endif %});
+    {% endfor %}
+    var rotated = own_values * own_factors * cosines + partner_values * partner_factors * select(sines, -sines, own < partner);
     {% if norm %}
     var squares = 0.0;
-    for (var i = 0u; i < HEAD_DIM; i++) {
-        let value = {{ at(x, "row", "head * HEAD_DIM + i") }};
-        squares += value * value;
+    for (var other = 0u; other < QUADS; other++) {
+        let indices = elements(other);
+        let values = padded(other, {{ four(x, "indices") }});
+        squares += dot(values, values);
     }
     rotated *= inverseSqrt(squares / f32(HEAD_DIM) + {{ norm.eps }});
     {% endif %}
-    return rotated;
+    return padded(quad, rotated);
 }
 {% endfor %}
 
-// Puts a quad of a row's key and value into the cache.
-fn store(row: u32, kv_head: u32, quad: u32) {
+struct Entry { key: Cached, value: Cached }
+
+// A quad of a row's key and of its value, as the cache holds them.
+fn new_entry(row: u32, head: u32, quad: u32) -> Entry {
+    let indices = elements(quad);
+    let value = {{ four(v, "indices") }};
+    return Entry(pack(k_quad(row, head, quad)), pack(value));
+}
+
+fn store(row: u32, kv_head: u32, quad: u32, entry: Entry) {
     let head = head_in_page(field(row, {{ table_at + 1 }}u), kv_head);
     let token = field(row, INDEX) % PAGE;
-    let cols = kv_head * HEAD_DIM + min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(HEAD_DIM - 1u));
-    let value = vec4f({% for c in "xyzw" %}{{ at(v, "row", "cols." ~ c) }}, {% endfor %});
-    keys[head + quad * PAGE + token] = pack(k_quad(row, kv_head, quad));
-    values[head + token * QUADS + quad] = pack(value);
+    keys[head + quad * PAGE + token] = entry.key;
+    values[head + token * QUADS + quad] = entry.value;
 }
+
+{% if out is defined %}
+fn put(row: u32, head: u32, quad: u32, result: vec4f) {
+    {% for c in range(4) %}
+    if quad * 4u + {{ c }}u < HEAD_DIM { {{ at(out, "row", "head * HEAD_DIM + quad * 4u + " ~ c ~ "u") }} = result[{{ c }}]; }
+    {% endfor %}
+}
+{% endif %}

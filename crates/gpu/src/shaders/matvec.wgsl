@@ -21,15 +21,17 @@ var<workgroup> partial: array<array<f32, LANES + 1u>, BLOCK_ROWS + 1u>;
 var<workgroup> thread_squares: array<f32, THREADS>;
 var<private> squares: f32;
 
-fn input(row: u32, quad: u32) -> vec4f {
-    let values = x_quad(row, quad);
-    {% if norm %}
-    squares += dot(values, values);
-    return values * factors[min(quad, {{ (x.width - 1) // 4 }}u)];
-    {% else %}
-    return values;
-    {% endif %}
-}
+{# Defines x0, x1 and so on, from `first` on. All loads come before any use, or drivers wait for them one by one. #}
+{% macro inputs(count, first) %}
+    {% for j in range(count) %}
+    let plain{{ j }} = x_quad(row, {{ first }} + {{ j }}u);
+    {% if norm %}let factors{{ j }} = factors[min({{ first }} + {{ j }}u, {{ (x.width - 1) // 4 }}u)];{% endif %}
+    {% endfor %}
+    {% for j in range(count) %}
+    let x{{ j }} = plain{{ j }}{% if norm %} * factors{{ j }}{% endif %};
+    {% if norm %}squares += dot(plain{{ j }}, plain{{ j }});{% endif %}
+    {% endfor %}
+{% endmacro %}
 
 {% if integer %}
 var<workgroup> staged: array<array<vec4u, CHUNK>, 2>;
@@ -39,9 +41,7 @@ var<workgroup> staged_scales: array<array<vec2f, CHUNK>, 2>; // the scale, and t
 struct Activations { quants: array<vec4u, 2>, scales: vec2f, sums: vec2f }
 
 fn stage(row: u32, first_group: u32, half: u32) {
-    {% for j in range(4) %}
-    let x{{ j }} = input(row, first_group * 8u + half * 4u + {{ j }}u);
-    {% endfor %}
+    {{ inputs(4, "first_group * 8u + half * 4u") }}
     let peaks = max(max(abs(x0), abs(x1)), max(abs(x2), abs(x3)));
     let peak = max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), 1e-30);
     let quants = vec4u({% for j in range(4) %}pack4x8snorm(x{{ j }} * (1.0 / peak)), {% endfor %});
@@ -64,7 +64,8 @@ var<workgroup> staged: array<array<vec4f, CHUNK + 1u>, 8>;
 struct Activations { quads: array<vec4f, 8>, sums: vec2f }
 
 fn stage(row: u32, first_group: u32, quad: u32) {
-    staged[quad % 8u][quad / 8u] = input(row, first_group * 8u + quad);
+    {{ inputs(1, "first_group * 8u + quad") }}
+    staged[quad % 8u][quad / 8u] = x0;
 }
 
 fn activations(group: u32) -> Activations {

@@ -1,28 +1,58 @@
-{# RMS norm, with a workgroup for each row. #}
-{% from "macros.wgsl" import at %}
+{# Scales rows, with a workgroup for each: by an RMS norm if `norm`, and then, if `halves` is not 0, into f16 for the
+   matrix units. Such a row is `halves` long, padded with zeros, and times its `row_scales` gives the true values. #}
+{% from "macros.wgsl" import at, quads %}
+{{ quads(x) }}
 const THREADS = 256u;
 const WIDTH = {{ x.width }}u;
+const QUADS = {{ ((halves or x.width) + 3) // 4 }}u;
 
-var<workgroup> squares: array<f32, THREADS>;
-var<workgroup> sums: array<f32, 16>;
+// Sums of squares, and largest magnitudes.
+var<workgroup> by_thread: array<vec2f, THREADS>;
+var<workgroup> by_sixteen: array<vec2f, 16>;
+
+fn join(a: vec2f, b: vec2f) -> vec2f {
+    return vec2f(a.x + b.x, max(a.y, b.y));
+}
+
+fn factors_of(quad: u32) -> vec4f {
+    return {% if norm %}factors[min(quad, (WIDTH - 1u) / 4u)]{% else %}vec4f(1.0){% endif %};
+}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let row = group.y;
-    var own = 0.0;
-    for (var col = thread; col < WIDTH; col += THREADS) {
-        let value = {{ at(x, "row", "col") }};
-        own += value * value;
+    var own = vec2f();
+    for (var quad = thread; quad < QUADS; quad += THREADS) {
+        let values = x_quad(row, quad);
+        let sizes = abs(values * factors_of(quad));
+        own = join(own, vec2f(dot(values, values), max(max(sizes.x, sizes.y), max(sizes.z, sizes.w))));
     }
-    squares[thread] = own;
+    by_thread[thread] = own;
     workgroupBarrier();
     if thread < 16u {
-        sums[thread] = 0.0{% for i in range(0, 256, 16) %} + squares[{{ i }}u + thread]{% endfor %};
+        {% for i in range(16, 256, 16) %}own = join(own, by_thread[{{ i }}u + thread]); {% endfor %}
+        by_sixteen[thread] = own;
     }
     workgroupBarrier();
-    let scale = inverseSqrt((0.0{% for i in range(16) %} + sums[{{ i }}]{% endfor %}) / f32(WIDTH) + {{ norm.eps }});
-    for (var col = thread; col < WIDTH; col += THREADS) {
-        let normed = {{ at(x, "row", "col") }} * scale * factors[col];
-        {{ at(out, "row", "col") }} = normed{% if add is defined %} + {{ at(add, "row", "col") }}{% endif %};
+    var all = vec2f();
+    {% for i in range(16) %}all = join(all, by_sixteen[{{ i }}]); {% endfor %}
+    let scale = {% if norm %}inverseSqrt(all.x / f32(WIDTH) + {{ norm.eps }}){% else %}1.0{% endif %};
+
+    {% if halves %}
+    // Near the top of the range, so that small values keep their precision.
+    let unit = max(all.y, 1e-30) / 16384.0;
+    if thread == 0u { row_scales[row] = scale * unit; }
+    {% endif %}
+    for (var quad = thread; quad < QUADS; quad += THREADS) {
+        let values = x_quad(row, quad) * factors_of(quad);
+        {% if halves %}
+        out[row * QUADS + quad] = vec2u(pack2x16float(values.xy / unit), pack2x16float(values.zw / unit));
+        {% else %}
+        let cols = min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(WIDTH - 1u));
+        let result = values * scale{% if add is defined %} + vec4f({% for c in "xyzw" %}{{ at(add, "row", "cols." ~ c) }}, {% endfor %}){% endif %};
+        {% for c in range(4) %}
+        if quad * 4u + {{ c }}u < WIDTH { {{ at(out, "row", "cols[" ~ c ~ "]") }} = result[{{ c }}]; }
+        {% endfor %}
+        {% endif %}
     }
 }

@@ -3,5 +3,6 @@
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
-    if id.x < KV_HEADS * QUADS { store(id.y, id.x / QUADS, id.x % QUADS); }
+    if id.x >= KV_HEADS * QUADS { return; }
+    store(id.y, id.x / QUADS, id.x % QUADS, new_entry(id.y, id.x / QUADS, id.x % QUADS));
 }

@@ -37,6 +37,9 @@ fn conform(baseline: bool, check: fn(&Suite)) {
     device.tuning.step_rows = 192;
     let (cache_type, tolerances) =
         if baseline { (CacheType::F32, Tolerances::EXACT) } else { (CacheType::F16, Tolerances::FAST) };
+    // Matrix units round weights and activations to f16.
+    let tolerances =
+        Tolerances { floats: device.tuning.matrix_units.map_or(tolerances.floats, |_| 2e-3), ..tolerances };
     check(&Suite {
         subject: &|graph| Box::new(load(&device, graph, cache_type)),
         oracle: &|graph| Box::new(block_on(Cpu::oracle(graph)).unwrap()),

@@ -1,21 +1,17 @@
-{# Attention with an online softmax (Dao et al., 2022), for decode and prefill alike.
+{# Attention for many rows of a sequence, with an online softmax (Dao et al., 2022). `store.wgsl` has filled the cache.
 
    A workgroup has `tile_rows` rows by `tile_heads` query heads, which share a cache head. It walks their keys in rounds
-   of one key a thread: scores, then weights, then values. Only one round's scores exist at a time.
-     stores   Each sequence has one row, so the workgroup can put that row's key in the cache itself. Workgroups that
-              share a cache head write the same bits.
-     splits   The workgroups along z share out the rounds, and leave their sums for `combine.wgsl`. #}
-{% from "macros.wgsl" import at %}
+   of one key a thread: scores, then weights, then values. Only one round's scores exist at a time. #}
 {% include "heads.wgsl" %}
 {% set queries = tile_rows * tile_heads %}
 {% set parts = [16, threads // queries] | min %}
 {% set slices = [threads // quads, threads // 4] | min %}
+{% set unroll = 4 if quads % 4 == 0 else 1 %}
 const THREADS = {{ threads }}u;
 const QUERIES = {{ queries }}u;
 const TILE_HEADS = {{ tile_heads }}u;
 const PARTS = {{ parts }}u; // threads that turn one query's scores into weights
 const SLICES = {{ slices }}u; // threads that add up one quad of the values
-const MASKED = -1e30;
 
 var<workgroup> tile: array<array<vec4f, QUADS>, QUERIES>;
 var<workgroup> scores: array<array<f32, THREADS + 4u>, QUERIES>;
@@ -23,36 +19,19 @@ var<workgroup> by_part: array<array<f32, PARTS>, QUERIES>;
 var<workgroup> by_query: array<f32, QUERIES>;
 var<workgroup> by_slice: array<vec4f, THREADS>;
 
-fn first_visible(index: u32) -> u32 {
-    return {% if window %}max(index + 1u, {{ window }}u) - {{ window }}u{% else %}0u{% endif %};
-}
-
-fn cached_head(table: u32, key: u32, kv_head: u32) -> u32 {
-    return head_in_page(step.words[table + key / PAGE], kv_head);
-}
-
 // Attends for `rows` rows of one sequence.
-fn attend(row: u32, rows: u32, first_head: u32, split: u32, splits: u32, thread: u32) {
-    let kv_head = first_head / {{ heads // kv_heads }}u;
+fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
+    let kv_head = first_head / GROUP;
     let table = field(row, {{ table_at }}u);
     let index = field(row, INDEX);
     let oldest = first_visible(index);
     let newest = index + rows - 1u;
-    let aligned = oldest / PAGE * PAGE;
-    let share = ((newest - aligned) / THREADS / splits + 1u) * THREADS;
-    let start = aligned + split * share;
-    let end = min(start + share, newest + 1u);
 
     for (var i = thread; i < QUERIES * QUADS; i += THREADS) {
         let query = i / QUADS;
         let own_row = row + min(query / TILE_HEADS, rows - 1u);
         tile[query][i % QUADS] = q_quad(own_row, first_head + query % TILE_HEADS, i % QUADS) * {{ scale }};
     }
-    {% if stores %}
-    // The last threads, since the first are busy with the queries.
-    if THREADS - 1u - thread < QUADS && start <= index && index < end { store(row, kv_head, THREADS - 1u - thread); }
-    storageBarrier();
-    {% endif %}
     workgroupBarrier();
 
     let weighs = thread < QUERIES * PARTS;
@@ -64,8 +43,7 @@ fn attend(row: u32, rows: u32, first_head: u32, split: u32, splits: u32, thread:
     let slice = thread / QUADS;
     {% for i in range(queries) %}var sum{{ i }} = vec4f(); {% endfor %}
 
-    for (var round = start; round < end; round += THREADS) {
-        // A page holds anything outside the visible range, so keys are clamped into it and then masked.
+    for (var round = oldest / PAGE * PAGE; round <= newest; round += THREADS) {
         let key = round + thread;
         let safe = clamp(key, oldest, newest);
         let keys_at = cached_head(table, safe, kv_head) + safe % PAGE;
@@ -95,13 +73,13 @@ fn attend(row: u32, rows: u32, first_head: u32, split: u32, splits: u32, thread:
         if weighs {
             let before = peak;
             for (var i = 0u; i < PARTS; i++) { peak = max(peak, by_part[query][i]); }
-            let fade = exp(max(before - peak, -100.0));
+            let fade = weight(before, peak);
             mass *= fade;
             for (var i = part; i < THREADS; i += PARTS) {
                 let score = scores[query][i];
-                let weight = select(exp(score - peak), 0.0, score <= MASKED);
-                scores[query][i] = weight;
-                mass += weight;
+                let own = select(weight(score, peak), 0.0, score <= MASKED);
+                scores[query][i] = own;
+                mass += own;
             }
             if part == 0u { by_query[query] = fade; }
         }
@@ -109,7 +87,7 @@ fn attend(row: u32, rows: u32, first_head: u32, split: u32, splits: u32, thread:
 
         {% for i in range(queries) %}sum{{ i }} *= by_query[{{ i }}]; {% endfor %}
         if slice < SLICES {
-            for (var i = slice * 4u; i < min(THREADS, end - round); i += SLICES * 4u) {
+            for (var i = slice * 4u; i < min(THREADS, newest + 1u - round); i += SLICES * 4u) {
                 let values_at = cached_head(table, round + i, kv_head) + quad;
                 {% for u in range(4) %}
                 let v{{ u }} = unpack(values[values_at + clamp(round + i + {{ u }}u, oldest, newest) % PAGE * QUADS]);
@@ -123,46 +101,29 @@ fn attend(row: u32, rows: u32, first_head: u32, split: u32, splits: u32, thread:
     }
 
     if weighs { by_part[query][part] = mass; }
-    if weighs && part == 0u { by_query[query] = peak; }
     for (var i = 0u; i < min(rows * TILE_HEADS, QUERIES); i++) {
         var sum = sum0;
         {% for i in range(1, queries) %}if i == {{ i }}u { sum = sum{{ i }}; } {% endfor %}
         by_slice[thread] = sum;
         workgroupBarrier();
-        if thread < QUADS { finish(i, row + i / TILE_HEADS, first_head + i % TILE_HEADS, split, thread); }
-        {% if queries > 1 or not stores %}workgroupBarrier();{% endif %}
+        if thread < QUADS { finish(i, row + i / TILE_HEADS, first_head + i % TILE_HEADS, thread); }
+        workgroupBarrier();
     }
 }
 
-fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
-fn finish(query: u32, row: u32, head: u32, split: u32, quad: u32) {
+fn finish(query: u32, row: u32, head: u32, quad: u32) {
     var sum = vec4f();
     for (var slice = 0u; slice < SLICES; slice++) { sum += by_slice[slice * QUADS + quad]; }
     var mass = 0.0;
     for (var part = 0u; part < PARTS; part++) { mass += by_part[query][part]; }
-    {% if splits %}
-    let at = ((row * {{ heads }}u + head) * {{ splits }}u + split) * (QUADS + 1u);
-    partial[at + quad] = sum;
-    if quad == 0u { partial[at + QUADS] = vec4f(by_query[query], mass, 0.0, 0.0); }
-    {% else %}
-    for (var i = 0u; i < 4u && quad * 4u + i < HEAD_DIM; i++) {
-        {{ at(out, "row", "head * HEAD_DIM + quad * 4u + i") }} = sum[i] / mass;
-    }
-    {% endif %}
+    put(row, head, quad, sum / mass);
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    {% if stores %}
-    attend(group.y, 1u, group.x * TILE_HEADS, group.z, {% if splits %}{{ splits }}u{% else %}1u{% endif %}, thread);
-    {% else %}
     // A tile of rows may span sequences, and each has its own keys.
     let end = min((group.y + 1u) * {{ tile_rows }}u, step.rows);
     for (var row = group.y * {{ tile_rows }}u; row < end; row = field(row, SEQUENCE_END)) {
-        attend(row, min(end, field(row, SEQUENCE_END)) - row, group.x * TILE_HEADS, 0u, 1u, thread);
+        attend(row, min(end, field(row, SEQUENCE_END)) - row, group.x * TILE_HEADS, thread);
     }
-    {% endif %}
 }
