@@ -14,10 +14,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+import seeded
 import torch
 import transformers
-
-import seeded
 from tiny_cases import CASES, SPECIAL_TOKENS, VOCAB, Case, Json, gguf_keys, tensor_recipe
 
 CRATES = Path(__file__).resolve().parent.parent / "crates"
@@ -186,7 +185,7 @@ def smollm2_outputs(model: Any, tokenizer: Any) -> Json:
     losses = torch.cat(
         [
             torch.nn.functional.cross_entropy(model(window[None]).logits[0, :-1], window[1:], reduction="none")
-            for window in torch.tensor(ids).split(PERPLEXITY_WINDOW)
+            for window in torch.split(torch.tensor(ids), PERPLEXITY_WINDOW)
         ]
     )
     perplexity = {"window": PERPLEXITY_WINDOW, "scored_tokens": len(losses), "value": math.exp(losses.double().mean())}

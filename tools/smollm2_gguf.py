@@ -16,9 +16,8 @@ from typing import Any
 
 import gguf
 import numpy as np
-import torch
-
 import seeded
+import torch
 from record_reference import load_smollm2, smollm2_outputs, write_json
 from tiny_cases import gguf_keys
 

@@ -1,7 +1,7 @@
 //! A model's hyperparameters, the same whichever format they came from.
 //!
-//! A [`Config`] that a [`Checkpoint`](crate::Checkpoint) gives out has been checked: its sizes are positive and within
-//! limits that keep their products in 32 bits, and its numbers are finite.
+//! A [`Config`] that a [`Checkpoint`](crate::Checkpoint) gives out has been checked: its sizes are positive, the width
+//! of every activation fits in 32 bits, and its numbers are finite.
 
 use std::fmt;
 
