@@ -47,7 +47,12 @@ impl Inspect {
                 "vocab": info.vocab,
                 "context": info.context,
                 "type_bytes": types,
-                "memory": {"context": context, "weight_bytes": info.weight_bytes, "cache_bytes": cache_bytes, "total_bytes": total_bytes},
+                "memory": {
+                    "context": context,
+                    "weight_bytes": info.weight_bytes,
+                    "cache_bytes": cache_bytes,
+                    "total_bytes": total_bytes,
+                },
                 "tensors": info.tensors.iter().map(tensor).collect::<Vec<_>>(),
             }));
         }

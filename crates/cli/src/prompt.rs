@@ -30,7 +30,8 @@ pub struct PromptArgs {
     #[arg(allow_negative_numbers = true)]
     raw: Option<Option<String>>,
     /// Do not add the tokenizer's own special tokens to a raw text
-    #[arg(long, requires = "raw", conflicts_with_all = TEMPLATE_OPTIONS, help_heading = "Prompt")]
+    #[arg(long, requires = "raw", help_heading = "Prompt")]
+    #[arg(conflicts_with_all = TEMPLATE_OPTIONS, conflicts_with = "prompt_ids")]
     no_special: bool,
     /// A conversation, as an OpenAI-style JSON array
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]

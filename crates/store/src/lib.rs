@@ -54,7 +54,7 @@ pub enum Error {
     UnsafeName { name: String },
 
     /// A download is needed and not allowed.
-    #[error("{what} is neither a local path nor in the cache, and HF_HUB_OFFLINE is set; unset it to download")]
+    #[error("{what} is not on this machine, and HF_HUB_OFFLINE is set; unset it to download")]
     Offline { what: String },
 
     /// The Hub answered, and said no.
@@ -63,8 +63,8 @@ pub enum Error {
 
     /// The Hub did not answer, or not to the end, or not as a Hub does.
     #[error(
-        "{what} is not on this machine and could not be downloaded: {cause}; check the name, the connection and \
-         HF_ENDPOINT, then run again to resume"
+        "{what} is not on this machine and could not be downloaded: {cause}; check the name and the connection \
+         (HF_ENDPOINT, HTTPS_PROXY, SSL_CERT_FILE), then run again to resume"
     )]
     Transfer { what: String, cause: String },
 

@@ -1,7 +1,7 @@
 //! Byte-pair encoding of one word: join the best adjacent pair, the leftmost among equals, until none is left.
 //!
 //! The `tokenizers` crate has this too, but wants every token and merge as an owned string, and a merge list that a
-//! SentencePiece vocabulary lacks. This one works on ids and takes scores as they are stored, which keeps start-up short.
+//! SentencePiece vocabulary lacks. This one works on ids and takes scores as stored, which keeps start-up short.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 

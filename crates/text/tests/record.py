@@ -30,7 +30,8 @@ TEXTS = [
     *["🌌 a👩‍🔬b 赤", "\x00\x1b\x7f\u00ad\u00a0", "<s>the star</s> <note>the<note> light<s", "<0x41> Ġ", "starlight"],
 ]
 WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|"
+    r"[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 SPECIAL = ["<unk>", "<s>", "</s>"]
 
@@ -39,10 +40,11 @@ TURNS = [
     {"role": "user", "content": "Is <b>青</b> 'blue' & \"cold\"?"},
     {"role": "assistant", "content": "<think>hm</think>\nYes.", "reasoning": "hm", "tool_calls": None},
 ]
-TOOLS = [{"name": "shift", "b": [1, 2.0, 1e-7, 1e22, True, None, [], {}], "a": {"é": "<🌌>\n'\"\x7f"}}]
+TOOLS: list[Json] = [{"name": "shift", "b": [1, 2.0, 1e-7, 1e22, True, None, [], {}], "a": {"é": "<🌌>\n'\"\x7f"}}]
 TEMPLATES = [
     (
-        "{{ bos_token }}{% for m in messages %}\n  {% if m.role != 'x' %}\n{{ m.content | trim }}{{ eos_token }}\n  {% endif %}\n"
+        "{{ bos_token }}{% for m in messages %}\n  {% if m.role != 'x' %}\n"
+        "{{ m.content | trim }}{{ eos_token }}\n  {% endif %}\n"
         "{% endfor %}\n{% if add_generation_prompt %}go{% endif %}\n"
     ),
     "one\r\n{% if true %}\r\ntwo\r\n{% endif %}\r\nthree\r\n",
@@ -57,10 +59,11 @@ TEMPLATES = [
     ),
     (
         "{% set c = messages[2].content %}{{ c.split('</think>')[-1].lstrip('\\n') }}{{ c.startswith(('a', '<')) }}"
-        "{{ c.removeprefix('<think>').removesuffix('.') }}{{ c.partition('hm') }}{{ c.rpartition('?') }}{{ c.rsplit('h', 1) }}"
+        "{{ c.removeprefix('<think>').removesuffix('.') }}{{ c.partition('hm') }}{{ c.rpartition('?') }}"
+        "{{ c.rsplit('h', 1) }}"
     ),
     "{{ messages[1].content.find('blue') }} {{ messages[1].content.rfind('?!') }} {{ ['a', 'b'].index('b') }}",
-    "{% for v in ['s', [], {}, none, 1, nothing] %}{{ v is sequence }}{{ v is iterable }}{{ v is mapping }} {% endfor %}",
+    "{% for v in ['s', [], {}, none, 1, no] %}{{ v is sequence }}{{ v is iterable }}{{ v is mapping }} {% endfor %}",
     "{{ messages[2].reasoning_content }} {{ messages[2].thinking }} {{ 'tool_calls' in messages[2] }}",
     "{{ enable_thinking }} {{ messages | selectattr('role', 'equalto', 'user') | map(attribute='role') | list }}",
     "{% for key, value in tools[0].items() %}{{ key }}{{ tools[0].get('none', '-') }}{% endfor %}",
@@ -85,7 +88,7 @@ def byte_level(rule: str) -> tuple[Tokenizer, Json]:
     vocab = model["vocab"] | {"starlight": len(model["vocab"])}  # No merge leads to it.
     tokenizer.model = models.BPE(vocab, [tuple(pair) for pair in model["merges"]], ignore_merges=rule == "llama-bpe")
     gpt2 = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    steps = {
+    steps: dict[str, list[Any]] = {
         "gpt-2": [gpt2],
         "smollm": [pre_tokenizers.Digits(individual_digits=True), gpt2],
         "llama-bpe": [pre_tokenizers.Split(Regex(WORDS.replace("DIGITS", r"\p{N}{1,3}")), "isolated"), to_bytes],
@@ -131,7 +134,8 @@ def frame(single: str) -> Any:
 
 
 def wrap(tokenizer: Tokenizer) -> Any:
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
+    untyped: Any = PreTrainedTokenizerFast
+    return untyped(tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
 
 
 def record_tokenizer(tokenizer: Tokenizer, keys: Json) -> Json:

@@ -125,7 +125,7 @@ fn an_interrupted_download_is_no_model_and_resumes() {
         read("a/b", &mock.hub, "config.json").unwrap();
         mock.state().break_at = Some(10);
         assert_fails(weights(&mock.hub), "after 10 of");
-        assert_fails(weights(&Hub { offline: true, ..mock.hub.clone() }), "nor in the cache");
+        assert_fails(weights(&Hub { offline: true, ..mock.hub.clone() }), "model.safetensors is not on this machine");
 
         mock.state().break_at = None;
         mock.state().ignore_ranges = ignore_ranges;
