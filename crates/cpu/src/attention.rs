@@ -79,10 +79,10 @@ pub struct Heads<'a> {
 impl Heads<'_> {
     /// Gives one head of one row, normed and rotated.
     #[inline(always)]
-    pub fn read(&self, kernels: &(impl Kernels + ?Sized), row: usize, head: usize, out: &mut [f32]) {
+    pub fn read(&self, row: usize, head: usize, out: &mut [f32], normalize: impl FnOnce(&Norm, &mut [f32])) {
         out.copy_from_slice(&self.values.row(row)[head * out.len()..][..out.len()]);
         if let Some(norm) = self.norm {
-            kernels.normalize(norm, out);
+            normalize(norm, out);
         }
         self.turns.rotate(row, out);
     }
@@ -199,7 +199,7 @@ impl Entries<'_> {
         let stored = &mut bytemuck::cast_slice_mut(stored)[..head_dim];
         for row in rows {
             let place = self.step.rows[row].index as usize % PAGE_TOKENS;
-            self.keys.read(self.kernels, row, head, exact);
+            self.keys.read(row, head, exact, |norm, x| self.kernels.normalize(norm, x));
             E::store(exact, stored);
             keys.as_chunks_mut::<PAGE_TOKENS>().0.iter_mut().zip(&*stored).for_each(|(line, &key)| line[place] = key);
             exact.copy_from_slice(&self.values.row(row)[head * head_dim..][..head_dim]);

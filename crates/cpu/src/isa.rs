@@ -4,7 +4,7 @@ use std::fmt;
 
 use blueshift_graph::BackendError;
 
-use crate::{kernels::Kernels, oracle::Oracle};
+use crate::{fast::Fast, kernels::Kernels, oracle::Oracle, simd};
 
 /// An instruction set that kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +37,15 @@ impl Isa {
 
     pub(crate) fn kernels(self) -> Result<Box<dyn Kernels>, BackendError> {
         let kernels: Option<Box<dyn Kernels>> = match self {
-            Self::Scalar | Self::Portable => Some(Box::new(Oracle)),
+            Self::Scalar => Some(Box::new(Oracle)),
+            Self::Portable => Some(Fast::boxed(simd::portable::Portable)),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => simd::avx2::Avx2::detect().map(Fast::boxed),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(Fast::boxed),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(Fast::boxed),
+            #[cfg(not(target_arch = "x86_64"))]
             _ => None,
         };
         kernels.ok_or_else(|| BackendError::Device(format!("this processor has no {self}; use {}", Self::Portable)))

@@ -6,12 +6,14 @@
 mod attention;
 mod conv;
 mod executor;
+mod fast;
 mod isa;
 mod kernels;
 mod memory;
 mod oracle;
 mod pool;
 mod program;
+mod simd;
 mod state;
 
 use std::collections::HashMap;

@@ -65,6 +65,11 @@ impl<'a> Matrix<'a> {
     pub fn row(&self, row: usize) -> &'a [f32] {
         &self.data[row * self.stride..][..self.width]
     }
+
+    #[inline]
+    pub fn part(&self, rows: Range<usize>, cols: Range<usize>) -> Self {
+        Self { data: &self.data[rows.start * self.stride + cols.start..], rows: rows.len(), width: cols.len(), ..*self }
+    }
 }
 
 /// A slice that several threads write, each to parts of its own.

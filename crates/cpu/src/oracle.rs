@@ -72,7 +72,7 @@ fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let value = |index| &page(index).1[index % PAGE_TOKENS * head_dim..];
 
     let mut query = vec![0.0; head_dim];
-    layer.queries.read(&Oracle, row, head, &mut query);
+    layer.queries.read(row, head, &mut query, |norm, x| Oracle.normalize(norm, x));
     let score = |index| layer.scale * query.iter().zip(key(index)).map(|(q, &k)| q * k.into()).sum::<f32>();
     let scores: Vec<f32> = layer.visible(row).map(score).collect();
     let max = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);

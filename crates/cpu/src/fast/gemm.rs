@@ -1,0 +1,85 @@
+//! The register-tiled float product behind float weights, attention's scores and attention's sums of values.
+
+use half::f16;
+
+use crate::{
+    attention::Element,
+    memory::Matrix,
+    simd::{Simd, unroll, vectorized},
+};
+
+/// What can be read as a vector of f32.
+pub trait Load: Element {
+    /// # Safety
+    /// `from` must be valid for a vector's worth of elements.
+    unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats;
+}
+
+impl Load for f32 {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { s.load(from) }
+    }
+}
+
+impl Load for f16 {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { s.load_halves(from) }
+    }
+}
+
+/// The most rows that are worked on at once. Each takes two registers.
+pub const fn tile_rows<S: Simd>() -> usize {
+    if S::REGISTERS >= 32 { 8 } else { 6 }
+}
+
+/// `c += a · b`, where `b` and `c` are two vectors wide, and each comes with the distance between its rows.
+#[inline(never)]
+pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: (&[E], usize), (c, c_stride): (&mut [f32], usize)) {
+    vectorized!(s, {
+        let mut row = 0;
+        while row < a.rows {
+            let (a, c) = (a.part(row..a.rows, 0..a.width), (&mut c[row * c_stride..], c_stride));
+            row += match a.rows {
+                8.. if const { tile_rows::<S>() == 8 } => tile::<S, E, 8>(s, a, b, c),
+                6.. if const { tile_rows::<S>() == 6 } => tile::<S, E, 6>(s, a, b, c),
+                4.. => tile::<S, E, 4>(s, a, b, c),
+                3 => tile::<S, E, 3>(s, a, b, c),
+                2 => tile::<S, E, 2>(s, a, b, c),
+                _ => tile::<S, E, 1>(s, a, b, c),
+            };
+        }
+    });
+}
+
+/// Does the first `ROWS` rows, and returns that number.
+#[inline(always)]
+fn tile<S: Simd, E: Load, const ROWS: usize>(
+    s: S,
+    a: Matrix,
+    (b, b_stride): (&[E], usize),
+    (c, c_stride): (&mut [f32], usize),
+) -> usize {
+    let a_start = a.data[..(ROWS - 1) * a.stride + a.width].as_ptr();
+    let b = b[..(a.width - 1) * b_stride + 2 * S::LANES].as_ptr();
+    let c = c[..(ROWS - 1) * c_stride + 2 * S::LANES].as_mut_ptr();
+    let mut sums = [[s.splat(0.0); 2]; ROWS];
+    // SAFETY: the three slices were just cut to what is used of them.
+    unsafe {
+        for k in 0..a.width {
+            let b = [E::load(s, b.add(k * b_stride)), E::load(s, b.add(k * b_stride + S::LANES))];
+            unroll!(for row in 0..ROWS => {
+                let a = s.splat(*a_start.add(row * a.stride + k));
+                unroll!(for half in 0..2 => sums[row][half] = s.mul_add(a, b[half], sums[row][half]));
+            });
+        }
+        unroll!(for row in 0..ROWS => unroll!(for half in 0..2 => {
+            let c = c.add(row * c_stride + half * S::LANES);
+            s.store(c, s.add(s.load(c), sums[row][half]));
+        }));
+    }
+    ROWS
+}

@@ -1,0 +1,261 @@
+//! Matrix products: how they are cut into tasks, and the loops that all formats share. A *token* is a row of the input.
+//!
+//! One token streams the weights once, straight from where they are stored. For more, a *tile* of weights is unpacked
+//! into the first-level cache with one row in each lane, so that nothing is ever summed across lanes, and then meets a
+//! block of tokens. Weights are never repacked as a whole.
+
+use std::{marker::PhantomData, ops::Range};
+
+use blueshift_formats::DType;
+use blueshift_graph::Function;
+
+use super::{blocks::Blocks, floats::Floats, formats, input::Tokens, math};
+use crate::{
+    memory::{Buffer, Disjoint, LINE_BYTES, Matrix, add_to, multiply_by},
+    pool::Pool,
+    program::{Product, Segment},
+    simd::{Bands, MOST_LANES, Simd, unroll, vectorized},
+};
+
+/// Tokens that meet one unpacked tile: enough to pay for the unpacking, and few enough to stay in the second-level cache.
+const TOKENS_PER_TASK: usize = 128;
+/// The most sums that a task makes from one segment.
+const SUMS_LEN: usize = TOKENS_PER_TASK * 2 * MOST_LANES;
+/// 24 KiB.
+const TILE_LEN: usize = 6144;
+pub const SCRATCH_LEN: usize = TILE_LEN + 2 * SUMS_LEN;
+/// How far beyond the rows in hand a stream of weights is prefetched.
+const PREFETCH_BYTES: usize = 2048;
+
+/// The arithmetic for one kind of weights.
+pub trait Method {
+    /// Columns in a tile.
+    const TILE_COLS: usize;
+
+    /// The most tokens that [`multiply`](Self::multiply) holds in registers.
+    fn tile_tokens<S: Simd>() -> usize;
+
+    /// Multiplies the first token with the row in each band, and leaves each result spread over its band. It prefetches
+    /// from `ahead` as many bytes as it reads.
+    fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats;
+
+    /// Fills one half of a tile from a vector's worth of rows. Band `b` of `rows[i]` goes to lane `4b + i`.
+    fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]);
+
+    /// Adds the products with a tile to `sums`, which has two vectors for each token.
+    fn multiply<S: Simd>(
+        s: S,
+        tile: &[f32],
+        cols: Range<usize>,
+        input: &Tokens,
+        tokens: Range<usize>,
+        sums: &mut [f32],
+    );
+}
+
+/// Adjacent rows of stored weights. There is at least one.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    bytes: &'a [u8],
+    count: usize,
+    row_bytes: usize,
+}
+
+/// A row of stored weights for each band.
+#[derive(Clone, Copy)]
+pub struct BandRows<'a> {
+    starts: Bands,
+    len: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Rows<'a> {
+    fn of(segment: &'a Segment, rows: &Range<usize>) -> Self {
+        assert!(!rows.is_empty());
+        let row_bytes = segment.dtype.bytes(segment.cols);
+        Self { bytes: &segment.bytes()[rows.start * row_bytes..rows.end * row_bytes], count: rows.len(), row_bytes }
+    }
+
+    /// Bands past the last row repeat it.
+    #[inline(always)]
+    fn bands(self, first: usize, step: usize) -> BandRows<'a> {
+        let start =
+            |band: usize| self.bytes.as_ptr().wrapping_add((first + band * step).min(self.count - 1) * self.row_bytes);
+        BandRows { starts: [start(0), start(1), start(2), start(3)], len: self.row_bytes, borrow: PhantomData }
+    }
+}
+
+impl BandRows<'_> {
+    /// The addresses of the rows, which are checked to have `len` bytes.
+    #[inline(always)]
+    pub fn addresses(self, len: usize) -> Bands {
+        assert!(len <= self.len);
+        self.starts
+    }
+
+    /// A copy of each row from `start` on, padded with zeros.
+    pub fn padded<const LEN: usize>(self, start: usize) -> [[u8; LEN]; MOST_LANES / 4] {
+        self.starts.map(|row| {
+            // SAFETY: each address is that of a whole row among the borrowed ones.
+            let rest = unsafe { &std::slice::from_raw_parts(row, self.len)[start..] };
+            let mut copy = [0; LEN];
+            copy[..rest.len()].copy_from_slice(rest);
+            copy
+        })
+    }
+}
+
+pub struct Job<'a, S> {
+    pub simd: S,
+    pub product: &'a Product,
+    pub input: Tokens<'a>,
+    pub add: Option<Matrix<'a>>,
+}
+
+/// Some rows of one segment, and the tokens to multiply with them.
+struct Task {
+    segment: usize,
+    rows: Range<usize>,
+    tokens: Range<usize>,
+    /// The column of the result that the first row gives.
+    col: usize,
+}
+
+impl<S: Simd> Job<'_, S> {
+    pub fn run(&self, pool: &mut Pool, scratch: &mut [Buffer<f32>], out: &mut [f32]) {
+        let (tokens, width) = (self.input.rows, out.len() / self.input.rows);
+        // A task writes whole cache lines, and each thread gets several so that they can even out.
+        let rows_per_task = match tokens {
+            1 => (width / (8 * pool.threads())).clamp(1, 128).next_multiple_of(MOST_LANES),
+            _ => 2 * S::LANES,
+        };
+        let segments =
+            &self.product.segments[..if self.product.gate.is_some() { 1 } else { self.product.segments.len() }];
+        let tasks_of = |segment: &Segment| segment.rows.div_ceil(rows_per_task);
+        let row_tasks: usize = segments.iter().map(tasks_of).sum();
+        let blocks = tokens.div_ceil(TOKENS_PER_TASK);
+        let tokens_per_block = tokens.div_ceil(blocks).next_multiple_of(8);
+
+        let out = Disjoint::new(out);
+        pool.run_with(scratch, tokens.div_ceil(tokens_per_block) * row_tasks, |task, scratch| {
+            let (first_token, mut task) = (task / row_tasks * tokens_per_block, task % row_tasks);
+            let (mut segment, mut col) = (0, 0);
+            while task >= tasks_of(&segments[segment]) {
+                task -= tasks_of(&segments[segment]);
+                col += segments[segment].rows;
+                segment += 1;
+            }
+            let rows = task * rows_per_task..segments[segment].rows.min((task + 1) * rows_per_task);
+            let tokens = first_token..tokens.min(first_token + tokens_per_block);
+            self.compute(&Task { segment, col: col + rows.start, rows, tokens }, scratch, &out, width);
+        });
+    }
+
+    fn compute(&self, task: &Task, scratch: &mut [f32], out: &Disjoint<f32>, width: usize) {
+        let (s, Product { segments, gate, .. }) = (self.simd, self.product);
+        let (tile, sums) = scratch.split_at_mut(TILE_LEN);
+        let (sums, up) = sums.split_at_mut(SUMS_LEN);
+        let (len, stride) = (task.rows.len(), task.rows.len().next_multiple_of(2 * S::LANES));
+        let sums = &mut sums[..task.tokens.len() * stride];
+        self.sums(&segments[task.segment], task, tile, sums);
+        if gate.is_some() {
+            self.sums(&segments[1], task, tile, &mut up[..sums.len()]);
+        }
+        vectorized!(s, {
+            if let Some(activation) = *gate {
+                math::apply(s, Function::Activation(activation), sums);
+                multiply_by(sums, up);
+            }
+            for (token, sums) in task.tokens.clone().zip(sums.chunks_exact_mut(stride)) {
+                if let Some(add) = self.add {
+                    add_to(&mut sums[..len], &add.row(token)[task.col..]);
+                }
+                // SAFETY: these columns of these tokens belong to this task.
+                unsafe { out.part(token * width + task.col, len) }.copy_from_slice(&sums[..len]);
+            }
+        });
+    }
+
+    /// Gives `[tokens, rows]` with the bias, the rows padded to a pair of vectors.
+    fn sums(&self, segment: &Segment, task: &Task, tile: &mut [f32], sums: &mut [f32]) {
+        let multiply = match segment.dtype {
+            DType::F32 => multiply::<S, Floats<formats::F32>>,
+            DType::F16 => multiply::<S, Floats<formats::F16>>,
+            DType::BF16 => multiply::<S, Floats<formats::BF16>>,
+            DType::Q8_0 => multiply::<S, Blocks<formats::Q8_0>>,
+            DType::Q4_0 => multiply::<S, Blocks<formats::Q4_0>>,
+            DType::Q5_0 => multiply::<S, Blocks<formats::Q5_0>>,
+            DType::Q4_K => multiply::<S, Blocks<formats::Q4_K>>,
+            DType::Q6_K => multiply::<S, Blocks<formats::Q6_K>>,
+        };
+        sums.fill(0.0);
+        if let Some(bias) = &segment.bias {
+            let tokens = sums.chunks_exact_mut(sums.len() / task.tokens.len());
+            tokens.for_each(|sums| add_to(sums, &bias[task.rows.clone()]));
+        }
+        multiply(self.simd, Rows::of(segment, &task.rows), &self.input, &task.tokens, tile, sums);
+    }
+}
+
+fn multiply<S: Simd, M: Method>(
+    s: S,
+    rows: Rows,
+    input: &Tokens,
+    tokens: &Range<usize>,
+    tile: &mut [f32],
+    sums: &mut [f32],
+) {
+    if input.rows == 1 {
+        vectorized!(s, stream::<S, M>(s, rows, *input, sums));
+    } else {
+        vectorized!(s, tiles::<S, M>(s, rows, *input, tokens.clone(), tile, sums));
+    }
+}
+
+#[inline(always)]
+fn stream<S: Simd, M: Method>(s: S, rows: Rows, input: Tokens, sums: &mut [f32]) {
+    for (first, sums) in (0..rows.count).step_by(S::BANDS).zip(sums.chunks_exact_mut(S::BANDS)) {
+        let ahead = rows.bytes.as_ptr().wrapping_add((first + S::BANDS) * rows.row_bytes + PREFETCH_BYTES);
+        let spread = M::dot(s, rows.bands(first, 1), &input, ahead);
+        let pairs = s.add(s.add(spread, s.spread(spread, 1)), s.add(s.spread(spread, 2), s.spread(spread, 3)));
+        let mut lanes = [0.0; MOST_LANES];
+        s.write(&mut lanes, pairs);
+        unroll!(for band in 0..S::BANDS => sums[band] += lanes[4 * band]);
+    }
+}
+
+#[inline(always)]
+fn tiles<S: Simd, M: Method>(
+    s: S,
+    rows: Rows,
+    input: Tokens,
+    tokens: Range<usize>,
+    tile: &mut [f32],
+    sums: &mut [f32],
+) {
+    let mut halves = [[rows.bands(0, 0); 4]; 2];
+    unroll!(for i in 0..8 => halves[i / 4][i % 4] = rows.bands(i / 4 * S::LANES + i % 4, 4));
+    // The next task's rows, which follow these, are prefetched a little at a time.
+    let rounds = input.cols.div_ceil(M::TILE_COLS) * tokens.len().div_ceil(M::tile_tokens::<S>());
+    let (mut line, share) = (0, rows.bytes.len().div_ceil(rounds * LINE_BYTES));
+    for start in (0..input.cols).step_by(M::TILE_COLS) {
+        let cols = start..input.cols.min(start + M::TILE_COLS);
+        for (half, rows) in halves.iter().enumerate() {
+            M::unpack(s, rows, cols.clone(), half, tile);
+        }
+        for first in tokens.clone().step_by(M::tile_tokens::<S>()) {
+            prefetch(s, rows.bytes.as_ptr_range().end, line..line + share);
+            line += share;
+            let sums = &mut sums[(first - tokens.start) * 2 * S::LANES..];
+            M::multiply(s, tile, cols.clone(), &input, first..tokens.end.min(first + M::tile_tokens::<S>()), sums);
+        }
+    }
+}
+
+/// Prefetches cache lines, counted from `start`.
+#[inline(always)]
+pub fn prefetch<S: Simd>(s: S, start: *const u8, lines: Range<usize>) {
+    for line in lines {
+        s.prefetch(start.wrapping_add(line * LINE_BYTES));
+    }
+}

@@ -1,0 +1,177 @@
+//! What the fast kernels ask of an instruction set. Each set is one file.
+//!
+//! A vector is one or more *bands* of 16 bytes, and most operations keep within a band, as the hardware prefers. The
+//! kernels put a different row of weights in each band, so a format is unpacked by the same code at any vector width.
+//!
+//! Everything beneath [`Simd::enter`] must be `#[inline(always)]`, closures too, or it is compiled without the wider
+//! instructions.
+
+/// Implements methods of [`Simd`] with intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($self:ident; $($($keyword:ident)+ ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        $($keyword)+($self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` proves that the processor has the instructions, and callers vouch for their pointers.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+pub mod portable;
+
+/// The most f32 lanes that any vector has.
+pub const MOST_LANES: usize = 16;
+
+/// An address for each band of a vector. Those past [`Simd::BANDS`] are ignored.
+pub type Bands = [*const u8; MOST_LANES / 4];
+
+/// Proof that the processor has an instruction set.
+///
+/// The unsafe methods need their pointers to be valid for what they read or write, at any alignment.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// f32 lanes.
+    type Floats: Copy;
+    /// The same bits, as bytes or as 32-bit integers.
+    type Ints: Copy;
+
+    const BANDS: usize;
+    const LANES: usize = 4 * Self::BANDS;
+    const REGISTERS: usize;
+    /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
+    const NARROW_SUMS: bool;
+
+    /// Runs `kernel` with the instructions enabled.
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+    /// Starts to bring any address near, without waiting for it.
+    fn prefetch(self, address: *const u8);
+    /// Gives `a`, and makes the compiler compute it here, as a whole vector, in order with other pins and prefetches.
+    ///
+    /// Left alone, LLVM runs a tile's chains of sums one after the other, spilling what they share, and gathers a loop's
+    /// prefetches into one burst that stalls it.
+    fn pin(self, a: Self::Ints) -> Self::Ints;
+
+    fn splat(self, value: f32) -> Self::Floats;
+    unsafe fn load(self, from: *const f32) -> Self::Floats;
+    unsafe fn load_halves(self, from: *const half::f16) -> Self::Floats;
+    unsafe fn store(self, to: *mut f32, a: Self::Floats);
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a · b + c`.
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// Gives `b` where either is NaN.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Gives `b` where either is NaN.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sum_of_lanes(self, a: Self::Floats) -> f32;
+    fn max_of_lanes(self, a: Self::Floats) -> f32;
+
+    fn bits(self, a: Self::Floats) -> Self::Ints;
+    fn with_bits(self, a: Self::Ints) -> Self::Floats;
+    /// Converts signed integers.
+    fn convert(self, a: Self::Ints) -> Self::Floats;
+    /// Converts the first four f16 of each band.
+    fn convert_halves(self, a: Self::Ints) -> Self::Floats;
+
+    fn splat_int(self, value: i32) -> Self::Ints;
+    /// The same 16 bytes in every band.
+    unsafe fn broadcast(self, from: *const u8) -> Self::Ints;
+    /// In each band, the 16 bytes at `offset` from its address.
+    unsafe fn gather(self, from: Bands, offset: usize) -> Self::Ints;
+    /// Stores the low byte of each lane.
+    unsafe fn store_bytes(self, to: *mut u8, a: Self::Ints);
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn shift_left(self, a: Self::Ints, bits: i32) -> Self::Ints;
+    /// Shifts in zeros.
+    fn shift_right(self, a: Self::Ints, bits: i32) -> Self::Ints;
+    /// Picks bytes from within each band. An index of `0x80` gives zero.
+    fn shuffle(self, a: Self::Ints, indices: [u8; 16]) -> Self::Ints;
+    /// Adds the byte of `b` to that of `a` wherever the byte of `flags` has the one bit of `mask`. No sum may overflow.
+    fn add_where(self, a: Self::Ints, b: Self::Ints, flags: Self::Ints, mask: Self::Ints) -> Self::Ints;
+    /// Within each band, `a₀ b₀ a₁ b₁` and `a₂ b₂ a₃ b₃`.
+    fn interleave(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
+
+    /// Adds to each lane of `sums` the products of its four unsigned and four signed bytes.
+    fn dot(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// Turns what [`dot`](Self::dot) gave into 32-bit integers.
+    fn widen(self, sums: Self::Ints) -> Self::Ints;
+    /// The magnitudes of the signed bytes of `a`, and the bytes of `b` negated where those are negative.
+    fn move_signs(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
+
+    #[inline(always)]
+    fn splat_byte(self, value: u8) -> Self::Ints {
+        self.splat_int(i32::from_ne_bytes([value; 4]))
+    }
+
+    #[inline(always)]
+    fn constant(self, band: [u8; 16]) -> Self::Ints {
+        // SAFETY: the array has 16 bytes.
+        unsafe { self.broadcast(band.as_ptr()) }
+    }
+
+    /// Fills each band with its own element `lane`.
+    #[inline(always)]
+    fn spread(self, a: Self::Floats, lane: usize) -> Self::Floats {
+        let [w, x, y, z] = [4 * lane as u8, 4 * lane as u8 + 1, 4 * lane as u8 + 2, 4 * lane as u8 + 3];
+        self.with_bits(self.shuffle(self.bits(a), [w, x, y, z, w, x, y, z, w, x, y, z, w, x, y, z]))
+    }
+
+    /// Transposes the 4 × 4 lanes that the vectors have in each band.
+    #[inline(always)]
+    fn transpose(self, [a, b, c, d]: [Self::Ints; 4]) -> [Self::Ints; 4] {
+        let (even, odd) = (self.interleave(a, c), self.interleave(b, d));
+        let ([first, second], [third, fourth]) = (self.interleave(even[0], odd[0]), self.interleave(even[1], odd[1]));
+        [first, second, third, fourth]
+    }
+
+    #[inline(always)]
+    fn read(self, from: &[f32]) -> Self::Floats {
+        // SAFETY: the slice has been cut to a vector.
+        unsafe { self.load(from[..Self::LANES].as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn write(self, to: &mut [f32], a: Self::Floats) {
+        // SAFETY: the slice has been cut to a vector.
+        unsafe { self.store(to[..Self::LANES].as_mut_ptr(), a) }
+    }
+}
+
+/// Runs a block under [`Simd::enter`].
+macro_rules! vectorized {
+    ($simd:expr, $body:expr) => {
+        $simd.enter(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// A loop of up to eight rounds that is always unrolled, so that the arrays it indexes can live in registers.
+macro_rules! unroll {
+    (for $index:ident in 0..$count:expr => $body:expr) => {{
+        const { assert!($count <= 8) };
+        #[allow(unused_mut, reason = "some bodies change what they capture")]
+        let mut round = std::convert::identity(
+            #[inline(always)]
+            |$index: usize| $body,
+        );
+        $crate::simd::unroll!(round, $count, 0 1 2 3 4 5 6 7);
+    }};
+    ($round:ident, $count:expr, $($index:literal)*) => {$(
+        if const { $index < $count } {
+            $round($index);
+        }
+    )*};
+}
+
+pub(crate) use {unroll, vectorized};
