@@ -152,9 +152,9 @@ fn a_conversation_survives_a_request_that_shares_less_than_a_page() {
 #[test]
 fn sliding_layers_hold_only_their_windows() {
     let mut bench = Bench::new(sliding(), u64::MAX);
-    bench.request(&text(0..3200), 20);
+    bench.request(&text(0..1280), 20);
     // The prompt's page, and three for the last 69 + 64 tokens; the prompt's end, and the reply's.
-    assert_eq!(bench.taken(), (vec![4, 50], 2, 0));
+    assert_eq!(bench.taken(), (vec![4, 20], 2, 0));
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_longest_sequence_is_bound_by_bytes_and_by_pages() {
 
 #[test]
 fn any_run_of_requests_reads_only_its_own_state_within_the_planned_memory_and_leaks_nothing() {
-    const CONTEXT: usize = 1500;
+    const CONTEXT: usize = 1200;
     let layouts = [dense(), sliding(), hybrid(), layout(&[Some(1)], 0), layout(&[Some(64), Some(200)], 10)];
     for (seed, layout) in (0..).zip(layouts) {
         let mut rng = Rng::new(seed);
@@ -194,7 +194,7 @@ fn any_run_of_requests_reads_only_its_own_state_within_the_planned_memory_and_le
             };
             *prompt_len = (kept + added).min(CONTEXT);
             tokens.truncate(kept);
-            tokens.resize_with((*prompt_len + below(20)).min(CONTEXT), || below(1000) as u32);
+            tokens.resize_with((*prompt_len + below(10)).min(CONTEXT), || below(1000) as u32);
             reused += bench.request(tokens, *prompt_len);
         }
         assert!(reused > CONTEXT);

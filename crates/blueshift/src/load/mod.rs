@@ -191,6 +191,13 @@ impl Loader {
     }
 }
 
+/// The part of a model that depends on its device.
+struct Started {
+    engine: Arc<Engine>,
+    device: DeviceInfo,
+    context: usize,
+}
+
 impl Loader {
     async fn build(&self, files: Files) -> Result<Model> {
         let (checkpoint, graph) = open(&files).await?;
@@ -202,29 +209,25 @@ impl Loader {
         });
 
         let machine = (host.machine)();
-        let (on_gpu, fallback) = match self.place_on_gpu(&graph, &info, &machine).await {
+        let (on_gpu, fallback) = match self.start_on_gpu(&graph, &info, &machine).await {
             Err(error) if matches!(self.device, Device::Auto) => (None, Some(error)),
             other => (other?, None),
         };
-        let (Placed { backend, device }, plan) = match on_gpu {
-            Some(placed) => placed,
-            None => self.place_on_cpu(&graph, &info, &machine).await?,
+        let Started { engine, device, context } = match on_gpu {
+            Some(started) => started,
+            None => self.start_on_cpu(&graph, &info, &machine).await?,
         };
-        let backend = (self.wrap)(backend);
-        let limits = backend.limits();
-        let context = plan.context(&limits)?;
 
         let mut tokenizer = tokenizer.await?;
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
-        let engine = Arc::new(Engine::new(backend, plan.stock(&limits)));
-        Ok(Model(Arc::new(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host })))
+        Ok(Model(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host }.into()))
     }
 
     /// Gives `None` if no GPU is wanted, or none is there and the CPU will do.
-    async fn place_on_gpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Option<(Placed, Plan)>> {
+    async fn start_on_gpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Option<Started>> {
         let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
             let message = "no GPU was found; install a Vulkan, Metal or DirectX 12 driver, or use the CPU";
             return if matches!(self.device, Device::Gpu) {
@@ -239,10 +242,10 @@ impl Loader {
         progress(0);
         let placed = gpu.load(graph, self.cache_type.internal(), &mut progress).await?;
         progress(info.weight_bytes);
-        Ok(Some((placed, plan)))
+        self.start(placed, &plan).map(Some)
     }
 
-    async fn place_on_cpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<(Placed, Plan)> {
+    async fn start_on_cpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Started> {
         let isa = self.isa.map_or_else(device::default_isa, Ok)?;
         let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.cache_type };
         let plan = self.plan(info, cache_type, machine.memory_bytes)?;
@@ -251,7 +254,7 @@ impl Loader {
         self.report_load(info, 0);
         let placed = device::load_cpu(graph, machine, options).await?;
         self.report_load(info, info.weight_bytes);
-        Ok((placed, plan))
+        self.start(placed, &plan)
     }
 
     /// Refuses a model that cannot fit, before any work is spent on it.
@@ -265,6 +268,13 @@ impl Loader {
             device_bytes,
         };
         plan.context(&TYPICAL_LIMITS).map(|_| plan)
+    }
+
+    fn start(&self, Placed { backend, device }: Placed, plan: &Plan) -> Result<Started> {
+        let backend = (self.wrap)(backend);
+        let limits = backend.limits();
+        let context = plan.context(&limits)?;
+        Ok(Started { engine: Engine::new(backend, plan.stock(&limits)).into(), device, context })
     }
 
     fn report_load(&self, info: &ModelInfo, done_bytes: u64) {

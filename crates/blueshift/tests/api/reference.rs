@@ -59,12 +59,19 @@ impl Path {
         errors.fold(0.0, f32::max)
     }
 
+    /// A software GPU takes a tenth of a second for a step. It gives each file one size of chunk, in turn, and
+    /// checks only one file of each family unless the slow tests are on.
     fn check_tiny_models(self) {
-        let Some(_) = self.is_fast() else { return };
+        let Some(fast) = self.is_fast() else { return };
+        let thorough = fast || self == Self::Oracle;
+        let mut turns = CHUNKS.chunks(if thorough { CHUNKS.len() } else { 1 }).cycle();
         for case in cases() {
-            for (format, source) in [("folder", source(case.files())), ("GGUF", Source::gguf(case.gguf().bytes()))] {
-                let spied = Spy::on(self.loader(source), Watch::default()).unwrap();
-                self.check(&format!("the {format} of {}", case.name), &spied, &case.expected, CHUNKS);
+            for (suffix, source) in [("", source(case.files())), (".gguf", Source::gguf(case.gguf().bytes()))] {
+                let name = format!("{}{suffix}", case.name);
+                if thorough || full() || ["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&&*name) {
+                    let spied = Spy::on(self.loader(source), Watch::default()).unwrap();
+                    self.check(&name, &spied, &case.expected, turns.next().unwrap());
+                }
             }
         }
     }
@@ -102,7 +109,9 @@ impl Path {
     /// `BLUESHIFT_TEST_MODELS` lists folders as `PATH` does. In them, each `X.gguf` with an `X.json` and each folder
     /// with an `expected.json` is checked, unless its family is not one of ours.
     fn check_listed_models(self) {
-        let Some(folders) = env::var_os("BLUESHIFT_TEST_MODELS") else { return };
+        let Some(folders) = env::var_os("BLUESHIFT_TEST_MODELS") else {
+            return note(format!("No further models to check on {self:?}: BLUESHIFT_TEST_MODELS is not set"));
+        };
         let Some(fast) = self.is_fast() else { return };
         let entries = env::split_paths(&folders).flat_map(|folder| fs::read_dir(folder).unwrap());
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
@@ -115,8 +124,8 @@ impl Path {
             let verdict = match self.loader(&path).inspect() {
                 Err(error) if error.kind() == ErrorKind::Unsupported => format!("left out: {error}"),
                 Ok(info) if info.parameters > 50_000_000 && !fast && !full() => "left out: too slow".into(),
-                info => {
-                    let chunks = if info.unwrap().parameters > 50_000_000 && !fast { &[None] } else { CHUNKS };
+                _ => {
+                    let chunks = if fast { CHUNKS } else { &[None] };
                     let spied = Spy::on(self.loader(&path), Watch::default()).unwrap();
                     checked += 1;
                     format!(

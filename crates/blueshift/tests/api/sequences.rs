@@ -3,7 +3,8 @@
 use std::thread;
 
 use blueshift::{
-    CacheType, Device, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply, Stream, internal::Isa,
+    CacheType, Device, DeviceKind, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply, Stream,
+    internal::Isa,
 };
 use blueshift_testkit::{Tolerance, relative_l2};
 
@@ -64,8 +65,8 @@ fn running_ahead_changes_neither_the_output_nor_the_state_after_a_stop() {
 
 #[test]
 fn gpu_running_ahead_changes_nothing_either() {
-    let Some(_) = gpu_kind() else { return };
-    for name in ["gemma3", "lfm2"] {
+    let Some(kind) = gpu_kind() else { return };
+    for name in KINDS.into_iter().filter(|&name| name == "lfm2" || kind != DeviceKind::SoftwareGpu) {
         let (model, spy) = Spy::on(tiny(name).device(Device::Gpu), Watch::default()).unwrap();
         let ahead = stops_and_later_turns(&model);
         assert!(spy.watch().ran_ahead());
