@@ -9,7 +9,7 @@ use blueshift_graph::{BackendError, CacheType, PAGE_TOKENS};
 use half::f16;
 
 use super::{
-    gemm::{self, Load},
+    gemm::{self, Load, Strip},
     math::{self, exp2},
 };
 use crate::{
@@ -145,6 +145,7 @@ impl Task<'_> {
         }
         let queries = Matrix { data: queries, rows: count, width: head_dim, stride: head_dim };
 
+        let last = (pages.end.max(1) - 1) * PAGE_TOKENS;
         for first in pages.map(|page| page * PAGE_TOKENS) {
             let within = |keys: Range<usize>| {
                 let place = |index: usize| index.saturating_sub(first).min(PAGE_TOKENS);
@@ -154,7 +155,8 @@ impl Task<'_> {
             let computed = seen.start - seen.start % (2 * S::LANES)..seen.end.next_multiple_of(2 * S::LANES);
             scores.fill(0.0);
             for key in computed.clone().step_by(2 * S::LANES) {
-                gemm::accumulate(s, queries, (&keys[key..], PAGE_TOKENS), (&mut scores[key..], PAGE_TOKENS));
+                let keys = Strip { data: &keys[key..], stride: PAGE_TOKENS, next: &values[key..] };
+                gemm::accumulate(s, queries, keys, (&mut scores[key..], PAGE_TOKENS));
             }
             let by_row = scores.chunks_mut(group * PAGE_TOKENS).zip(states.chunks_mut(group * state_len));
             for (row, (scores, states)) in self.rows.clone().zip(by_row) {
@@ -167,10 +169,12 @@ impl Task<'_> {
                 }
             }
             let weights = Matrix { data: &scores[seen.start..], rows: count, width: seen.len(), stride: PAGE_TOKENS };
+            let (next_keys, _) = layer.head::<E>(self.sequence, last.min(first + PAGE_TOKENS), self.kv_head);
             // Lanes past the end of a head sum whatever follows it, into the padding of the state.
             for col in (0..head_dim).step_by(2 * S::LANES) {
-                let values = &values[seen.start * head_dim + col..];
-                gemm::accumulate(s, weights, (values, head_dim), (&mut states[col..], state_len));
+                let values =
+                    Strip { data: &values[seen.start * head_dim + col..], stride: head_dim, next: &next_keys[col..] };
+                gemm::accumulate(s, weights, values, (&mut states[col..], state_len));
             }
         }
         states

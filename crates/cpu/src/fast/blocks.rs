@@ -28,8 +28,9 @@ struct Dot<S: Simd> {
 }
 
 impl<F: BlockFormat> Blocks<F> {
-    const BLOCK_LEN: usize = F::DTYPE.block_len();
-    const BLOCK_BYTES: usize = F::DTYPE.block_bytes();
+    const SPAN_BYTES: usize = F::DTYPE.bytes(F::SPAN_LEN);
+    /// Whether a row may end within a span.
+    const RAGGED: bool = F::SPAN_LEN > F::DTYPE.block_len();
     /// Pairs of vectors that a group takes in a tile.
     const GROUP_PAIRS: usize = F::GROUP_LEN / 4 + 2;
     /// How many calls of [`Simd::dot`] a 16-bit sum is sure to survive.
@@ -41,8 +42,8 @@ impl<F: BlockFormat> Blocks<F> {
     }
 
     #[inline(always)]
-    fn piece<S: Simd>(block: Cursor<S>, index: usize) -> Piece<S> {
-        let (s, mut piece) = (block.simd, F::unpack(block, index));
+    fn piece<S: Simd>(span: Cursor<S>, index: usize) -> Piece<S> {
+        let (s, mut piece) = (span.simd, F::unpack(span, index));
         if Self::signed::<S>() {
             unroll!(for run in 0..F::PIECE_LEN / 16 => piece.runs[run] = s.xor(piece.runs[run], s.splat_byte(0x80)));
             unroll!(for i in 0..2 => piece.offsets[i] = s.mul_add(piece.scales[i], s.splat(-128.0), piece.offsets[i]));
@@ -57,6 +58,84 @@ impl<F: BlockFormat> Blocks<F> {
         dot.partial = s.pin(s.dot(dot.partial, q, x));
         if round + 1 == rounds || S::NARROW_SUMS && (round + 1).is_multiple_of(Self::NARROW_DEPTH.max(1)) {
             *dot = Dot { wide: s.add_ints(dot.wide, s.widen(dot.partial)), partial: s.splat_int(0) };
+        }
+    }
+
+    #[inline(always)]
+    fn dot_spans<S: Simd>(s: S, rows: BandRows, cols: Range<usize>, input: &Tokens, ahead: *const u8) -> S::Floats {
+        assert!(cols.end <= input.cols);
+        let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
+        let rows = rows.addresses(spans.end * Self::SPAN_BYTES);
+        let (x, layout) = input.quantized(0, 1);
+        let (x, steps, x_sums) = (x.as_ptr(), layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
+        let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
+        for span in spans {
+            // SAFETY: `addresses` checked the length of the rows.
+            let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
+            let ahead = ahead.wrapping_add(span * S::BANDS * Self::SPAN_BYTES);
+            unroll!(for index in 0..F::PIECES => {
+                let (piece, mut scales) = (Self::piece(cursor, index), s.splat(0.0));
+                unroll!(for group in 0..F::GROUPS => {
+                    // A line or two at a time, so that the waits for memory overlap with the arithmetic.
+                    let lines = (S::BANDS * Self::SPAN_BYTES).div_ceil(LINE_BYTES);
+                    let line = |group: usize| ((index * F::GROUPS + group) * lines).div_ceil(F::PIECES * F::GROUPS);
+                    prefetch(s, ahead, line(group)..line(group + 1));
+
+                    let number = (span * F::PIECES + index) * F::GROUPS + group;
+                    if group.is_multiple_of(4) {
+                        // SAFETY: the group is within the columns. If fewer than four are left, other factors of
+                        // the row follow, and meet zeros.
+                        let (step, x_sum) = unsafe {
+                            (s.broadcast(x.add(steps + 4 * number)), s.broadcast(x.add(x_sums + 4 * number)))
+                        };
+                        offsets = s.mul_add(piece.offsets[group / 4], s.with_bits(x_sum), offsets);
+                        scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[group / 4], s.with_bits(step)))));
+                    }
+                    let mut dot = Dot { wide: s.splat_int(0), partial: s.splat_int(0) };
+                    unroll!(for round in 0..F::GROUP_LEN / 16 => {
+                        // SAFETY: the group is within the columns.
+                        let x = unsafe { s.broadcast(x.add(number * F::GROUP_LEN + 16 * round)) };
+                        let q = piece.runs[group * F::GROUP_LEN / 16 + round];
+                        Self::accumulate(s, &mut dot, q, x, round, F::GROUP_LEN / 16);
+                    });
+                    totals[group % 2] = s.mul_add(s.convert(dot.wide), s.spread(scales, group % 4), totals[group % 2]);
+                });
+            });
+        }
+        s.sub(s.add(totals[0], totals[1]), offsets)
+    }
+
+    #[inline(always)]
+    fn unpack_spans<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
+        let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
+        let piece_len = F::GROUPS * Self::GROUP_PAIRS * 2 * S::LANES;
+        let tile = &mut tile[..spans.len() * F::PIECES * piece_len];
+        let mut sets = [Piece::zero(s); 4];
+        for (span, tile) in spans.zip(tile.chunks_exact_mut(F::PIECES * piece_len)) {
+            unroll!(for index in 0..F::PIECES => {
+                for (set, rows) in sets.iter_mut().zip(rows) {
+                    let rows = rows.addresses((span + 1) * Self::SPAN_BYTES);
+                    // SAFETY: `addresses` checked the length of the rows.
+                    let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
+                    *set = Self::piece(cursor, index);
+                }
+                let (tile, [a, b, c, d]) = (&mut tile[index * piece_len..], &sets);
+                let place = |group: usize, pair: usize| ((group * Self::GROUP_PAIRS + pair) * 2 + half % 2) * S::LANES;
+                for run in 0..F::PIECE_LEN / 16 {
+                    let quads = s.transpose([a.runs[run], b.runs[run], c.runs[run], d.runs[run]]);
+                    let (group, pair) = (16 * run / F::GROUP_LEN, 16 * run % F::GROUP_LEN / 4);
+                    unroll!(for i in 0..4 => s.write(&mut tile[place(group, pair + i)..], s.with_bits(quads[i])));
+                }
+                unroll!(for quad in 0..F::GROUPS.div_ceil(4) => {
+                    let scales = transpose(s, [a.scales[quad], b.scales[quad], c.scales[quad], d.scales[quad]]);
+                    let offsets = transpose(s, [a.offsets[quad], b.offsets[quad], c.offsets[quad], d.offsets[quad]]);
+                    for i in 0..F::GROUPS.min(4) {
+                        let negated = s.xor(offsets[i], s.splat_int(i32::MIN));
+                        s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4)..], s.with_bits(scales[i]));
+                        s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4 + 1)..], s.with_bits(negated));
+                    }
+                });
+            });
         }
     }
 
@@ -93,7 +172,8 @@ impl<F: BlockFormat> Blocks<F> {
                 let step = s.with_bits(s.splat_int(word(token, steps + 4 * group)));
                 let x_sum = s.with_bits(s.splat_int(word(token, x_sums + 4 * group)));
                 let scaled = s.mul(s.convert(dots[token][half].wide), s.read(vector(F::GROUP_LEN / 4, half)));
-                let total = s.mul_add(s.read(vector(F::GROUP_LEN / 4 + 1, half)), x_sum, totals[token][half]);
+                let offset = s.read(vector(F::GROUP_LEN / 4 + 1, half));
+                let total = s.mul_add(offset, x_sum, totals[token][half]);
                 totals[token][half] = s.mul_add(scaled, step, total);
             }));
         }
@@ -113,78 +193,22 @@ impl<F: BlockFormat> Method for Blocks<F> {
 
     #[inline(always)]
     fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats {
-        let blocks = input.cols / Self::BLOCK_LEN;
-        let rows = rows.addresses(blocks * Self::BLOCK_BYTES);
-        let (x, layout) = input.quantized(0, 1);
-        let (x, steps, x_sums) = (x.as_ptr(), layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
-        let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
-        for block in 0..blocks {
-            // SAFETY: `addresses` checked the length of the rows.
-            let cursor = unsafe { Cursor::new(s, rows, block * Self::BLOCK_BYTES, Self::BLOCK_BYTES) };
-            unroll!(for index in 0..F::PIECES => {
-                let number = block * F::PIECES + index;
-                let (piece, mut scales) = (Self::piece(cursor, index), s.splat(0.0));
-                unroll!(for group in 0..F::GROUPS => {
-                    // A line or two at a time, so that the waits for memory overlap with the arithmetic.
-                    let lines = (S::BANDS * Self::BLOCK_BYTES).div_ceil(LINE_BYTES);
-                    let line = |group: usize| ((index * F::GROUPS + group) * lines).div_ceil(F::PIECES * F::GROUPS);
-                    prefetch(s, ahead.wrapping_add(block * S::BANDS * Self::BLOCK_BYTES), line(group)..line(group + 1));
-
-                    let (quad, first) = (group / 4, number * F::GROUPS + group / 4 * 4);
-                    // SAFETY: the groups are within the columns, and so are their factors.
-                    let (step, x_sum) =
-                        unsafe { (factors::<S, F>(s, x.add(steps), first), factors::<S, F>(s, x.add(x_sums), first)) };
-                    if group.is_multiple_of(4) {
-                        offsets = s.mul_add(piece.offsets[quad], x_sum, offsets);
-                        scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[quad], step))));
-                    }
-                    let mut dot = Dot { wide: s.splat_int(0), partial: s.splat_int(0) };
-                    unroll!(for round in 0..F::GROUP_LEN / 16 => {
-                        let run = group * F::GROUP_LEN / 16 + round;
-                        // SAFETY: the run is within the columns.
-                        let x = unsafe { s.broadcast(x.add(number * F::PIECE_LEN + 16 * run)) };
-                        Self::accumulate(s, &mut dot, piece.runs[run], x, round, F::GROUP_LEN / 16);
-                    });
-                    let scale = s.spread(scales, group % 4);
-                    totals[group % 2] = s.mul_add(s.convert(dot.wide), scale, totals[group % 2]);
-                });
-            });
+        let whole = input.cols - input.cols % F::SPAN_LEN;
+        let sums = Self::dot_spans(s, rows, 0..whole, input, ahead);
+        if Self::RAGGED {
+            s.add(sums, Blocks::<F::Single>::dot_spans(s, rows, whole..input.cols, input, ahead))
+        } else {
+            sums
         }
-        s.sub(s.add(totals[0], totals[1]), offsets)
     }
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
-        let blocks = cols.start / Self::BLOCK_LEN..cols.end / Self::BLOCK_LEN;
-
-        let piece_len = F::GROUPS * Self::GROUP_PAIRS * 2 * S::LANES;
-        let tile = &mut tile[..blocks.len() * F::PIECES * piece_len];
-        let mut sets = [Piece::zero(s); 4];
-        for (block, tile) in blocks.zip(tile.chunks_exact_mut(F::PIECES * piece_len)) {
-            unroll!(for index in 0..F::PIECES => {
-                for (set, rows) in sets.iter_mut().zip(rows) {
-                    let rows = rows.addresses((block + 1) * Self::BLOCK_BYTES);
-                    // SAFETY: `addresses` checked the length of the rows.
-                    let cursor = unsafe { Cursor::new(s, rows, block * Self::BLOCK_BYTES, Self::BLOCK_BYTES) };
-                    *set = Self::piece(cursor, index);
-                }
-                let (tile, [a, b, c, d]) = (&mut tile[index * piece_len..], &sets);
-                let place = |group: usize, pair: usize| ((group * Self::GROUP_PAIRS + pair) * 2 + half % 2) * S::LANES;
-                for run in 0..F::PIECE_LEN / 16 {
-                    let quads = s.transpose([a.runs[run], b.runs[run], c.runs[run], d.runs[run]]);
-                    let (group, pair) = (16 * run / F::GROUP_LEN, 16 * run % F::GROUP_LEN / 4);
-                    unroll!(for i in 0..4 => s.write(&mut tile[place(group, pair + i)..], s.with_bits(quads[i])));
-                }
-                unroll!(for quad in 0..F::GROUPS.div_ceil(4) => {
-                    let scales = transpose(s, [a.scales[quad], b.scales[quad], c.scales[quad], d.scales[quad]]);
-                    let offsets = transpose(s, [a.offsets[quad], b.offsets[quad], c.offsets[quad], d.offsets[quad]]);
-                    for i in 0..F::GROUPS.min(4) {
-                        let negated = s.xor(offsets[i], s.splat_int(i32::MIN));
-                        s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4)..], s.with_bits(scales[i]));
-                        s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4 + 1)..], s.with_bits(negated));
-                    }
-                });
-            });
+        let whole = cols.end - cols.end % F::SPAN_LEN;
+        Self::unpack_spans(s, rows, cols.start..whole, half, tile);
+        if Self::RAGGED {
+            let rest = &mut tile[(whole - cols.start) / F::GROUP_LEN * Self::GROUP_PAIRS * 2 * S::LANES..];
+            Blocks::<F::Single>::unpack_spans(s, rows, whole..cols.end, half, rest);
         }
     }
 
@@ -203,19 +227,6 @@ impl<F: BlockFormat> Method for Blocks<F> {
         for (token, sums) in tokens.zip(sums.chunks_exact_mut(2 * S::LANES)) {
             Self::multiply_tokens::<S, 1>(s, tile, &cols, input, token, sums);
         }
-    }
-}
-
-/// In every band, the factors of the input for the groups of a piece from `first` on: four, or the only one.
-///
-/// # Safety
-/// `factors` must point to the f32 of all groups.
-#[inline(always)]
-unsafe fn factors<S: Simd, F: BlockFormat>(s: S, factors: *const u8, first: usize) -> S::Floats {
-    // SAFETY: the caller vouches for the pointer.
-    unsafe {
-        let first = factors.cast::<f32>().add(first);
-        if F::GROUPS == 1 { s.splat(*first) } else { s.with_bits(s.broadcast(first.cast())) }
     }
 }
 

@@ -108,6 +108,7 @@ impl<F: FloatFormat> Method for Floats<F> {
         tokens: Range<usize>,
         sums: &mut [f32],
     ) {
-        gemm::accumulate(s, input.floats.part(tokens, cols), (tile, 2 * S::LANES), (sums, 2 * S::LANES));
+        let tile = gemm::Strip { data: tile, stride: 2 * S::LANES, next: tile };
+        gemm::accumulate(s, input.floats.part(tokens, cols), tile, (sums, 2 * S::LANES));
     }
 }

@@ -2,6 +2,8 @@
 
 #![allow(non_camel_case_types, reason = "the names are GGUF's")]
 
+use std::marker::PhantomData;
+
 use blueshift_formats::DType;
 
 use crate::simd::{Bands, Simd, unroll};
@@ -44,20 +46,24 @@ pub trait FloatFormat {
 }
 
 /// A format whose weights are `scale · q − offset`, with a scale and an offset for each group.
+///
+/// It is read a *span* of whole blocks at a time, and a span is unpacked in pieces.
 pub trait BlockFormat {
     const DTYPE: DType;
     /// Weights in a group: 16 or 32.
     const GROUP_LEN: usize;
     /// The largest `q`. None is negative.
     const LARGEST: usize;
+    const SPAN_LEN: usize = Self::DTYPE.block_len();
+    /// The same format with spans of one block, for the end of a row.
+    type Single: BlockFormat;
 
-    /// Weights that are unpacked at once.
-    const PIECE_LEN: usize = if Self::DTYPE.block_len() < 128 { Self::DTYPE.block_len() } else { 128 };
-    const PIECES: usize = Self::DTYPE.block_len() / Self::PIECE_LEN;
+    const PIECES: usize = Self::SPAN_LEN.div_ceil(128);
+    const PIECE_LEN: usize = Self::SPAN_LEN / Self::PIECES;
     /// Groups in a piece.
     const GROUPS: usize = Self::PIECE_LEN / Self::GROUP_LEN;
 
-    fn unpack<S: Simd>(block: Cursor<S>, piece: usize) -> Piece<S>;
+    fn unpack<S: Simd>(span: Cursor<S>, piece: usize) -> Piece<S>;
 }
 
 /// Up to 128 weights of each row. What a format leaves unused is zero.
@@ -75,14 +81,40 @@ impl<S: Simd> Piece<S> {
     pub fn zero(s: S) -> Self {
         Self { runs: [s.splat_int(0); 8], scales: [s.splat(0.0); 2], offsets: [s.splat(0.0); 2] }
     }
+}
 
-    /// A block of 32 weights `d · (q − zero)`, where `head` starts with `d`.
+/// A format with blocks of 32 weights `d · (q − ZERO)`, each of which starts with its `d`.
+pub trait SmallFormat {
+    const DTYPE: DType;
+    /// Half way through the range of `q`.
+    const ZERO: u8;
+
+    /// The values of `q` in the block at `start`, whose first bytes are `head`.
+    fn runs<S: Simd>(span: Cursor<S>, start: usize, head: S::Ints) -> [S::Ints; 2];
+}
+
+/// Up to four small blocks, whose scales are converted together.
+pub struct Small<F, const BLOCKS: usize = 4>(PhantomData<F>);
+
+impl<F: SmallFormat, const BLOCKS: usize> BlockFormat for Small<F, BLOCKS> {
+    const DTYPE: DType = F::DTYPE;
+    const GROUP_LEN: usize = 32;
+    const LARGEST: usize = 2 * F::ZERO as usize - 1;
+    const SPAN_LEN: usize = 32 * BLOCKS;
+    type Single = Small<F, 1>;
+
     #[inline(always)]
-    fn small(s: S, head: S::Ints, zero: f32, [first, second]: [S::Ints; 2]) -> Self {
-        let mut piece = Self::zero(s);
-        piece.scales[0] = s.convert_halves(s.shuffle(head, [0, 1, O, O, O, O, O, O, O, O, O, O, O, O, O, O]));
-        piece.offsets[0] = s.mul(piece.scales[0], s.splat(zero));
-        (piece.runs[0], piece.runs[1]) = (first, second);
+    fn unpack<S: Simd>(span: Cursor<S>, _: usize) -> Piece<S> {
+        let s = span.simd;
+        let (mut piece, mut heads) = (Piece::zero(s), [s.splat_int(0); 4]);
+        unroll!(for block in 0..BLOCKS => {
+            let start = block * F::DTYPE.block_bytes();
+            heads[block] = span.at(start);
+            [piece.runs[2 * block], piece.runs[2 * block + 1]] = F::runs(span, start, heads[block]);
+        });
+        let halves = s.shuffle(s.transpose(heads)[0], [0, 1, 4, 5, 8, 9, 12, 13, O, O, O, O, O, O, O, O]);
+        piece.scales[0] = s.convert_halves(halves);
+        piece.offsets[0] = s.mul(piece.scales[0], s.splat(F::ZERO.into()));
         piece
     }
 }
@@ -128,49 +160,46 @@ impl FloatFormat for BF16 {
 
 pub struct Q8_0;
 
-impl BlockFormat for Q8_0 {
+impl SmallFormat for Q8_0 {
     const DTYPE: DType = DType::Q8_0;
-    const GROUP_LEN: usize = 32;
-    const LARGEST: usize = 255;
+    const ZERO: u8 = 128;
 
     #[inline(always)]
-    fn unpack<S: Simd>(block: Cursor<S>, _: usize) -> Piece<S> {
-        let (s, sign) = (block.simd, block.simd.splat_byte(0x80));
-        Piece::small(s, block.at(0), 128.0, [s.xor(block.at(2), sign), s.xor(block.at(18), sign)])
+    fn runs<S: Simd>(span: Cursor<S>, start: usize, _: S::Ints) -> [S::Ints; 2] {
+        let (s, sign) = (span.simd, span.simd.splat_byte(0x80));
+        [s.xor(span.at(start + 2), sign), s.xor(span.at(start + 18), sign)]
     }
 }
 
 pub struct Q4_0;
 
-impl BlockFormat for Q4_0 {
+impl SmallFormat for Q4_0 {
     const DTYPE: DType = DType::Q4_0;
-    const GROUP_LEN: usize = 32;
-    const LARGEST: usize = 15;
+    const ZERO: u8 = 8;
 
     #[inline(always)]
-    fn unpack<S: Simd>(block: Cursor<S>, _: usize) -> Piece<S> {
-        Piece::small(block.simd, block.at(0), 8.0, nibbles(block.simd, block.at(2)))
+    fn runs<S: Simd>(span: Cursor<S>, start: usize, _: S::Ints) -> [S::Ints; 2] {
+        nibbles(span.simd, span.at(start + 2))
     }
 }
 
 pub struct Q5_0;
 
-impl BlockFormat for Q5_0 {
+impl SmallFormat for Q5_0 {
     const DTYPE: DType = DType::Q5_0;
-    const GROUP_LEN: usize = 32;
-    const LARGEST: usize = 31;
+    const ZERO: u8 = 16;
 
     #[inline(always)]
-    fn unpack<S: Simd>(block: Cursor<S>, _: usize) -> Piece<S> {
+    fn runs<S: Simd>(span: Cursor<S>, start: usize, head: S::Ints) -> [S::Ints; 2] {
         const FIFTH_BITS: [[u8; 16]; 2] =
             [[2, 2, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 3, 3, 3], [4, 4, 4, 4, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 5, 5]];
-        let (s, head) = (block.simd, block.at(0));
+        let s = span.simd;
         let own_bit = s.constant([1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128]);
-        let mut runs = nibbles(s, block.at(6));
+        let mut runs = nibbles(s, span.at(start + 6));
         unroll!(for i in 0..2 => {
             runs[i] = s.add_where(runs[i], s.splat_byte(16), s.shuffle(head, FIFTH_BITS[i]), own_bit);
         });
-        Piece::small(s, head, 16.0, runs)
+        runs
     }
 }
 
@@ -180,6 +209,7 @@ impl BlockFormat for Q4_K {
     const DTYPE: DType = DType::Q4_K;
     const GROUP_LEN: usize = 32;
     const LARGEST: usize = 15;
+    type Single = Self;
 
     #[inline(always)]
     fn unpack<S: Simd>(block: Cursor<S>, index: usize) -> Piece<S> {
@@ -211,6 +241,7 @@ impl BlockFormat for Q6_K {
     const DTYPE: DType = DType::Q6_K;
     const GROUP_LEN: usize = 16;
     const LARGEST: usize = 63;
+    type Single = Self;
 
     #[inline(always)]
     fn unpack<S: Simd>(block: Cursor<S>, index: usize) -> Piece<S> {

@@ -36,9 +36,19 @@ pub const fn tile_rows<S: Simd>() -> usize {
     if S::REGISTERS >= 32 { 8 } else { 6 }
 }
 
-/// `c += a · b`, where `b` and `c` are two vectors wide, and each comes with the distance between its rows.
+/// The right side of a product, two vectors wide.
+#[derive(Clone, Copy)]
+pub struct Strip<'a, E> {
+    pub data: &'a [E],
+    /// The distance between rows.
+    pub stride: usize,
+    /// A strip of the same shape that is needed soon, and is prefetched along the way.
+    pub next: &'a [E],
+}
+
+/// `c += a · b`, where `c` comes with the distance between its rows.
 #[inline(never)]
-pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: (&[E], usize), (c, c_stride): (&mut [f32], usize)) {
+pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
     vectorized!(s, {
         let mut row = 0;
         while row < a.rows {
@@ -60,7 +70,7 @@ pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: (&[E], usize), (c, c_str
 fn tile<S: Simd, E: Load, const ROWS: usize>(
     s: S,
     a: Matrix,
-    (b, b_stride): (&[E], usize),
+    Strip { data: b, stride: b_stride, next }: Strip<E>,
     (c, c_stride): (&mut [f32], usize),
 ) -> usize {
     let a_start = a.data[..(ROWS - 1) * a.stride + a.width].as_ptr();
@@ -70,6 +80,7 @@ fn tile<S: Simd, E: Load, const ROWS: usize>(
     // SAFETY: the three slices were just cut to what is used of them.
     unsafe {
         for k in 0..a.width {
+            s.prefetch(next.as_ptr().wrapping_add(k * b_stride).cast());
             let b = [E::load(s, b.add(k * b_stride)), E::load(s, b.add(k * b_stride + S::LANES))];
             unroll!(for row in 0..ROWS => {
                 let a = s.splat(*a_start.add(row * a.stride + k));

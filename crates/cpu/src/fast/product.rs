@@ -182,9 +182,9 @@ impl<S: Simd> Job<'_, S> {
             DType::F32 => multiply::<S, Floats<formats::F32>>,
             DType::F16 => multiply::<S, Floats<formats::F16>>,
             DType::BF16 => multiply::<S, Floats<formats::BF16>>,
-            DType::Q8_0 => multiply::<S, Blocks<formats::Q8_0>>,
-            DType::Q4_0 => multiply::<S, Blocks<formats::Q4_0>>,
-            DType::Q5_0 => multiply::<S, Blocks<formats::Q5_0>>,
+            DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
+            DType::Q4_0 => multiply::<S, Blocks<formats::Small<formats::Q4_0>>>,
+            DType::Q5_0 => multiply::<S, Blocks<formats::Small<formats::Q5_0>>>,
             DType::Q4_K => multiply::<S, Blocks<formats::Q4_K>>,
             DType::Q6_K => multiply::<S, Blocks<formats::Q6_K>>,
         };

@@ -67,6 +67,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn with_bits(a: __m512i) -> __m512 { _mm512_castsi512_ps(a) }
         fn convert(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn convert_halves(a: __m512i) -> __m512 {
+            // Pinned for the same fault of LLVM as in AVX2.
             let firsts = _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 0, 2, 4, 6), self.pin(a));
             _mm512_cvtph_ps(_mm512_castsi512_si256(firsts))
         }
@@ -88,6 +89,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn shift_right(a: __m512i, bits: i32) -> __m512i { _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits)) }
         fn shuffle(a: __m512i, indices: [u8; 16]) -> __m512i { _mm512_shuffle_epi8(a, self.constant(indices)) }
         fn add_where(a: __m512i, b: __m512i, flags: __m512i, mask: __m512i) -> __m512i {
+            // If LLVM can see that no bits carry, it makes this an `or`, which has no mask for bytes.
+            let a = self.pin(a);
             _mm512_mask_add_epi8(a, _mm512_test_epi8_mask(flags, mask), a, b)
         }
         fn interleave(a: __m512i, b: __m512i) -> [__m512i; 2] {

@@ -1,6 +1,6 @@
 //! Matrix products: every weight type, with everything that can be fused into them.
 
-use blueshift_formats::DType;
+use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{Activation, Epilogue, Linear, Op, Weight};
 
 use super::{Case, ROW_COUNTS, Suite, sketch::Sketch};
@@ -42,7 +42,28 @@ impl Suite<'_> {
                 self.product(&[(dtype, 64); 2], cols[3], Fused { bias: true, ..gated(Activation::GeluTanh) }),
             ]
         });
-        self.compare(cases);
+        let saturated = DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()).map(|dtype| self.saturated(dtype));
+        self.compare(cases.chain(saturated));
+    }
+
+    /// Rows of equal, extreme weights meet rows of equal inputs, which gives the largest sums that integers must hold.
+    fn saturated(&self, dtype: DType) -> Case {
+        let mut g = Sketch::new("saturated");
+        let [x] = g.inputs_from([256], 1.0, |rng, width| vec![rng.normal(); width]);
+        let mut segment = g.segment(dtype, [4, 256], false);
+        let mut bytes = segment.tensor.data.mapped().expect("it is in memory").to_vec();
+        let quants = match dtype {
+            DType::Q4_K => 16..144,
+            DType::Q6_K => 0..192,
+            _ => 2..dtype.block_bytes(),
+        };
+        for (row, byte) in bytes.chunks_mut(dtype.bytes(256)).zip([0x00, 0x7f, 0x80, 0xff]) {
+            row.chunks_mut(dtype.block_bytes()).for_each(|block| block[quants.clone()].fill(byte));
+        }
+        segment.tensor = Tensor::from_bytes(dtype, &[4, 256], bytes);
+        let weight = Weight { segments: vec![segment] };
+        let result = g.push(4, Op::Linear(Linear { x, norm: None, weight, epilogue: Epilogue::None }));
+        Case::new(format!("saturated {dtype}"), g.finish(result), &[&[1], &[1], &[1], &[9]], self.tolerances.blocks)
     }
 
     /// Weights whose segments differ in type, size and bias.

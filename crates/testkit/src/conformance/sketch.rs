@@ -22,8 +22,18 @@ impl Sketch {
 
     /// Embeds the tokens as values of about `size`, and cuts the result into views that start at odd columns.
     pub fn inputs<const N: usize>(&mut self, widths: [usize; N], size: f32) -> [Value; N] {
+        self.inputs_from(widths, size, Rng::normals)
+    }
+
+    /// The same, with `row` giving each token's values.
+    pub fn inputs_from<const N: usize>(
+        &mut self,
+        widths: [usize; N],
+        size: f32,
+        row: fn(&mut Rng, usize) -> Vec<f32>,
+    ) -> [Value; N] {
         let width = widths.iter().map(|width| width.next_multiple_of(2)).sum::<usize>() + 5;
-        let mut table = self.rng.normals(TOKENS * width);
+        let mut table: Vec<_> = (0..TOKENS).flat_map(|_| row(&mut self.rng, width)).collect();
         table[POISON as usize * width..][..width].fill(f32::NAN);
         let table = Segment { name: "table".into(), tensor: floats(&[TOKENS, width], &table), bias: None };
         let all = self.push(width, Op::Embed { table: Weight { segments: vec![table] }, scale: size });

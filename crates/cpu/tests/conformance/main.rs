@@ -1,11 +1,13 @@
 //! Every instruction set that this processor has, against the oracle.
 
+mod memory;
+
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_graph::{Backend, CacheType, Graph};
 use blueshift_testkit::{
     Missing,
     conformance::{Suite, Tolerances},
-    skip,
+    ready, skip,
 };
 
 fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite)) {
@@ -19,8 +21,8 @@ fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite
         attention: if cache_type == CacheType::F32 { exact.attention } else { fast.attention },
     };
     let options = Options { isa, threads, cache_type };
-    let subject = |graph: &Graph| Box::new(pollster::block_on(Cpu::load(graph, options)).unwrap()) as Box<dyn Backend>;
-    let oracle = |graph: &Graph| Box::new(pollster::block_on(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
+    let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options)).unwrap()) as Box<dyn Backend>;
+    let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
     checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
 }
 

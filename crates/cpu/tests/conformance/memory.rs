@@ -1,0 +1,122 @@
+//! How the back end treats memory: where weights may lie, what a step allocates, and what becomes of NaN.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    sync::Arc,
+};
+
+use blueshift_cpu::{Cpu, Isa, Options};
+use blueshift_formats::{DType, Extent, Tensor};
+use blueshift_graph::{
+    Backend, BuildError, CacheType, Graph, Heads, Output, PageTable, Pairing, Rope, Row, Sequence, Step, Token,
+    describe,
+};
+use blueshift_testkit::{Unmapped, random_tensor, ready};
+
+const WIDTH: usize = 256;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Layers of attention and convolution, in which every matrix is `matrix`.
+fn model(matrix: &Tensor, layers: usize, embedding_scale: f32) -> Graph {
+    let tensors = |name: &str| {
+        Some(if name == "taps.weight" { random_tensor(DType::F32, [WIDTH, 3], 2) } else { matrix.clone() })
+    };
+    let graph = describe(&tensors, |g| {
+        let matrix = g.weight("matrix", WIDTH, WIDTH)?;
+        let mut x = g.embed(&matrix, embedding_scale);
+        for _ in 0..layers {
+            let y = g.project("qkv", x, matrix.clone());
+            let rope = Rope { inverse_frequencies: vec![0.1; 32], pairing: Pairing::Halves };
+            let heads = Heads { head_dim: 64, q_norm: None, k_norm: None, rope, scale: 0.1, window: None };
+            let y = g.attention(y, y, y, heads)?;
+            let y = g.causal_conv("taps", y, 3, false)?;
+            x = g.add(x, y);
+        }
+        Ok::<_, BuildError>(g.project("head", x, matrix))
+    });
+    graph.unwrap().optimized()
+}
+
+/// The first `rows` rows of a sequence, with the logits of each.
+fn step(rows: u32) -> Step {
+    let pages = vec![PageTable { skipped: 0, pages: vec![0] }];
+    Step {
+        rows: (0..rows).map(|index| Row { token: Token::Id(index), index, position: index }).collect(),
+        sequences: vec![Sequence { rows: 0..rows as usize, pages, slots: Default::default() }],
+        outputs: (0..rows as usize).map(|row| Output { row, logits: true, sample: None }).collect(),
+    }
+}
+
+fn load(graph: &Graph, isa: Isa) -> Cpu {
+    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16 })).unwrap()
+}
+
+fn logits(cpu: &mut Cpu, step: &Step) -> Vec<f32> {
+    let ticket = cpu.submit(step).unwrap();
+    ready(cpu.finish(ticket)).unwrap().into_iter().flat_map(|outcome| outcome.logits.unwrap()).collect()
+}
+
+#[test]
+fn weights_may_be_at_an_odd_address_or_not_mapped_at_all() {
+    for dtype in DType::ALL {
+        let matrix = random_tensor(dtype, [WIDTH; 2], 1);
+        let (bytes, size) = (matrix.data.mapped().unwrap(), matrix.data.size());
+        let odd = Extent::whole(Arc::new([&[0], bytes].concat())).slice(1, size).unwrap();
+        let unmapped = Arc::new(Unmapped::new(bytes.to_vec()));
+        let results = [matrix.data.clone(), odd, Extent::whole(unmapped.clone())].map(|data| {
+            let mut cpu = load(&model(&Tensor { data, ..matrix.clone() }, 1, 9.0), Isa::best());
+            [1, 5].map(|rows| logits(&mut cpu, &step(rows)))
+        });
+        assert!(results.iter().all(|result| *result == results[0]), "{dtype}");
+        assert_eq!(unmapped.bytes_read(), size, "a matrix that is used three times is read once");
+    }
+}
+
+#[test]
+fn a_steady_step_allocates_only_its_outcomes() {
+    let mut cpu = load(&model(&random_tensor(DType::Q4_K, [WIDTH; 2], 1), 4, 9.0), Isa::best());
+    let step = step(1);
+    logits(&mut cpu, &step);
+    let before = ALLOCATIONS.get();
+    let ticket = cpu.submit(&step).unwrap();
+    assert_eq!(ALLOCATIONS.get() - before, 2, "the list of outcomes, and the logits");
+    cpu.discard(ticket);
+}
+
+#[test]
+fn quantising_never_turns_a_fault_into_a_number() {
+    for (dtype, isa) in
+        DType::ALL.into_iter().flat_map(|dtype| Isa::available().into_iter().map(move |isa| (dtype, isa)))
+    {
+        let matrix = random_tensor(dtype, [WIDTH; 2], 1);
+        for rows in [1, 5] {
+            let logits = |scale| logits(&mut load(&model(&matrix, 0, scale), isa), &step(rows));
+            assert!(logits(0.0).iter().all(|&logit| logit == 0.0), "{dtype} on {isa}");
+            assert!(logits(f32::NAN).iter().all(|logit| logit.is_nan()), "{dtype} on {isa}");
+            assert!(logits(f32::INFINITY).iter().all(|logit| !logit.is_finite()), "{dtype} on {isa}");
+        }
+    }
+}
