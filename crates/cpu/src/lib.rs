@@ -1,7 +1,8 @@
 //! Internal to Blueshift: the CPU back end and the scalar oracle.
 //!
 //! One executor walks the graph and owns pages, slots and buffers. The arithmetic comes from a set of kernels: the
-//! oracle's, which are plainly right, or the fast ones, which are generic over the instruction set and the weight format.
+//! oracle's, which are plainly right, or the fast ones, which are generic over the instruction set and the weight
+//! format.
 
 mod attention;
 mod conv;

@@ -1,6 +1,7 @@
 //! What outlives a step: pages of keys and values, and slots of recurrent state.
 //!
-//! Each page and each slot is one allocation for all its layers, made when a step first names it. Growth copies nothing.
+//! Each page and each slot is one allocation for all its layers, made when a step first names it. Growth copies
+//! nothing.
 //!
 //! ```text
 //! page   layer | layer | … | margin

@@ -1,7 +1,8 @@
 //! Attention with an online softmax (Milakov and Gimelshein, 2018), a page of keys at a time.
 //!
-//! A task takes all the queries that a few rows have for one cache head, so that it streams the cache once for them. When
-//! that makes too few tasks for the threads, as in decode, the pages are split into parts whose results are merged.
+//! A task takes all the queries that a few rows have for one cache head, so that it streams the cache once for them.
+//! When that makes too few tasks for the threads, as in decode, the pages are split into parts whose results are
+//! merged.
 
 use std::{f32::consts::LOG2_E, ops::Range};
 

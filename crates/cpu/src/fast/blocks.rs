@@ -16,8 +16,6 @@ use crate::{
     simd::{Simd, unroll},
 };
 
-const TILE_TOKENS: usize = 4;
-
 pub struct Blocks<F>(PhantomData<F>);
 
 /// A running `Σ q·x` that widens its sums before they can overflow.
@@ -188,7 +186,7 @@ impl<F: BlockFormat> Method for Blocks<F> {
     const TILE_COLS: usize = 512;
 
     fn tile_tokens<S: Simd>() -> usize {
-        TILE_TOKENS
+        S::INT_TILE_TOKENS
     }
 
     #[inline(always)]
@@ -221,8 +219,8 @@ impl<F: BlockFormat> Method for Blocks<F> {
         tokens: Range<usize>,
         sums: &mut [f32],
     ) {
-        if tokens.len() == TILE_TOKENS {
-            return Self::multiply_tokens::<S, TILE_TOKENS>(s, tile, &cols, input, tokens.start, sums);
+        if const { S::INT_TILE_TOKENS == 4 } && tokens.len() == 4 {
+            return Self::multiply_tokens::<S, 4>(s, tile, &cols, input, tokens.start, sums);
         }
         for (token, sums) in tokens.zip(sums.chunks_exact_mut(2 * S::LANES)) {
             Self::multiply_tokens::<S, 1>(s, tile, &cols, input, token, sums);

@@ -43,7 +43,7 @@ impl<F: FloatFormat> Method for Floats<F> {
     const TILE_COLS: usize = 128;
 
     fn tile_tokens<S: Simd>() -> usize {
-        gemm::tile_rows::<S>()
+        S::FLOAT_TILE_ROWS
     }
 
     #[inline(always)]

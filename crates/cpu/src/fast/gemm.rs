@@ -31,11 +31,6 @@ impl Load for f16 {
     }
 }
 
-/// The most rows that are worked on at once. Each takes two registers.
-pub const fn tile_rows<S: Simd>() -> usize {
-    if S::REGISTERS >= 32 { 8 } else { 6 }
-}
-
 /// The right side of a product, two vectors wide.
 #[derive(Clone, Copy)]
 pub struct Strip<'a, E> {
@@ -54,8 +49,8 @@ pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride):
         while row < a.rows {
             let (a, c) = (a.part(row..a.rows, 0..a.width), (&mut c[row * c_stride..], c_stride));
             row += match a.rows {
-                8.. if const { tile_rows::<S>() == 8 } => tile::<S, E, 8>(s, a, b, c),
-                6.. if const { tile_rows::<S>() == 6 } => tile::<S, E, 6>(s, a, b, c),
+                8.. if const { S::FLOAT_TILE_ROWS == 8 } => tile::<S, E, 8>(s, a, b, c),
+                6.. if const { S::FLOAT_TILE_ROWS == 6 } => tile::<S, E, 6>(s, a, b, c),
                 4.. => tile::<S, E, 4>(s, a, b, c),
                 3 => tile::<S, E, 3>(s, a, b, c),
                 2 => tile::<S, E, 2>(s, a, b, c),

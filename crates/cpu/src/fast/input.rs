@@ -1,6 +1,7 @@
 //! The left side of a product, normed and quantised once for all the weights that it meets.
 //!
-//! Every 32 values have their own f32 scale, so an outlier costs only its neighbours their precision, and no size overflows.
+//! Every 32 values have their own f32 scale, so an outlier costs only its neighbours their precision, and no size
+//! overflows.
 
 use blueshift_graph::BackendError;
 

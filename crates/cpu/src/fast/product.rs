@@ -17,7 +17,8 @@ use crate::{
     simd::{Bands, MOST_LANES, Simd, unroll, vectorized},
 };
 
-/// Tokens that meet one unpacked tile: enough to pay for the unpacking, and few enough to stay in the second-level cache.
+/// Tokens that meet one unpacked tile: enough to pay for the unpacking, and few enough to stay in the second-level
+/// cache.
 const TOKENS_PER_TASK: usize = 128;
 /// The most sums that a task makes from one segment.
 const SUMS_LEN: usize = TOKENS_PER_TASK * 2 * MOST_LANES;

@@ -21,7 +21,8 @@ impl Simd for Avx2 {
     type Ints = __m256i;
 
     const BANDS: usize = 2;
-    const REGISTERS: usize = 16;
+    const INT_TILE_TOKENS: usize = 4;
+    const FLOAT_TILE_ROWS: usize = 6;
     const NARROW_SUMS: bool = true;
 
     #[inline(always)]

@@ -26,7 +26,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Ints = __m512i;
 
     const BANDS: usize = 4;
-    const REGISTERS: usize = 32;
+    const INT_TILE_TOKENS: usize = 4;
+    const FLOAT_TILE_ROWS: usize = 8;
     const NARROW_SUMS: bool = !VNNI;
 
     #[inline(always)]

@@ -41,7 +41,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     const BANDS: usize;
     const LANES: usize = 4 * Self::BANDS;
-    const REGISTERS: usize;
+    /// Tokens whose integer sums stay in registers, two vectors each: 1 or 4.
+    const INT_TILE_TOKENS: usize;
+    /// The same for rows of float sums: 6 or 8.
+    const FLOAT_TILE_ROWS: usize;
     /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
     const NARROW_SUMS: bool;
 
@@ -51,8 +54,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn prefetch(self, address: *const u8);
     /// Gives `a`, and makes the compiler compute it here, as a whole vector, in order with other pins and prefetches.
     ///
-    /// Left alone, LLVM runs a tile's chains of sums one after the other, spilling what they share, and gathers a loop's
-    /// prefetches into one burst that stalls it.
+    /// Left alone, LLVM runs a tile's chains of sums one after the other, spilling what they share, and gathers a
+    /// loop's prefetches into one burst that stalls it.
     fn pin(self, a: Self::Ints) -> Self::Ints;
 
     fn splat(self, value: f32) -> Self::Floats;

@@ -36,7 +36,9 @@ impl Simd for Portable {
     type Ints = Ints;
 
     const BANDS: usize = 1;
-    const REGISTERS: usize = 16;
+    // LLVM stops vectorising when the tokens of a tile share a vector of integers.
+    const INT_TILE_TOKENS: usize = 1;
+    const FLOAT_TILE_ROWS: usize = 6;
     const NARROW_SUMS: bool = false;
 
     lanewise! {
@@ -57,6 +59,10 @@ impl Simd for Portable {
         fn add_where(a: Ints, b: Ints, flags: Ints, mask: Ints) -> Ints {
             let ones = ((flags & mask) as u32 + 0x7f7f_7f7f) >> 7 & 0x0101_0101;
             a.wrapping_add(b & ones.wrapping_mul(255) as i32)
+        }
+        fn dot(sums: Ints, unsigned: Ints, signed: Ints) -> Ints {
+            let product = |bit: i32| (unsigned >> bit & 255) * (signed << (24 - bit) >> 24);
+            sums + product(0) + product(8) + product(16) + product(24)
         }
         fn widen(sums: Ints) -> Ints { sums }
     }
@@ -106,14 +112,6 @@ impl Simd for Portable {
         fn shuffle(self, a: Ints, indices: [u8; 16]) -> Ints {
             let a: [u8; 16] = cast(a);
             cast::<[u8; 16], _>(from_fn(|i| a.get(usize::from(indices[i])).copied().unwrap_or(0)))
-        }
-        fn dot(self, sums: Ints, unsigned: Ints, signed: Ints) -> Ints {
-            // LLVM vectorises a short expression between two pins, but gives up on a whole kernel.
-            let (a, b): ([u16; 8], [i16; 8]) = (cast(self.pin(unsigned)), cast(self.pin(signed)));
-            let even: [i16; 8] = from_fn(|i| (a[i] & 255) as i16 * (b[i] << 8 >> 8));
-            let odd: [i16; 8] = from_fn(|i| (a[i] >> 8) as i16 * (b[i] >> 8));
-            let (even, odd) = (self.pin(cast(even)), self.pin(cast(odd)));
-            from_fn(|i| sums[i] + (even[i] << 16 >> 16) + (even[i] >> 16) + (odd[i] << 16 >> 16) + (odd[i] >> 16))
         }
         fn move_signs(self, a: Ints, b: Ints) -> [Ints; 2] {
             let [a, b]: [[i8; 16]; 2] = cast([a, b]);

@@ -46,7 +46,8 @@ impl Suite<'_> {
         self.compare(embeddings.into_iter().chain(cases));
     }
 
-    /// Two layers of convolution, with and without gates and bias, over steps that are shorter and longer than a kernel.
+    /// Two layers of convolution, with and without gates and bias, over steps that are shorter and longer than a
+    /// kernel.
     pub fn convolutions(&self) {
         let settings =
             [(37, 2, [false; 3]), (130, 3, [true, true, false]), (9, 4, [false, true, true]), (64, 5, [true; 3])];
