@@ -59,8 +59,8 @@ impl Path {
         errors.fold(0.0, f32::max)
     }
 
-    /// A software GPU takes a tenth of a second for a step. It gives each file one size of chunk, in turn, and
-    /// checks only one file of each family unless the slow tests are on.
+    /// A software GPU is slow to compile kernels and to run them. There each file gets one size of chunk, in turn, and
+    /// only one file of each family is checked unless the slow tests are on.
     fn check_tiny_models(self) {
         let Some(fast) = self.is_fast() else { return };
         let thorough = fast || self == Self::Oracle;
