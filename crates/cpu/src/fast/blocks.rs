@@ -8,7 +8,7 @@ use std::{marker::PhantomData, ops::Range};
 
 use super::{
     formats::{BlockFormat, Cursor, Piece},
-    input::{self, Tokens},
+    input::{self, MASK_COLS, REMAINDER_SCALE, SCALED_TOGETHER, Tokens},
     product::{BandRows, Method, prefetch},
 };
 use crate::{
@@ -59,18 +59,34 @@ impl<F: BlockFormat> Blocks<F> {
         }
     }
 
+    /// `Σ q·x` of one group, spread over each band.
+    ///
+    /// # Safety
+    /// `x` must point to a group of values.
+    #[inline(always)]
+    unsafe fn dot_runs<S: Simd>(s: S, runs: &[S::Ints], x: *const u8) -> S::Floats {
+        let mut dot = Dot { wide: s.splat_int(0), partial: s.splat_int(0) };
+        unroll!(for run in 0..F::GROUP_LEN / 16 => {
+            // SAFETY: the caller vouches for the pointer.
+            let x = unsafe { s.broadcast(x.add(16 * run)) };
+            Self::accumulate(s, &mut dot, runs[run], x, run, F::GROUP_LEN / 16);
+        });
+        s.convert(dot.wide)
+    }
+
     #[inline(always)]
     fn dot_spans<S: Simd>(s: S, rows: BandRows, cols: Range<usize>, input: &Tokens, ahead: *const u8) -> S::Floats {
         assert!(cols.end <= input.cols);
         let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
         let rows = rows.addresses(spans.end * Self::SPAN_BYTES);
-        let (x, layout) = input.quantized(0, 1);
-        let (x, steps, x_sums) = (x.as_ptr(), layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
+        let (row, layout) = input.quantized(0, 1);
+        let (x, steps, x_sums) = (row.as_ptr(), layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
         let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
         for span in spans {
             // SAFETY: `addresses` checked the length of the rows.
             let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
             let ahead = ahead.wrapping_add(span * S::BANDS * Self::SPAN_BYTES);
+            let refined = layout.refined(row, span * F::SPAN_LEN);
             unroll!(for index in 0..F::PIECES => {
                 let (piece, mut scales) = (Self::piece(cursor, index), s.splat(0.0));
                 unroll!(for group in 0..F::GROUPS => {
@@ -89,14 +105,16 @@ impl<F: BlockFormat> Blocks<F> {
                         offsets = s.mul_add(piece.offsets[group / 4], s.with_bits(x_sum), offsets);
                         scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[group / 4], s.with_bits(step)))));
                     }
-                    let mut dot = Dot { wide: s.splat_int(0), partial: s.splat_int(0) };
-                    unroll!(for round in 0..F::GROUP_LEN / 16 => {
-                        // SAFETY: the group is within the columns.
-                        let x = unsafe { s.broadcast(x.add(number * F::GROUP_LEN + 16 * round)) };
-                        let q = piece.runs[group * F::GROUP_LEN / 16 + round];
-                        Self::accumulate(s, &mut dot, q, x, round, F::GROUP_LEN / 16);
-                    });
-                    totals[group % 2] = s.mul_add(s.convert(dot.wide), s.spread(scales, group % 4), totals[group % 2]);
+                    let (runs, x) = (&piece.runs[group * F::GROUP_LEN / 16..], x.wrapping_add(number * F::GROUP_LEN));
+                    // SAFETY: the group is within the columns.
+                    let mut sum = unsafe { Self::dot_runs(s, runs, x) };
+                    if refined >> ((index * F::GROUPS + group) * F::GROUP_LEN / SCALED_TOGETHER) & 1 == 1 {
+                        std::hint::cold_path();
+                        // SAFETY: the remainders are laid out as the values are.
+                        let rest = unsafe { Self::dot_runs(s, runs, x.add(layout.remainders())) };
+                        sum = s.mul_add(rest, s.splat(REMAINDER_SCALE), sum);
+                    }
+                    totals[group % 2] = s.mul_add(sum, s.spread(scales, group % 4), totals[group % 2]);
                 });
             });
         }
@@ -137,6 +155,35 @@ impl<F: BlockFormat> Blocks<F> {
         }
     }
 
+    /// `scale · Σ q·x` of one group of a tile, for tokens that are `stride` apart.
+    ///
+    /// # Safety
+    /// `x` must point to a group of values in each token.
+    #[inline(always)]
+    unsafe fn multiply_group<S: Simd, const TOKENS: usize>(
+        s: S,
+        tile: &[f32],
+        x: *const u8,
+        stride: usize,
+    ) -> [[S::Floats; 2]; TOKENS] {
+        let mut dots = [[Dot { wide: s.splat_int(0), partial: s.splat_int(0) }; 2]; TOKENS];
+        unroll!(for quad in 0..F::GROUP_LEN / 4 => {
+            let q = pair(s, tile, quad);
+            unroll!(for token in 0..TOKENS => {
+                // SAFETY: the caller vouches for the pointer.
+                let x = s.splat_int(unsafe { x.add(token * stride + 4 * quad).cast::<i32>().read_unaligned() });
+                unroll!(for half in 0..2 => {
+                    Self::accumulate(s, &mut dots[token][half], s.bits(q[half]), x, quad, F::GROUP_LEN / 4);
+                });
+            });
+        });
+        let mut products = [pair(s, tile, F::GROUP_LEN / 4); TOKENS];
+        unroll!(for token in 0..TOKENS => unroll!(for half in 0..2 => {
+            products[token][half] = s.mul(products[token][half], s.convert(dots[token][half].wide));
+        }));
+        products
+    }
+
     #[inline(always)]
     fn multiply_tokens<S: Simd, const TOKENS: usize>(
         s: S,
@@ -150,40 +197,51 @@ impl<F: BlockFormat> Blocks<F> {
         let (x, layout) = input.quantized(first, TOKENS);
         let (x, stride) = (x.as_ptr(), layout.stride());
         let (steps, x_sums) = (layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
-        let (sums, mut totals) = (&mut sums[..TOKENS * 2 * S::LANES], [[s.splat(0.0); 2]; TOKENS]);
+        let mut totals = [[s.splat(0.0); 2]; TOKENS];
         let groups = cols.start / F::GROUP_LEN..cols.end / F::GROUP_LEN;
         for (group, tile) in groups.zip(tile.chunks_exact(Self::GROUP_PAIRS * 2 * S::LANES)) {
-            // SAFETY: callers name a token and a place that are within the rows, since the group is within the columns.
-            let word = |token: usize, at: usize| unsafe { x.add(token * stride + at).cast::<i32>().read() };
-            let vector = |pair: usize, half: usize| &tile[(2 * pair + half) * S::LANES..];
-            let mut dots = [[Dot { wide: s.splat_int(0), partial: s.splat_int(0) }; 2]; TOKENS];
-            unroll!(for quad in 0..F::GROUP_LEN / 4 => {
-                let q = [s.bits(s.read(vector(quad, 0))), s.bits(s.read(vector(quad, 1)))];
-                unroll!(for token in 0..TOKENS => {
-                    let x = s.splat_int(word(token, group * F::GROUP_LEN + 4 * quad));
-                    unroll!(for half in 0..2 => {
-                        Self::accumulate(s, &mut dots[token][half], q[half], x, quad, F::GROUP_LEN / 4);
-                    });
-                });
-            });
+            // SAFETY: the group is within the columns.
+            let products = unsafe { Self::multiply_group::<S, TOKENS>(s, tile, x.add(group * F::GROUP_LEN), stride) };
+            let offsets = pair(s, tile, F::GROUP_LEN / 4 + 1);
             unroll!(for token in 0..TOKENS => unroll!(for half in 0..2 => {
-                let step = s.with_bits(s.splat_int(word(token, steps + 4 * group)));
-                let x_sum = s.with_bits(s.splat_int(word(token, x_sums + 4 * group)));
-                let scaled = s.mul(s.convert(dots[token][half].wide), s.read(vector(F::GROUP_LEN / 4, half)));
-                let offset = s.read(vector(F::GROUP_LEN / 4 + 1, half));
-                let total = s.mul_add(offset, x_sum, totals[token][half]);
-                totals[token][half] = s.mul_add(scaled, step, total);
+                // SAFETY: so are its factors, which are aligned.
+                let factor = |start: usize| unsafe { *x.add(token * stride + start).cast::<f32>().add(group) };
+                let total = s.mul_add(offsets[half], s.splat(factor(x_sums)), totals[token][half]);
+                totals[token][half] = s.mul_add(products[token][half], s.splat(factor(steps)), total);
             }));
         }
-        unroll!(for token in 0..TOKENS => unroll!(for half in 0..2 => {
-            let sums = &mut sums[(2 * token + half) * S::LANES..];
-            s.write(sums, s.add(s.read(sums), totals[token][half]));
-        }));
+        let sums = &mut sums[..TOKENS * 2 * S::LANES];
+        unroll!(for token in 0..TOKENS => add_pair(s, &mut sums[token * 2 * S::LANES..], totals[token]));
+    }
+
+    /// Adds the products with the remainders of one token.
+    #[inline(always)]
+    fn refine<S: Simd>(s: S, tile: &[f32], first_col: usize, input: &Tokens, token: usize, sums: &mut [f32]) {
+        let (row, layout) = input.quantized(token, 1);
+        let (mut refined, mut totals) = (layout.refined(row, first_col), [s.splat(0.0); 2]);
+        if refined == 0 {
+            return;
+        }
+        while refined != 0 {
+            let start = refined.trailing_zeros() as usize * SCALED_TOGETHER;
+            let step = row[layout.scales(SCALED_TOGETHER)..].as_chunks().0[(first_col + start) / SCALED_TOGETHER];
+            let step = s.splat(f32::from_ne_bytes(step) * REMAINDER_SCALE);
+            for col in (start..start + SCALED_TOGETHER).step_by(F::GROUP_LEN) {
+                let group_len = Self::GROUP_PAIRS * 2 * S::LANES;
+                let tile = &tile[col / F::GROUP_LEN * group_len..][..group_len];
+                let x = &row[layout.remainders() + first_col + col..][..F::GROUP_LEN];
+                // SAFETY: the slice is a group.
+                let [products] = unsafe { Self::multiply_group(s, tile, x.as_ptr(), 0) };
+                unroll!(for half in 0..2 => totals[half] = s.mul_add(products[half], step, totals[half]));
+            }
+            refined &= refined - 1;
+        }
+        add_pair(s, sums, totals);
     }
 }
 
 impl<F: BlockFormat> Method for Blocks<F> {
-    const TILE_COLS: usize = 512;
+    const TILE_COLS: usize = MASK_COLS;
 
     fn tile_tokens<S: Simd>() -> usize {
         S::INT_TILE_TOKENS
@@ -219,13 +277,28 @@ impl<F: BlockFormat> Method for Blocks<F> {
         tokens: Range<usize>,
         sums: &mut [f32],
     ) {
-        if const { S::INT_TILE_TOKENS == 4 } && tokens.len() == 4 {
-            return Self::multiply_tokens::<S, 4>(s, tile, &cols, input, tokens.start, sums);
+        let together = const { S::INT_TILE_TOKENS == 4 } && tokens.len() == 4;
+        if together {
+            Self::multiply_tokens::<S, 4>(s, tile, &cols, input, tokens.start, sums);
         }
         for (token, sums) in tokens.zip(sums.chunks_exact_mut(2 * S::LANES)) {
-            Self::multiply_tokens::<S, 1>(s, tile, &cols, input, token, sums);
+            if !together {
+                Self::multiply_tokens::<S, 1>(s, tile, &cols, input, token, sums);
+            }
+            Self::refine(s, tile, cols.start, input, token, sums);
         }
     }
+}
+
+#[inline(always)]
+fn pair<S: Simd>(s: S, pairs: &[f32], index: usize) -> [S::Floats; 2] {
+    [s.read(&pairs[2 * index * S::LANES..]), s.read(&pairs[(2 * index + 1) * S::LANES..])]
+}
+
+#[inline(always)]
+fn add_pair<S: Simd>(s: S, sums: &mut [f32], terms: [S::Floats; 2]) {
+    let before = pair(s, sums, 0);
+    unroll!(for half in 0..2 => s.write(&mut sums[half * S::LANES..], s.add(before[half], terms[half])));
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Every instruction set that this processor has, against the oracle.
 
-mod memory;
+mod promises;
 
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_graph::{Backend, CacheType, Graph};

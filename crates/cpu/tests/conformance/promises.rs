@@ -1,4 +1,4 @@
-//! How the back end treats memory: where weights may lie, what a step allocates, and what becomes of NaN.
+//! What only this back end promises: where weights may lie, what a step allocates, and what survives quantising.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -12,7 +12,7 @@ use blueshift_graph::{
     Backend, BuildError, CacheType, Graph, Heads, Output, PageTable, Pairing, Rope, Row, Sequence, Step, Token,
     describe,
 };
-use blueshift_testkit::{Unmapped, random_tensor, ready};
+use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
 
 const WIDTH: usize = 256;
 
@@ -117,6 +117,37 @@ fn quantising_never_turns_a_fault_into_a_number() {
             assert!(logits(0.0).iter().all(|&logit| logit == 0.0), "{dtype} on {isa}");
             assert!(logits(f32::NAN).iter().all(|logit| logit.is_nan()), "{dtype} on {isa}");
             assert!(logits(f32::INFINITY).iter().all(|logit| !logit.is_finite()), "{dtype} on {isa}");
+        }
+    }
+}
+
+#[test]
+fn an_outlier_does_not_cost_its_neighbours_their_precision() {
+    for dtype in DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()) {
+        let (tokens, cols) = (23, if dtype.block_len() == 32 { 23 * 32 } else { 768 });
+        let mut table = Rng::new(1).normals(tokens * cols);
+        for (token, row) in table.chunks_mut(cols).enumerate() {
+            (row[32 * token + token], row[(token * 100 + 50) % cols]) = (150.0, -120.0);
+        }
+        let table = Tensor::from_bytes(DType::F32, &[tokens, cols], bytemuck::cast_slice(&table).to_vec());
+        let tensors =
+            |name: &str| Some(if name == "table.weight" { table.clone() } else { random_tensor(dtype, [70, cols], 2) });
+        let graph = describe(&tensors, |g| {
+            let x = g.embed(&g.weight("table", tokens, cols)?, 1.0);
+            g.linear("head", x, 70)
+        });
+        let graph = graph.unwrap();
+        let steps = (0..tokens as u32)
+            .map(|id| Step { rows: vec![Row { token: Token::Id(id), index: 0, position: 0 }], ..step(1) });
+        let steps: Vec<_> = steps.chain([step(tokens as u32)]).collect();
+        let mut oracle = load(&graph, Isa::Scalar);
+        for isa in Isa::available() {
+            let mut cpu = load(&graph, isa);
+            for step in &steps {
+                // Plain int8 would give about 0.012.
+                let error = relative_l2(&logits(&mut cpu, step), &logits(&mut oracle, step));
+                assert!(error < 0.002, "{error} for {dtype} on {isa}, {:?}", step.rows);
+            }
         }
     }
 }
