@@ -60,8 +60,10 @@ pub(crate) fn locate(
 /// Refuses the type of a tensor, and lists those that its format may use.
 pub(crate) fn unsupported_type(tensor: &str, type_name: &str, supported: &[DType]) -> Error {
     let supported: Vec<_> = supported.iter().map(DType::to_string).collect();
+    // A GGUF file mixes types, so its name does not tell which it has.
+    let example = if supported.contains(&DType::Q4_K.to_string()) { ", such as its Q4_K_M or Q8_0 file" } else { "" };
     Error::unsupported(
         format!("the type {} of the tensor {}", Quoted(type_name), Quoted(tensor)),
-        format!("use a version of the model that has only {}", supported.join(", ")),
+        format!("use a version of the model that has only {}{example}", supported.join(", ")),
     )
 }

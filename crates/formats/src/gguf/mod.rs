@@ -16,8 +16,8 @@ use crate::{Checkpoint, Extent, Generation, Result, Source};
 const FILE: &str = "the GGUF file";
 
 /// The converter keeps one end token's id and loses the rest, so llama.cpp knows these by their text.
-const END_TOKEN_TEXTS: [&str; 7] =
-    ["<end_of_turn>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>"];
+const END_TOKEN_TEXTS: [&str; 8] =
+    ["<eos>", "<end_of_turn>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>"];
 
 impl Metadata {
     /// Reads a file's metadata and nothing else, so it works on a bare vocabulary and on any architecture.

@@ -124,6 +124,10 @@ fn finds_end_tokens_and_sampling_defaults() {
         repetition_penalty: Some(1.1),
     };
     assert_eq!(open(file.bytes()).unwrap().generation(), &expected);
+
+    // Gemma declares two end tokens, and a file keeps the id of either.
+    file.metadata.insert("tokenizer.ggml.eos_token_id", 4);
+    assert_eq!(open(file.bytes()).unwrap().generation().end_tokens, [4, 9, 2]);
 }
 
 #[test]
