@@ -70,6 +70,9 @@ const NAMED_TOKENS: [(&str, &str); 6] = [
     ("mask_token", "mask"),
 ];
 
+/// Some Gemma files call these normal tokens, which no merge leads to, so every turn would be spelt out in pieces.
+const TURN_MARKERS: [&str; 2] = ["<start_of_turn>", "<end_of_turn>"];
+
 /// What differs between the kinds of vocabulary.
 struct Scheme {
     normalizer: Option<NormalizerWrapper>,
@@ -146,6 +149,7 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
         // SentencePiece's numbering: 1 normal, 2 unknown, 3 control, 4 user-defined, 5 unused, 6 byte.
         let kind = match token_type {
             2 | 3 => Kind::Special,
+            1 if TURN_MARKERS.contains(&text) => Kind::Special,
             4 => Kind::Added,
             5 => continue,
             _ => Kind::Learned,
@@ -183,8 +187,7 @@ fn byte_level(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
         rule.patterns.iter().map(|p| split(p).expect("the rules are valid patterns").into()).collect();
     steps.push(ByteLevel::new(false, false, false).into());
 
-    let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
-    let ranking = Ranking::from_merges(vocabulary, merges.into_iter().map(split_merge)).map_err(damaged)?;
+    let ranking = listed_merges(metadata, vocabulary)?;
     Ok(Scheme {
         normalizer: rule.compose.then(|| NFC.into()),
         pre_tokenizer: Some(Sequence::new(steps).into()),
@@ -194,11 +197,32 @@ fn byte_level(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
     })
 }
 
-fn sentence_piece(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
+fn listed_merges(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Ranking> {
+    let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
+    Ranking::from_merges(vocabulary, merges.into_iter().map(split_merge)).map_err(damaged)
+}
+
+/// A converter that has only `tokenizer.json` gives every token the same score, which says nothing of the order.
+fn sentence_piece_ranking(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Ranking> {
     let scores: Vec<f32> = metadata.require("tokenizer.ggml.scores")?;
     if scores.len() < vocabulary.len() {
         return Err(damaged(format!("it has {} tokens and {} scores", vocabulary.len(), scores.len())));
     }
+    let ids = 0..vocabulary.len() as u32;
+    let mut learned = ids.clone().filter(|&id| vocabulary.kind(id) == Kind::Learned).map(|id| scores[id as usize]);
+    if learned.next().is_some_and(|first| learned.any(|score| score != first)) {
+        return Ok(Ranking::Scores(scores));
+    }
+    if metadata.value("tokenizer.ggml.merges").is_some() {
+        return listed_merges(metadata, vocabulary);
+    }
+    // SentencePiece numbers its tokens as it learns them. Llama's vocabulary joins runs of spaces last.
+    let score = |id| if vocabulary.text(id).chars().all(|c| c == '▁') { f32::MIN } else { -(id as f32) };
+    Ok(Ranking::Scores(ids.map(score).collect()))
+}
+
+fn sentence_piece(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
+    let ranking = sentence_piece_ranking(metadata, vocabulary)?;
     let leading_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
     let mut steps = Vec::from_iter(leading_space.then(|| Prepend::new("▁".into()).into()));
     steps.push(Replace::new(" ", "▁").expect("a space is a valid pattern").into());
@@ -206,13 +230,7 @@ fn sentence_piece(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme
     Ok(Scheme {
         normalizer: Some(normalizers::Sequence::new(steps).into()),
         pre_tokenizer: None,
-        bpe: Bpe {
-            ranking: Ranking::Scores(scores),
-            whole_words: false,
-            byte_fallback: true,
-            unknown,
-            fuse_unknown: true,
-        },
+        bpe: Bpe { ranking, whole_words: false, byte_fallback: true, unknown, fuse_unknown: true },
         spelling: Spelling { byte_level: false, byte_tokens: true, space: Some('▁'), leading_space },
         add_bos: true,
     })

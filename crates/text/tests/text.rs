@@ -105,6 +105,52 @@ fn stored_truncation_and_old_style_merges_change_nothing() {
 }
 
 #[test]
+fn a_gguf_vocabulary_whose_scores_are_all_alike_keeps_its_order() {
+    let pairs = recorded("llama-2", "files")["tokenizer.json"]["model"]["merges"].clone();
+    let pairs: Vec<[String; 2]> = serde_json::from_value(pairs).unwrap();
+    for merges in [json!(pairs.iter().map(|pair| pair.join(" ")).collect::<Vec<_>>()), Value::Null] {
+        let mut keys = recorded("llama-2", "gguf");
+        keys["scores"].as_array_mut().unwrap().fill(json!(-1000.0));
+        keys["merges"] = merges;
+        let tokenizer = from_keys(&keys).unwrap().unwrap();
+        for case in recorded("llama-2", "cases").as_array().unwrap() {
+            assert_eq!(json!(tokenizer.encode(case["text"].as_str().unwrap(), true).unwrap()), case["ids"]);
+        }
+    }
+}
+
+#[test]
+fn turn_markers_stay_whole_where_a_gguf_file_calls_them_normal() {
+    let mut keys = recorded("gemma", "gguf");
+    let id = keys["tokens"].as_array().unwrap().len() as u32;
+    for marker in ["<start_of_turn>", "<end_of_turn>"] {
+        for (key, value) in [("tokens", json!(marker)), ("token_type", json!(1)), ("scores", json!(0.0))] {
+            keys[key].as_array_mut().unwrap().push(value);
+        }
+    }
+    let tokenizer = from_keys(&keys).unwrap().unwrap();
+    assert_eq!(tokenizer.encode("<start_of_turn><end_of_turn>", false).unwrap(), [id, id + 1]);
+}
+
+#[test]
+fn content_in_parts_reaches_the_model_as_text() {
+    let [tokenizer, _] = both_formats("gpt-2");
+    let render = |source, role: &str, content: &Value| {
+        let messages = [json!({"role": role, "content": content})];
+        tokenizer.render(&Chat { template: Some(source), ..Chat::new(&messages) }).unwrap_or_else(|e| e.to_string())
+    };
+    let parts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
+    let plain = "{{ messages[0].content | trim }}";
+    assert_eq!(render(plain, "user", &parts), "a\nb");
+    assert_eq!(render("{{ '>' + messages[0].content }}", "user", &parts), ">a\nb");
+    let reads_parts = "{% set c = messages[0].content %}{{ c if c is string else c | map(attribute='text') | join }}";
+    assert_eq!(render(reads_parts, "user", &parts), "ab");
+    assert_eq!(render(plain, "tool", &json!([{"type": "star"}])), "[{'type': 'star'}]");
+    assert!(render(plain, "user", &json!([{"type": "image_url"}])).contains("part of the type \"image_url\""));
+    assert!(render(plain, "user", &Value::Null).contains("message 1 has no content"));
+}
+
+#[test]
 fn templates_render_as_in_transformers() {
     for tokenizer in both_formats("gpt-2") {
         for case in RECORDED["templates"].as_array().unwrap() {

@@ -3,6 +3,7 @@
 //! A template is a stranger's program: it sees only the conversation, and its work is bounded.
 
 mod json;
+mod parts;
 mod python;
 
 use std::{collections::BTreeMap, error::Error as _, fmt::Write};
@@ -54,11 +55,22 @@ pub(crate) fn render(source: &str, chat: &Chat, named_tokens: &BTreeMap<String, 
     if chat.messages.is_empty() {
         return Err(Error::Conversation("the conversation is empty; give at least one message".into()));
     }
+    let mut messages: Vec<_> = chat.messages.iter().enumerate().map(prepare_message).collect::<Result<_>>()?;
+    parts::adapt(&mut messages, |probe| evaluate(source, vec![probe], chat, named_tokens).ok())?;
+    evaluate(source, messages, chat, named_tokens)
+}
+
+fn evaluate(
+    source: &str,
+    messages: Vec<Value>,
+    chat: &Chat,
+    named_tokens: &BTreeMap<String, String>,
+) -> Result<String> {
     let mut context: Map<_, _> = named_tokens.iter().map(|(name, token)| (name.clone(), token[..].into())).collect();
     context.insert("documents".into(), Value::Null);
     context.extend(chat.variables.clone());
     context.extend(chat.enable_thinking.map(|on| ("enable_thinking".into(), on.into())));
-    context.insert("messages".into(), chat.messages.iter().enumerate().map(prepare_message).collect::<Result<_>>()?);
+    context.insert("messages".into(), messages.into());
     context.insert("tools".into(), chat.tools.into());
     context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
 
@@ -81,6 +93,12 @@ fn prepare_message((index, message): (usize, &Value)) -> Result<Value> {
     };
     let mut fields = fields.clone();
     fields.retain(|_, value| !value.is_null());
+    if fields["role"] == "user" && !fields.contains_key("content") {
+        return Err(Error::Conversation(format!(
+            r#"message {} has no content; write it as {{"role": "user", "content": "..."}}"#,
+            index + 1
+        )));
+    }
     if let Some(reasoning) = ["reasoning_content", "thinking", "reasoning"].iter().find_map(|&key| fields.get(key)) {
         let reasoning = reasoning.clone();
         fields.entry("thinking").or_insert_with(|| reasoning.clone());
