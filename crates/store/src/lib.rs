@@ -45,6 +45,10 @@ pub enum Error {
     #[error("{path} is not a GGUF file; for a Hugging Face model give the folder that holds config.json")]
     NotGguf { path: String },
 
+    /// A model's file is a symbolic link to nothing, as in a folder that was copied out of the cache.
+    #[error("{path} is a link to a file that is not there; copy the model again, following links as `cp -L` does")]
+    BrokenLink { path: String },
+
     /// The file system failed.
     #[error("cannot use {path}: {cause}")]
     Io { path: String, cause: io::Error },

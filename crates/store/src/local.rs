@@ -75,8 +75,19 @@ impl Source for Mapped {
 
 struct LocalFolder(PathBuf);
 
+impl LocalFolder {
+    fn file(&self, name: &str) -> Result<Option<Arc<dyn Source>>> {
+        let path = join(&self.0, name)?;
+        match map(&path)? {
+            // To call it absent would quietly drop a chat template or the end tokens.
+            None if path.is_symlink() => Err(Error::BrokenLink { path: path.display().to_string() }),
+            file => Ok(file),
+        }
+    }
+}
+
 impl Folder for LocalFolder {
     fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
-        Box::pin(async move { join(&self.0, name).and_then(|path| map(&path)).map_err(io::Error::other) })
+        Box::pin(async move { self.file(name).map_err(io::Error::other) })
     }
 }

@@ -28,6 +28,14 @@ fn missing_files() {
     desk.assert_fails("run folder Hi --json", &["model.safetensors"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_broken_link_is_not_an_absent_file() {
+    let desk = Desk::new("llama");
+    std::os::unix::fs::symlink("../../blobs/gone", desk.path("folder/chat_template.jinja")).unwrap();
+    desk.assert_fails("run folder Hi", &["chat_template.jinja", "link", "cp -L"]);
+}
+
 #[test]
 fn truncated_foreign_and_pointer_files() {
     let desk = Desk::new("llama");
