@@ -38,15 +38,19 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn execute(self, json: bool) -> Result<()> {
-        let started = Instant::now();
-        let model = self.model.load()?;
-        let load_s = started.elapsed().as_secs_f64();
-
+    pub fn execute(mut self, json: bool) -> Result<()> {
         // Decoding starts from a prompt of one token, and its first new token comes from reading that.
         let decoded = self.new_tokens.saturating_add(1);
-        let (needed, context) =
-            (self.depth.saturating_add(self.prompt_tokens.max(decoded)).saturating_add(1), model.context());
+        let needed = self.depth.saturating_add(self.prompt_tokens.max(decoded)).saturating_add(1);
+
+        let (mut model, mut load_s) = self.load()?;
+        if model.context() < needed && self.model.context.is_none() {
+            // Past its own context a model makes no sense, but it is no slower.
+            drop(model);
+            self.model.context = NonZeroUsize::new(needed);
+            (model, load_s) = self.load()?;
+        }
+        let context = model.context();
         ensure!(needed <= context, "the runs take {needed} tokens, and the context holds {context}; raise --context");
         let prefill = (self.prompt_tokens > 0)
             .then(|| self.measure(&model, "prefill", self.prompt_tokens, 1, Reply::prefill_tokens_per_s));
@@ -78,6 +82,12 @@ impl Bench {
             ["prefill".into(), speed(prefill)],
             ["decode".into(), speed(decode)],
         ])
+    }
+
+    /// The model, and the seconds that loading it took.
+    fn load(&self) -> Result<(Model, f64)> {
+        let started = Instant::now();
+        Ok((self.model.load()?, started.elapsed().as_secs_f64()))
     }
 
     /// The speeds of the runs, slowest first.

@@ -13,7 +13,7 @@ mod progress;
 mod prompt;
 mod run;
 
-use std::{io, process::ExitCode};
+use std::{env, io, path::Path, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -46,7 +46,18 @@ enum Command {
     Devices,
 }
 
+/// Mesa's layer that orders the adapters looks for a display, and prints an error on a machine with no desktop.
+fn is_mesa_layer_only_noise() -> bool {
+    let has_session = env::var_os("XDG_RUNTIME_DIR").is_some_and(|path| Path::new(&path).is_absolute());
+    let is_wanted = ["MESA_VK_DEVICE_SELECT", "DRI_PRIME"].iter().any(|name| env::var_os(name).is_some());
+    cfg!(target_os = "linux") && !has_session && !is_wanted
+}
+
 fn main() -> ExitCode {
+    if is_mesa_layer_only_noise() {
+        // SAFETY: no other thread has been started, so none reads the environment.
+        unsafe { env::set_var("NODEVICE_SELECT", "1") };
+    }
     let Cli { command, json } = Cli::parse();
     output::show_warnings();
     let done = match command {

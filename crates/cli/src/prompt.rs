@@ -23,7 +23,7 @@ pub struct PromptArgs {
     #[arg(conflicts_with_all = ["messages", "prompt_ids"], allow_negative_numbers = true)]
     prompt: Option<String>,
     /// A system message to put before the user's turn
-    #[arg(long, value_name = "TEXT", conflicts_with = "messages", help_heading = "Prompt")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "messages", help_heading = "Prompt")]
     system: Option<String>,
     /// A text to continue, with no template; without a value, PROMPT or standard input
     #[arg(long, value_name = "PROMPT", conflicts_with_all = TEMPLATE_OPTIONS, help_heading = "Prompt")]

@@ -131,6 +131,30 @@ fn inspect_and_devices_describe() {
 }
 
 #[test]
+fn bench_takes_the_context_it_needs_unless_one_is_given() {
+    let desk = Desk::new("llama");
+    let mut config = desk.case.config.clone();
+    config["max_position_embeddings"] = 16.into();
+    desk.write("folder/config.json", config.to_string());
+    let bench = "bench folder --prompt-tokens 16 --new-tokens 2 --repeats 1";
+    assert!(is_positive(&desk.json(bench)["prefill_tokens_per_s"]));
+    assert!(text(&desk.run(&format!("{bench} --context 16"), "").stderr).contains("raise --context"));
+}
+
+#[test]
+fn drivers_are_quiet_on_a_machine_with_no_desktop() {
+    let desk = Desk::new("llama");
+    let output = desk.command("devices").env_remove("XDG_RUNTIME_DIR").env_remove("NODEVICE_SELECT").output().unwrap();
+    assert!(output.status.success() && !text(&output.stderr).contains("XDG_RUNTIME_DIR"), "{output:?}");
+}
+
+#[test]
+fn a_system_message_may_start_with_a_dash() {
+    let document = Desk::new("llama").json("tokenize folder Hi --system -brief");
+    assert!(document["text"].as_str().unwrap().contains("-brief"));
+}
+
+#[test]
 fn a_closed_pipe_ends_the_command_quietly() {
     let desk = Desk::new("llama");
     let (reader, writer) = std::io::pipe().unwrap();
