@@ -25,7 +25,7 @@ const REPEATS: usize = 9;
 fn main() {
     let args: Vec<String> = env::args().skip(1).collect();
     let [shape, steps, tunings @ ..] = &args[..] else { panic!("usage: tune SHAPE STEPS TUNING...") };
-    let shape = *shapes::SHAPES.iter().find(|known| known.name == shape).expect("135m, 1b or 8b");
+    let shape = *shapes::SHAPES.iter().find(|known| known.name == shape).expect("135m, gemma, 1b or 8b");
     // Enough layers that the weights do not stay in the device's cache.
     let graph = shapes::llama(shape, (16384 / shape.hidden).min(30));
     let adapter = block_on(Adapter::all()).into_iter().next().expect("a GPU");
@@ -43,7 +43,7 @@ fn main() {
 
     // An idle GPU lowers its clock, and raises it only under a steady load.
     for _ in 0..25 {
-        pipelined(models[0].as_mut().unwrap(), &step("512:0"));
+        pipelined(models.iter_mut().flatten().next().expect("a tuning that loads"), &step("512:0"));
     }
     for name in steps.split(',') {
         println!("{} {name} on {}", shape.name, adapter.info().name);
@@ -106,16 +106,12 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
         "matvec_team_rows" => tuning.matvec_team_rows = number(value),
         "matvec_unroll" => tuning.matvec_unroll = number(value),
         "matvec_ahead" => tuning.matvec_ahead = number(value),
-        "matmul_tile" => tuning.matmul_tile = pair(),
-        "matmul_each" => tuning.matmul_each = pair(),
+        "matmul_size" => tuning.matmul.size = pair(),
+        "matmul_each" => tuning.matmul.each = pair(),
         "units" if value == "0" => tuning.matrix_units = None,
-        "units_tile" => {
-            tuning
-                .matrix_units
-                .get_or_insert(blueshift_gpu::MatrixUnits { subgroup_size: 32, tile: pair(), each: [2, 2] })
-                .tile = pair()
-        }
-        "units_each" => tuning.matrix_units.as_mut().expect("matrix units").each = pair(),
+        "wide_size" => tuning.matrix_units.as_mut().expect("matrix units").wide.size = pair(),
+        "wide_each" => tuning.matrix_units.as_mut().expect("matrix units").wide.each = pair(),
+        "wide_from" => tuning.matrix_units.as_mut().expect("matrix units").wide_from = number(value),
         "short_threads" => tuning.short_threads = number(value),
         "split_threads" => tuning.split_threads = number(value),
         "unsplit_keys" => tuning.unsplit_keys = number(value),

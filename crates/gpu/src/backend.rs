@@ -1,6 +1,6 @@
 //! Runs steps: one write, one replay and one submission each, with any number in flight.
 
-use std::{collections::HashMap, ops::Range};
+use std::collections::HashMap;
 
 use blueshift_formats::Pending;
 use blueshift_graph::{Backend, CacheType, Graph, Limits, Outcome, Step, Ticket};
@@ -25,8 +25,6 @@ const TOKEN_BYTES: u64 = 4 * MAX_OUTPUTS as u64;
 pub struct Gpu {
     pub(crate) device: Device,
     pub(crate) program: Program,
-    /// One for each dispatch, over `state`.
-    pub(crate) bind_groups: Vec<wgpu::BindGroup>,
     state: State,
     encoder: Encoder,
     readbacks: Readbacks,
@@ -59,15 +57,15 @@ impl Gpu {
         }
         let encoder = Encoder::new(graph);
         let prepare = || {
-            let program = lower(device, graph, &weights, &vectors, &encoder, cache_type)?;
+            let mut program = lower(device, graph, &weights, &vectors, &encoder, cache_type)?;
             let state = State::new(device, graph, cache_type, encoder.usual_bytes(program.max_rows))?;
-            let bind_groups = bind(device, &program, &state);
+            program.replay.bind(device, &state);
             let mut readbacks = Readbacks::default();
             for buffer in [(); STEPS_IN_FLIGHT].map(|()| readbacks.take(device, TOKEN_BYTES)) {
                 readbacks.put(buffer);
             }
             let (device, flights) = (device.clone(), HashMap::new());
-            Ok(Self { device, program, bind_groups, state, encoder, readbacks, flights, submitted: 0 })
+            Ok(Self { device, program, state, encoder, readbacks, flights, submitted: 0 })
         };
         device.checked("the activations", prepare).await
     }
@@ -76,42 +74,30 @@ impl Gpu {
     pub(crate) fn stage(&mut self, step: &Step) -> Result<Verdict> {
         assert!(step.rows.len() <= self.program.max_rows && step.outputs.len() <= self.program.max_outputs);
         let words = self.encoder.encode(step);
-        let (grown, mut verdict) = self.device.watch("the cache", || -> Result<_> {
-            let state = self.state.grown_for(&self.device, step, words.len() as u64)?;
-            self.device.queue.write_buffer(state.as_ref().unwrap_or(&self.state).buffer(Growing::Step), 0, words);
-            Ok(state.map(|state| (bind(&self.device, &self.program, &state), state)))
+        let shortfalls = self.state.shortfalls(&self.device, step, words.len() as u64);
+        let (staged, mut verdict) = self.device.watch("the cache", || {
+            let grown = shortfalls.iter().try_for_each(|&(id, bytes)| self.state.grow(&self.device, id, bytes));
+            if !shortfalls.is_empty() {
+                self.program.replay.bind(&self.device, &self.state);
+            }
+            grown.map(|()| self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, words))
         });
-        verdict.so_far()?;
-        if let Some(grown) = grown? {
-            (self.bind_groups, self.state) = grown;
-        }
-        Ok(verdict)
-    }
-
-    fn replay(&self, commands: &mut wgpu::CommandEncoder, range: Range<usize>, shape: &Shape) {
-        let mut pass = commands.begin_compute_pass(&Default::default());
-        for (dispatch, bind_group) in self.program.dispatches[range.clone()].iter().zip(&self.bind_groups[range]) {
-            dispatch.record(&mut pass, bind_group, shape);
-        }
+        verdict.so_far().and(staged).map(|()| verdict)
     }
 
     fn record(&self, step: &Step, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
-        let Program { logits, drawn, forward, vocab, .. } = &self.program;
+        let Program { replay, logits, drawn, forward, vocab, .. } = &self.program;
         let (shape, row_bytes) = (Shape::of(step), 4 * *vocab as u64);
         let mut commands = self.device.raw.create_command_encoder(&Default::default());
-        self.replay(&mut commands, 0..*forward, &shape);
+        replay.record(&mut commands, 0..*forward, &shape, |_, _| {});
         let wanted = (0..).zip(&step.outputs).filter(|(_, output)| output.logits);
         for (to, (from, _)) in (0..).zip(wanted) {
             commands.copy_buffer_to_buffer(logits, from * row_bytes, readback, TOKEN_BYTES + to * row_bytes, row_bytes);
         }
-        self.replay(&mut commands, *forward..self.bind_groups.len(), &shape);
+        replay.record(&mut commands, *forward..replay.len(), &shape, |_, _| {});
         commands.copy_buffer_to_buffer(drawn, 0, readback, 0, drawn.size());
         commands.finish()
     }
-}
-
-fn bind(device: &Device, program: &Program, state: &State) -> Vec<wgpu::BindGroup> {
-    program.dispatches.iter().map(|dispatch| dispatch.bind(device, state)).collect()
 }
 
 impl Backend for Gpu {

@@ -228,7 +228,8 @@ impl Device {
         value
     }
 
-    /// Blocks until a submission is done and its callbacks have run. A browser runs them by itself, and this returns at once.
+    /// Blocks until a submission, or else the latest, is done and its callbacks have run. In a browser, which runs them by
+    /// itself, this returns at once.
     pub(crate) fn drive(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
         let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
         // wgpu 31 panics here, outside any error scope, if the driver reports the loss of the device during the wait.

@@ -1,15 +1,11 @@
-//! From a WGSL template to a dispatch. A kernel's bindings are listed once, here in Rust, which gives both their
-//! declarations in the shader and their bind group.
+//! Kernels: WGSL templates with their parameters. A kernel's bindings are listed once, here in Rust, which gives both
+//! their declarations in the shader and their bind group.
 
-use std::{collections::HashMap, fmt::Write, sync::LazyLock};
+use std::{fmt::Write, sync::LazyLock};
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
-use crate::{
-    Device,
-    state::{Growing, State},
-    step::Shape,
-};
+use crate::state::Growing;
 
 macro_rules! shaders {
     ($($name:literal)*) => { [$((concat!($name, ".wgsl"), include_str!(concat!("shaders/", $name, ".wgsl")))),*] };
@@ -65,13 +61,13 @@ pub fn float(value: f32) -> String {
 /// A template with its parameters and bindings.
 #[derive(Clone, Debug)]
 pub struct Kernel {
-    template: &'static str,
+    pub template: &'static str,
     params: Vec<Value>,
     /// Directives, which must open the shader.
     enables: &'static str,
     declarations: String,
     /// Each with whether it is written.
-    bindings: Vec<(Resource, bool)>,
+    pub bindings: Vec<(Resource, bool)>,
 }
 
 impl Kernel {
@@ -132,121 +128,19 @@ impl Kernel {
         self.bindings.push((resource, written));
         self
     }
-}
 
-#[derive(Clone, Debug)]
-struct Pipeline {
-    layout: wgpu::BindGroupLayout,
-    raw: wgpu::ComputePipeline,
-}
-
-/// Compiles kernels. Layers of one shape share their pipelines.
-pub struct Compiler {
-    prelude: String,
-    pipelines: HashMap<String, Pipeline>,
-}
-
-impl Compiler {
-    pub fn new(step_params: Value) -> Self {
-        Self { prelude: render("step.wgsl", step_params), pipelines: HashMap::new() }
+    /// Equal for kernels that differ only in their buffers, as those of two layers do.
+    pub fn key(&self) -> String {
+        format!("{}{:?}{}", self.template, self.params, self.declarations)
     }
 
-    fn pipeline(&mut self, device: &Device, kernel: &Kernel) -> Pipeline {
-        let key = format!("{}{:?}{}", kernel.template, kernel.params, kernel.declarations);
-        let compile = || {
-            let body =
-                render(&format!("{}.wgsl", kernel.template), minijinja::value::merge_maps(kernel.params.clone()));
-            compile(device, kernel, [kernel.enables, &self.prelude, &kernel.declarations, &body].join("\n"))
-        };
-        self.pipelines.entry(key).or_insert_with(compile).clone()
+    /// The whole shader. `prelude` is `step.wgsl`, rendered.
+    pub fn source(&self, prelude: &str) -> String {
+        let body = render(&format!("{}.wgsl", self.template), minijinja::value::merge_maps(self.params.clone()));
+        [self.enables, prelude, &self.declarations, &body].join("\n")
     }
 }
 
-fn render(template: &str, params: Value) -> String {
+pub fn render(template: &str, params: Value) -> String {
     TEMPLATES.get_template(template).and_then(|t| t.render(params)).unwrap_or_else(|error| panic!("{error:#}"))
-}
-
-fn compile(device: &Device, kernel: &Kernel, source: String) -> Pipeline {
-    let label = Some(kernel.template);
-    let entry = |(binding, (_, written)): (u32, &(Resource, bool))| wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer {
-            ty: wgpu::BufferBindingType::Storage { read_only: !written },
-            has_dynamic_offset: false,
-            min_binding_size: None,
-        },
-        count: None,
-    };
-    let entries: Vec<_> = (0..).zip(&kernel.bindings).map(entry).collect();
-    let layout = device.raw.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
-    let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
-
-    // A counter in every loop keeps drivers from unrolling it. Bounds checks stay on.
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
-    let shader = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-    // SAFETY: every loop in our shaders counts up to a finite bound, and no divisor is zero where it is used.
-    let module = unsafe { device.raw.create_shader_module_trusted(shader, checks) };
-    let raw = device.creator().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label,
-        layout: Some(&device.raw.create_pipeline_layout(&layouts)),
-        module: &module,
-        entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            zero_initialize_workgroup_memory: false,
-        },
-        cache: None,
-    });
-    Pipeline { layout, raw }
-}
-
-/// The workgroups that a step needs along each axis. Zero along any axis leaves the dispatch out.
-pub trait Grid: Fn(&Shape) -> [usize; 3] + Send + 'static {}
-impl<T: Fn(&Shape) -> [usize; 3] + Send + 'static> Grid for T {}
-
-/// An entry of the replay list.
-pub struct Dispatch {
-    /// The node's name and the template's.
-    pub label: String,
-    pipeline: Pipeline,
-    resources: Vec<Resource>,
-    grid: Box<dyn Grid>,
-}
-
-impl Dispatch {
-    pub fn new(device: &Device, compiler: &mut Compiler, name: &str, kernel: Kernel, grid: impl Grid) -> Self {
-        Self {
-            label: format!("{name} {}", kernel.template),
-            pipeline: compiler.pipeline(device, &kernel),
-            resources: kernel.bindings.into_iter().map(|(resource, _)| resource).collect(),
-            grid: Box::new(grid),
-        }
-    }
-
-    pub fn bind(&self, device: &Device, state: &State) -> wgpu::BindGroup {
-        let buffers = self.resources.iter().map(|resource| match resource {
-            Resource::Fixed(buffer) => buffer,
-            Resource::Growing(id) => state.buffer(*id),
-        });
-        let entries =
-            (0..).zip(buffers).map(|(binding, b)| wgpu::BindGroupEntry { binding, resource: b.as_entire_binding() });
-        device.creator().create_bind_group(&wgpu::BindGroupDescriptor {
-            label: Some(&self.label),
-            layout: &self.pipeline.layout,
-            entries: &entries.collect::<Vec<_>>(),
-        })
-    }
-
-    /// Says whether the step needed it.
-    pub fn record(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup, shape: &Shape) -> bool {
-        let [x, y, z] = (self.grid)(shape).map(|count| count as u32);
-        let needed = x > 0 && y > 0 && z > 0;
-        if needed {
-            pass.set_pipeline(&self.pipeline.raw);
-            pass.set_bind_group(0, bind_group, &[]);
-            pass.dispatch_workgroups(x, y, z);
-        }
-        needed
-    }
 }

@@ -9,8 +9,10 @@ mod backend;
 mod device;
 mod kernel;
 mod lower;
+mod pipeline;
 mod profile;
 mod readback;
+mod replay;
 mod state;
 mod step;
 mod tuning;
@@ -18,7 +20,7 @@ mod weights;
 
 pub use backend::Gpu;
 pub use device::{Adapter, Device, Info, Kind};
-pub use tuning::{MatrixUnits, Tuning};
+pub use tuning::{MatrixUnits, Tile, Tuning};
 pub use wgpu;
 
 type Result<T> = std::result::Result<T, blueshift_graph::BackendError>;

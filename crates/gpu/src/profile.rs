@@ -24,15 +24,12 @@ impl Gpu {
             let stamps = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
             let stamps = device.raw.create_query_set(&stamps);
             let mut commands = device.raw.create_command_encoder(&Default::default());
-            let mut pass = commands.begin_compute_pass(&Default::default());
-            pass.write_timestamp(&stamps, 0);
-            for (dispatch, bind_group) in self.program.dispatches.iter().zip(&self.bind_groups) {
-                if dispatch.record(&mut pass, bind_group, &shape) {
-                    labels.push(dispatch.label.clone());
-                    pass.write_timestamp(&stamps, labels.len() as u32);
-                }
-            }
-            drop(pass);
+            commands.begin_compute_pass(&Default::default()).write_timestamp(&stamps, 0);
+            let replay = &self.program.replay;
+            replay.record(&mut commands, 0..replay.len(), &shape, |pass, label| {
+                labels.push(label.to_owned());
+                pass.write_timestamp(&stamps, labels.len() as u32);
+            });
             let bytes = 8 * (labels.len() as u64 + 1);
             let resolved =
                 device.buffer("times", bytes, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);

@@ -1,5 +1,5 @@
 //! The buffers that grow with use: the step's words, each layer's keys and values, and each recurrent layer's slots.
-//! Each doubles when a step needs more, so a long context costs nothing until it is used.
+//! They grow when a step needs more, so a long context costs nothing until it is used.
 
 use blueshift_graph::{CacheType, Graph, PAGE_TOKENS, Step};
 
@@ -7,6 +7,9 @@ use crate::{Device, Result};
 
 /// Pages and slots at load. Short replies then never wait for growth.
 const FIRST_UNITS: u64 = 16;
+
+/// Buffers double until they hold this much together. From there on they grow by a quarter, to fit small devices.
+const DOUBLING_BYTES: u64 = 512 << 20;
 
 /// One of the growing buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,7 @@ enum Unit {
     Slot,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Entry {
     id: Growing,
     unit: Unit,
@@ -33,7 +36,7 @@ struct Entry {
     buffer: wgpu::Buffer,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct State(Vec<Entry>);
 
 impl State {
@@ -63,8 +66,8 @@ impl State {
         paged.map(|entry| device.tuning.binding_bytes / entry.unit_bytes).min().unwrap_or(u32::MAX.into()) as usize
     }
 
-    /// A larger copy, if a step of `step_bytes` does not fit this one. This one stays usable, in case memory runs out.
-    pub fn grown_for(&self, device: &Device, step: &Step, step_bytes: u64) -> Result<Option<Self>> {
+    /// The buffers that are too small for a step of `step_bytes`, each with the size that it should get.
+    pub fn shortfalls(&self, device: &Device, step: &Step, step_bytes: u64) -> Vec<(Growing, u64)> {
         let highest_page = |kind: usize| step.sequences.iter().flat_map(|s| &s.pages[kind].pages).max();
         let pages: Vec<_> =
             (0..step.sequences[0].pages.len()).map(|kind| highest_page(kind).map_or(0, |p| p + 1)).collect();
@@ -74,20 +77,28 @@ impl State {
             Unit::Page { kind } => u64::from(pages[kind]) * entry.unit_bytes,
             Unit::Slot => u64::from(slots) * entry.unit_bytes,
         };
-        if self.0.iter().all(|entry| needed(entry) <= entry.buffer.size()) {
-            return Ok(None);
-        }
+        let doubles = self.0.iter().map(|entry| entry.buffer.size()).sum::<u64>() < DOUBLING_BYTES;
+        let shortfall = |entry: &Entry| {
+            let units = entry.buffer.size() / entry.unit_bytes;
+            let ample = (units + if doubles { units } else { units / 4 }) * entry.unit_bytes;
+            (entry.id, ample.min(device.tuning.binding_bytes / 16 * 16).max(needed(entry)))
+        };
+        self.0.iter().filter(|entry| needed(entry) > entry.buffer.size()).map(shortfall).collect()
+    }
 
-        let mut grown = self.clone();
-        let mut copies = device.raw.create_command_encoder(&Default::default());
-        for entry in grown.0.iter_mut().filter(|entry| needed(entry) > entry.buffer.size()) {
-            let doubled = (needed(entry) / entry.unit_bytes).next_power_of_two() * entry.unit_bytes;
-            let largest = device.tuning.binding_bytes / 16 * 16;
-            let buffer = device.storage("the cache", doubled.min(largest).max(needed(entry)))?;
-            copies.copy_buffer_to_buffer(&entry.buffer, 0, &buffer, 0, entry.buffer.size());
-            entry.buffer = buffer;
-        }
-        device.queue.submit([copies.finish()]);
-        Ok(Some(grown))
+    /// Moves one buffer's contents to a larger one. Bind groups made before are then void, unless this fails.
+    pub fn grow(&mut self, device: &Device, id: Growing, bytes: u64) -> Result<()> {
+        let allocate = || {
+            let (buffer, mut verdict) = device.watch("the cache", || device.storage("the cache", bytes));
+            verdict.so_far().and(buffer)
+        };
+        // The buffers that were replaced before this one are freed only once their copies are done.
+        let larger = allocate().or_else(|_| device.drive(None).and_then(|()| allocate()))?;
+        let entry = self.0.iter_mut().find(|entry| entry.id == id).expect("the graph has this state");
+        let mut copy = device.raw.create_command_encoder(&Default::default());
+        copy.copy_buffer_to_buffer(&entry.buffer, 0, &larger, 0, entry.buffer.size());
+        device.queue.submit([copy.finish()]);
+        std::mem::replace(&mut entry.buffer, larger).destroy();
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Kernel choice: every size and variant that depends on the device is decided here.
 //!
-//! The figures come from `examples/tune.rs` on an H100.
+//! The figures come from `examples/tune.rs` on an H200; no other GPU has been measured.
 
 /// What a device's kernels are built with.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,8 +9,10 @@ pub struct Tuning {
     pub binding_bytes: u64,
     /// Shared memory in a workgroup.
     pub shared_bytes: usize,
-    /// Rows in a step. A step is one submission, and a slow device must finish it before its driver's watchdog bites.
+    /// The most rows in a step.
     pub step_rows: usize,
+    /// The most rows times weights in a step. A step is one submission, and must end before a driver's watchdog bites.
+    pub step_products: u64,
     /// Whether quantised weights multiply int8 activations.
     pub integer_dots: bool,
     /// The most rows for which a product streams the weights once for each, instead of using tiles.
@@ -27,10 +29,8 @@ pub struct Tuning {
     pub matvec_unroll: usize,
     /// How many groups of weights a thread fetches ahead.
     pub matvec_ahead: usize,
-    /// A matmul workgroup's rows of weights, and of activations.
-    pub matmul_tile: [usize; 2],
-    /// A matmul thread's rows of weights, and of activations.
-    pub matmul_each: [usize; 2],
+    /// The tiles of a product of many rows, where `each` counts a thread's rows.
+    pub matmul: Tile,
     /// Whether, and in what tiles, prefill uses the matrix units.
     pub matrix_units: Option<MatrixUnits>,
     /// Threads in an attention workgroup during decode over few keys.
@@ -52,9 +52,20 @@ pub struct Tuning {
 pub struct MatrixUnits {
     /// Threads in a subgroup.
     pub subgroup_size: usize,
-    /// A workgroup's rows of weights, and of activations.
-    pub tile: [usize; 2],
-    /// A subgroup's tiles of 16 rows of weights, and of activations.
+    /// For weights of few rows, which would leave the device idle in larger tiles. `each` counts a subgroup's 16 rows.
+    pub narrow: Tile,
+    /// For the others.
+    pub wide: Tile,
+    /// The fewest rows of a weight for `wide`.
+    pub wide_from: usize,
+}
+
+/// How a product is cut up. Each pair is rows of weights, and rows of activations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// What a workgroup computes.
+    pub size: [usize; 2],
+    /// What each of its members computes.
     pub each: [usize; 2],
 }
 
@@ -93,7 +104,8 @@ impl MatrixUnits {
             && adapter.cooperative_matrix_properties().iter().any(suits)
             && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
             && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10;
-        usable.then_some(Self { subgroup_size: 32, tile: [128, 64], each: [2, 2] })
+        let (narrow, wide) = (Tile { size: [64, 64], each: [2, 2] }, Tile { size: [128, 128], each: [2, 4] });
+        usable.then_some(Self { subgroup_size: 32, narrow, wide, wide_from: 3072 })
     }
 }
 
@@ -110,23 +122,23 @@ impl Tuning {
             binding_bytes,
             shared_bytes,
             step_rows: if discrete { 512 } else { 128 },
+            step_products: if discrete { 4_200_000_000_000 } else { 200_000_000_000 },
             integer_dots,
             matvec_up_to: if discrete { 16 } else { 8 },
             matvec_threads: threads,
             matvec_lanes: 32,
-            matvec_workgroups: 256,
+            matvec_workgroups: if discrete { 512 } else { 128 },
             matvec_team_rows: 4,
             matvec_unroll: 32,
             matvec_ahead: 4,
-            matmul_tile: if roomy { [128, 64] } else { [64, 64] },
-            matmul_each: [8, 4],
+            matmul: Tile { size: if roomy { [128, 64] } else { [64, 64] }, each: [8, 4] },
             matrix_units: None,
             short_threads: threads,
-            split_threads: 256,
+            split_threads: threads,
             unsplit_keys: 512,
             splits: 16,
             prefill_threads: 128,
-            queries: 16,
+            queries: 8,
         };
         if info.device_type != wgpu::DeviceType::Cpu {
             return hardware;
@@ -139,8 +151,7 @@ impl Tuning {
             matvec_team_rows: 2,
             matvec_unroll: 4,
             matvec_ahead: 1,
-            matmul_tile: [32, 16],
-            matmul_each: [4, 4],
+            matmul: Tile { size: [32, 16], each: [4, 4] },
             short_threads: 32,
             split_threads: 32,
             splits: 4,

@@ -19,7 +19,8 @@ pub enum Device {
     Gpu,
     /// The CPU. No graphics driver is touched.
     Cpu,
-    /// The caller's own device and its queue. Whatever optional features it was opened with are put to use.
+    /// The caller's own device and its queue. It needs WebGPU's default limits, and higher ones are put to use.
+    /// Matrix units are not, so prefill may be slower than on [`Device::Gpu`].
     #[cfg(feature = "gpu")]
     Wgpu(crate::wgpu::Device, crate::wgpu::Queue),
 }

@@ -208,22 +208,31 @@ impl Loader {
             (Files::Gguf(_), metadata) => metadata.map_or(Ok(None), |metadata| Tokenizer::from_gguf(metadata, host)),
         });
 
-        let machine = (host.machine)();
-        let (on_gpu, fallback) = match self.start_on_gpu(&graph, &info, &machine).await {
-            Err(error) if matches!(self.device, Device::Auto) => (None, Some(error)),
-            other => (other?, None),
-        };
-        let Started { engine, device, context } = match on_gpu {
-            Some(started) => started,
-            None => self.start_on_cpu(&graph, &info, &machine).await?,
-        };
-
-        let mut tokenizer = tokenizer.await?;
+        let started = self.start_anywhere(&graph, &info, &(host.machine)()).await;
+        // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
+        let tokenizer = tokenizer.await;
+        let ((Started { engine, device, context }, fallback), mut tokenizer) = (started?, tokenizer?);
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
         Ok(Model(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host }.into()))
+    }
+
+    /// Also gives the reason, if a GPU was passed over.
+    async fn start_anywhere(
+        &self,
+        graph: &Graph,
+        info: &ModelInfo,
+        machine: &Machine,
+    ) -> Result<(Started, Option<Error>)> {
+        let fallback = match self.start_on_gpu(graph, info, machine).await {
+            Ok(Some(started)) => return Ok((started, None)),
+            Ok(None) => None,
+            Err(error) if matches!(self.device, Device::Auto) => Some(error),
+            Err(error) => return Err(error),
+        };
+        Ok((self.start_on_cpu(graph, info, machine).await?, fallback))
     }
 
     /// Gives `None` if no GPU is wanted, or none is there and the CPU will do.

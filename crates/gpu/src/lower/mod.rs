@@ -10,7 +10,8 @@ use minijinja::context;
 
 use crate::{
     Device, Result,
-    kernel::{Compiler, Dispatch, Grid, Kernel, Operand, float},
+    kernel::{Kernel, Operand, float},
+    replay::{Dispatch, Grid, Replay},
     step::{Encoder, MAX_OUTPUTS},
     weights::Weights,
 };
@@ -20,7 +21,7 @@ const THREADS: usize = 64;
 
 /// A graph, ready to replay.
 pub struct Program {
-    pub dispatches: Vec<Dispatch>,
+    pub replay: Replay,
     /// How many of the dispatches compute the logits. The rest draw tokens, and change the logits as they do.
     pub forward: usize,
     /// `[outputs, vocab]`.
@@ -77,10 +78,10 @@ pub fn lower(
         let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).max().unwrap_or(1);
         wanted.min((device.tuning.binding_bytes / (4 * widest as u64)) as usize)
     };
-    let max_rows = (fitting(Rows::All, device.tuning.step_rows) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
+    let parameters: u64 = graph.segments().map(|s| s.rows() as u64 * s.tensor.shape[1] as u64).sum();
+    let affordable = (device.tuning.step_products / parameters).min(device.tuning.step_rows as u64) as usize;
+    let max_rows = (fitting(Rows::All, affordable) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
-    let capacity = |rows| if rows == Rows::All { max_rows } else { max_outputs };
-    let buffer = |&(rows, width): &(Rows, usize)| device.storage("activations", 4 * (capacity(rows) * width) as u64);
     let mut lowering = Lowering {
         device,
         graph,
@@ -88,22 +89,26 @@ pub fn lower(
         encoder,
         cache_type,
         max_rows,
-        buffers: plan.shapes.iter().map(buffer).collect::<Result<_>>()?,
+        max_outputs,
+        buffers: Vec::new(),
         plan,
         scratch: Vec::new(),
         row_scales: device.storage("row scales", 4 * max_rows as u64)?,
         cells: device.storage("cells", 4 * CELLS as u64)?,
-        compiler: Compiler::new(encoder.params()),
         dispatches: Vec::new(),
         name: "",
     };
+    let buffer =
+        |&(rows, width): &(Rows, usize)| device.storage("activations", 4 * (lowering.capacity(rows) * width) as u64);
+    lowering.buffers = lowering.plan.shapes.iter().map(buffer).collect::<Result<_>>()?;
     for (index, (node, vectors)) in graph.nodes.iter().zip(vectors).enumerate() {
         lowering.node(index, node, vectors)?;
     }
     let (forward, vocab) = (lowering.dispatches.len(), graph.vocab());
     let logits = lowering.result(graph.nodes.len() - 1).buffer;
-    let drawn = lowering.sampling(&logits, max_outputs)?;
-    Ok(Program { dispatches: lowering.dispatches, forward, logits, drawn, vocab, max_rows, max_outputs })
+    let drawn = lowering.sampling(&logits)?;
+    let replay = Replay::compile(device, lowering.dispatches, encoder.params())?;
+    Ok(Program { replay, forward, logits, drawn, vocab, max_rows, max_outputs })
 }
 
 struct Lowering<'a> {
@@ -113,12 +118,12 @@ struct Lowering<'a> {
     encoder: &'a Encoder,
     cache_type: CacheType,
     max_rows: usize,
+    max_outputs: usize,
     plan: Buffers,
     buffers: Vec<wgpu::Buffer>,
     scratch: Vec<wgpu::Buffer>,
     row_scales: wgpu::Buffer,
     cells: wgpu::Buffer,
-    compiler: Compiler,
     dispatches: Vec<Dispatch>,
     /// The node being lowered.
     name: &'a str,
@@ -149,7 +154,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn push(&mut self, kernel: Kernel, grid: impl Grid) {
-        self.dispatches.push(Dispatch::new(self.device, &mut self.compiler, self.name, kernel, grid));
+        self.dispatches.push(Dispatch::new(self.name, kernel, grid));
+    }
+
+    fn capacity(&self, rows: Rows) -> usize {
+        if rows == Rows::All { self.max_rows } else { self.max_outputs }
     }
 
     fn operand(&self, value: Value) -> Operand {

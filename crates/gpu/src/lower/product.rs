@@ -1,6 +1,6 @@
 //! The ops that read a weight matrix: products, and the embedding lookup.
 
-use blueshift_graph::{Epilogue, Linear, Node, Norm, Op, Rows, Weight};
+use blueshift_graph::{Epilogue, Linear, Node, Op, Rows, Weight};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, light::activation_name, norm_params};
@@ -8,7 +8,7 @@ use crate::{
     Result,
     kernel::{Kernel, Operand, float},
     step::Shape,
-    tuning::{MatrixUnits, Matvec},
+    tuning::{MatrixUnits, Matvec, Tile},
     weights::{GROUP, Part, Run, strands},
 };
 
@@ -32,7 +32,7 @@ pub async fn bias(op: &Op, weight: &Weight) -> Result<Vec<f32>> {
 impl Lowering<'_> {
     pub(super) fn embed(&mut self, op: &Op, table: &Weight, scale: f32, out: &Operand) {
         let across = table.cols().div_ceil(GROUP).div_ceil(THREADS);
-        for part in self.weights.parts(op, table) {
+        for part in &self.weights.get(op, table).parts {
             let kernel = reading(Kernel::new("embed"), part)
                 .with(context! { scale => float(scale), vocab => table.rows(), threads => THREADS })
                 .reads("cells", "u32", &self.cells)
@@ -62,14 +62,15 @@ impl Lowering<'_> {
             (kernel, part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum::<usize>())
         };
 
-        let Tiled { scaling, kernel: tiled, tile: [block_rows, tile_rows] } =
-            self.tiled(&x, linear.norm.as_ref(), factors.as_ref())?;
+        let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, factors.as_ref())?;
+        let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
         if let Some(kernel) = scaling {
             self.push(kernel, move |step| [1, many(step), 1]);
         }
-        let tiled = tiled.with(context! { tile_rows, count => if rows == Rows::All { "rows" } else { "outputs" } });
+        let count = if rows == Rows::All { "rows" } else { "outputs" };
+        let tiled = tiled.with(context! { tile_rows, each_n, each_m, count });
 
-        for part in self.weights.parts(&node.op, &linear.weight) {
+        for part in &self.weights.get(&node.op, &linear.weight).parts {
             let (kernel, blocks) = over(tiled.clone(), part, block_rows);
             self.push(kernel, move |step| [blocks, many(step).div_ceil(tile_rows), 1]);
 
@@ -89,29 +90,28 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn tiled(&mut self, x: &Operand, norm: Option<&Norm>, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
-        let tuning = &self.device.tuning;
-        let Some(MatrixUnits { subgroup_size, tile, each: [each_n, each_m] }) = tuning.matrix_units else {
-            let [each_n, each_m] = tuning.matmul_each;
-            let normed = Operand { buffer: self.scratch(self.max_rows * x.width)?, stride: x.width, start: 0, ..*x };
+    fn tiled(&mut self, node: &Node, linear: &Linear, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
+        let (tuning, x, norm) = (&self.device.tuning, self.operand(linear.x), linear.norm.as_ref());
+        let capacity = self.capacity(node.rows);
+        let fits_f16 = self.weights.get(&node.op, &linear.weight).fits_f16;
+        if let Some(MatrixUnits { subgroup_size, narrow, wide, wide_from }) = tuning.matrix_units.filter(|_| fits_f16) {
+            let halves = x.width.next_multiple_of(2 * GROUP);
+            let scaled = self.scratch(capacity * halves / 2)?;
+            let scaling = Self::scaling(&x, norm, factors, halves).writes("out", "vec2u", &scaled);
+            let kernel = Kernel::new("matmul_units").enabling("enable f16; enable wgpu_cooperative_matrix;");
+            let kernel = kernel.with(context! { subgroup_size, halves }).reads("x", "vec4u", &scaled);
             return Ok(Tiled {
-                scaling: norm.map(|_| Self::scaling(x, norm, factors, 0).output(&normed)),
-                kernel: Kernel::new("matmul")
-                    .with(context! { each_n, each_m })
-                    .input_quads(norm.map_or(x, |_| &normed)),
-                tile: tuning.matmul_tile,
+                scaling: Some(scaling.writes("row_scales", "f32", &self.row_scales)),
+                kernel: kernel.reads("row_scales", "f32", &self.row_scales),
+                tile: if linear.weight.rows() >= wide_from { wide } else { narrow },
             });
-        };
-        let halves = x.width.next_multiple_of(2 * GROUP);
-        let scaled = self.scratch(self.max_rows * halves / 2)?;
-        let scaling = Self::scaling(x, norm, factors, halves).writes("out", "vec2u", &scaled);
-        let kernel = Kernel::new("matmul_units").enabling("enable f16; enable wgpu_cooperative_matrix;");
-        let kernel = kernel.with(context! { subgroup_size, each_n, each_m, halves }).reads("x", "vec4u", &scaled);
-        Ok(Tiled {
-            scaling: Some(scaling.writes("row_scales", "f32", &self.row_scales)),
-            kernel: kernel.reads("row_scales", "f32", &self.row_scales),
-            tile,
-        })
+        }
+        let (mut input, mut scaling) = (x.clone(), None);
+        if norm.is_some() {
+            input = Operand { buffer: self.scratch(capacity * x.width)?, stride: x.width, start: 0, ..x };
+            scaling = Some(Self::scaling(&x, norm, factors, 0).output(&input));
+        }
+        Ok(Tiled { scaling, kernel: Kernel::new("matmul").input_quads(&input), tile: tuning.matmul })
     }
 }
 
@@ -121,7 +121,7 @@ struct Tiled {
     scaling: Option<Kernel>,
     /// The product, with its input bound.
     kernel: Kernel,
-    tile: [usize; 2],
+    tile: Tile,
 }
 
 /// Binds one part of a weight, for `formats.wgsl`.

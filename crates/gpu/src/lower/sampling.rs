@@ -10,12 +10,12 @@ const STRIPES: usize = 2048;
 
 impl Lowering<'_> {
     /// Gives the buffer that receives the tokens.
-    pub(super) fn sampling(&mut self, logits: &wgpu::Buffer, max_outputs: usize) -> Result<wgpu::Buffer> {
+    pub(super) fn sampling(&mut self, logits: &wgpu::Buffer) -> Result<wgpu::Buffer> {
         self.name = "sampling";
         let vocab = self.graph.vocab();
         let stripes = vocab.div_ceil(16).min(STRIPES);
         let depth = vocab.div_ceil(stripes);
-        let words = |each: usize| self.device.storage("sampling", 4 * (max_outputs * each) as u64);
+        let words = |each: usize| self.device.storage("sampling", 4 * (self.max_outputs * each) as u64);
         let (seen, peaks, drawn) = (words(vocab)?, words(stripes)?, words(1)?);
         let kernel = |template| Kernel::new(template).with(context! { vocab, stripes, depth, threads => THREADS });
 

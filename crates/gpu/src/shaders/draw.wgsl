@@ -19,7 +19,7 @@ var<workgroup> counts: array<atomic<u32>, 2>; // of both
 var<workgroup> bins: array<atomic<u32>, THREADS>;
 var<workgroup> sixteens: array<u32, 16>;
 var<workgroup> chosen: vec2u;
-var<workgroup> masses: array<f32, THREADS>;
+var<workgroup> masses: array<vec2u, THREADS>;
 
 var<private> output: u32;
 var<private> thread: u32;
@@ -106,17 +106,22 @@ fn select_rank(what: u32, amount: u32, mass: f32) -> u32 {
     return prefix;
 }
 
+fn add_wide(a: vec2u, b: vec2u) -> vec2u {
+    return a + b + vec2u(0u, u32((a.x + b.x) < a.x));
+}
+
+// Summed in 64-bit fixed point, because the order of the candidates varies from run to run.
 fn total_mass() -> f32 {
-    var own = 0.0;
+    var own = vec2u();
     for (var i = thread; i < candidates; i += THREADS) {
         let rank = candidate(i).x;
-        if rank >= lowest { own += exp(relative(rank)); }
+        if rank >= lowest { own = add_wide(own, vec2u(u32(exp(relative(rank)) * WHOLE + 0.5), 0u)); }
     }
     masses[thread] = own;
     workgroupBarrier();
-    var total = 0.0;
-    for (var i = 0u; i < THREADS; i++) { total += masses[i]; }
-    return total;
+    var total = vec2u();
+    for (var i = 0u; i < THREADS; i++) { total = add_wide(total, masses[i]); }
+    return f32(total.x) / WHOLE + f32(total.y) * 2.0;
 }
 
 fn mix_bits(bits: u32) -> u32 {

@@ -73,9 +73,9 @@ fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
 
     {% for m in range(each_m) %}{% for n in range(each_n) %}
     coopStoreT(sum{{ m }}_{{ n }}, &results[subgroup * 256u], 16u);
-    subgroupBarrier();
+    workgroupBarrier();
     finish_tile(thread, first_row + own_m + {{ 16 * m }}u, {{ run.first }}u + first + own_n + {{ 16 * n }}u, {{ run.first + run.rows }}u);
-    subgroupBarrier();
+    workgroupBarrier();
     {% endfor %}{% endfor %}
 }
 {% endfor %}

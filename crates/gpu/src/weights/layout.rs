@@ -20,6 +20,7 @@
 //! Rows of floats are padded with zeros to whole groups.
 
 use blueshift_formats::{DType, q4_k_scale_and_min};
+use half::{bf16, f16};
 use minijinja::{Value, context};
 
 /// Weights in a group.
@@ -68,6 +69,27 @@ impl Layout {
             dtype => self.dtype.to_string(), quantized => self.dtype.is_quantized(), groups => self.groups,
             quads => self.quads, high_words => self.high_words, high_at, own_at, common_at, has_common => end > common_at,
             row_quads => self.row_bytes() / 16,
+        }
+    }
+
+    /// A bound on the magnitude of a stored row's weights, which is exact for floats.
+    pub fn peak(&self, stored: &[u8]) -> f32 {
+        // Without their signs, the bits of floats are in the order of their magnitudes.
+        let magnitude = |field: &[u8]| u16::from_le_bytes([field[0], field[1]]) & 0x7fff;
+        let halves = || stored.chunks_exact(2).map(magnitude).fold(0, u16::max);
+        let scale = |at: usize| {
+            let scales = stored.chunks_exact(self.dtype.block_bytes()).map(|block| magnitude(&block[at..]));
+            f16::from_bits(scales.fold(0, u16::max)).to_f32()
+        };
+        match self.dtype {
+            DType::F32 => f32::from_bits(stored.chunks_exact(4).map(|w| word(w) & 0x7fff_ffff).fold(0, u32::max)),
+            DType::F16 => f16::from_bits(halves()).to_f32(),
+            DType::BF16 => bf16::from_bits(halves()).to_f32(),
+            DType::Q8_0 => scale(0) * 128.0,
+            DType::Q4_0 => scale(0) * 8.0,
+            DType::Q5_0 => scale(0) * 16.0,
+            DType::Q4_K => scale(0) * 63.0 * 15.0 + scale(2) * 63.0,
+            DType::Q6_K => scale(208) * 128.0 * 32.0,
         }
     }
 

@@ -2,7 +2,7 @@
 
 mod layout;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use blueshift_formats::Tensor;
 use blueshift_graph::{Epilogue, Graph, Linear, Op, Segment, Weight};
@@ -15,6 +15,14 @@ const PIECE_BYTES: usize = 16 << 20;
 
 /// Keeps a part's workgroups, of two rows or more, within the 65,535 that a dispatch may have along an axis.
 const PART_ROWS: usize = 131_000;
+
+/// A weight on the device.
+#[derive(Debug)]
+pub struct Matrix {
+    pub parts: Vec<Part>,
+    /// Whether rounding the weights to f16 would neither overflow nor lose them among the subnormal numbers.
+    pub fits_f16: bool,
+}
 
 /// As many of a weight's rows as fit one buffer, and so one dispatch.
 #[derive(Debug)]
@@ -48,33 +56,34 @@ pub fn strands<'a>(op: &Op, weight: &'a Weight) -> std::slice::Chunks<'a, Segmen
 
 /// Every weight of a graph. One that is used twice is stored once.
 #[derive(Debug, Default)]
-pub struct Weights(HashMap<Vec<Vec<String>>, Vec<Part>>);
+pub struct Weights(HashMap<Vec<Vec<String>>, Matrix>);
 
 impl Weights {
     /// `progress` is told how many stored bytes are done.
     pub async fn upload(device: &Device, graph: &Graph, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let weighted = || graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?)));
+        let weighted = graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?)));
         // All is allocated first, so that a model that is too large fails before any of it is read.
-        let mut weights = Self::default();
-        let mut distinct = Vec::new();
-        for (op, weight) in weighted() {
-            if let std::collections::hash_map::Entry::Vacant(entry) = weights.0.entry(key(op, weight)) {
-                entry.insert(device.checked("the weights", || allocate(device, op, weight)).await?);
-                distinct.push((op, weight));
-            }
+        let mut seen = HashSet::new();
+        let mut allocated = Vec::new();
+        for (op, weight) in weighted.filter(|(op, weight)| seen.insert(key(op, weight))) {
+            allocated.push((op, weight, device.checked("the weights", || allocate(device, op, weight)).await?));
         }
-        let mut upload = Upload { device, piece: Vec::new(), previous: None, done_bytes: 0, progress };
-        for (op, weight) in distinct {
+        let mut weights = Self::default();
+        let mut upload =
+            Upload { device, piece: Vec::new(), previous: None, peaks: Vec::new(), done_bytes: 0, progress };
+        for (op, weight, parts) in allocated {
             let mut first = 0;
             for strand in strands(op, weight) {
-                upload.strand(strand, first, weights.parts(op, weight)).await?;
+                upload.strand(strand, first, &parts).await?;
                 first += strand.len() * strand[0].rows();
             }
+            let fits_f16 = std::mem::take(&mut upload.peaks).iter().all(|peak| (1e-3..=65504.0).contains(peak));
+            weights.0.insert(key(op, weight), Matrix { parts, fits_f16 });
         }
         Ok(weights)
     }
 
-    pub fn parts(&self, op: &Op, weight: &Weight) -> &[Part] {
+    pub fn get(&self, op: &Op, weight: &Weight) -> &Matrix {
         &self.0[&key(op, weight)]
     }
 }
@@ -117,7 +126,10 @@ fn allocate(device: &Device, op: &Op, weight: &Weight) -> Result<Vec<Part>> {
 struct Upload<'a> {
     device: &'a Device,
     piece: Vec<u8>,
+    /// The last piece sent. A browser gives no index to wait for, but calls back.
     previous: Option<(Option<wgpu::SubmissionIndex>, futures_channel::oneshot::Receiver<()>)>,
+    /// The largest magnitude in each piece of each segment.
+    peaks: Vec<f32>,
     done_bytes: u64,
     progress: &'a mut dyn FnMut(u64),
 }
@@ -149,9 +161,12 @@ impl Upload<'_> {
         let stored_bytes = tensor.dtype.bytes(tensor.shape[1]) as u64;
         let extent = tensor.data.slice(first as u64 * stored_bytes, targets.len() as u64 * stored_bytes);
         let extent = extent.expect("the rows are within the tensor");
+        let mut peak = 0f32;
         for (stored, target) in extent.bytes().await?.chunks_exact(stored_bytes as usize).zip(targets) {
             layout.repack(stored, target);
+            peak = peak.max(layout.peak(stored));
         }
+        self.peaks.push(peak);
         self.done_bytes += extent.size();
         Ok(())
     }
@@ -168,8 +183,10 @@ impl Upload<'_> {
         };
         let submission = self.device.checked("the weights", send).await?;
         if let Some((submission, receiver)) = self.previous.replace((submission, receiver)) {
-            self.device.drive(submission)?;
-            receiver.await.map_err(|_| self.device.failure("an upload was dropped"))?;
+            match submission {
+                Some(_) => self.device.drive(submission)?,
+                None => receiver.await.map_err(|_| self.device.failure("an upload was dropped"))?,
+            }
         }
         (self.progress)(self.done_bytes);
         Ok(())

@@ -5,10 +5,11 @@ mod sampling;
 mod shapes;
 
 use blueshift_cpu::Cpu;
+use blueshift_formats::{DType, Tensor};
 use blueshift_gpu::{Adapter, Device, Gpu, Kind};
-use blueshift_graph::{Backend, CacheType, Graph, Outcome, Step, sampling::Rules};
+use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
-    Missing,
+    Missing, Rng,
     conformance::{Suite, Tolerances},
     relative_l2, skip,
 };
@@ -73,7 +74,8 @@ fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {
     }
 }
 
-const SMALL: shapes::Shape = shapes::Shape { name: "small", hidden: 64, inner: 96, kv: 32, head_dim: 16, vocab: 9001 };
+const SMALL: shapes::Shape =
+    shapes::Shape { name: "small", hidden: 64, inner: 96, q: 64, kv: 32, head_dim: 16, vocab: 9001 };
 
 #[test]
 fn weights_larger_than_a_binding_are_split() {
@@ -95,8 +97,30 @@ fn real_shapes_agree_with_the_oracle() {
         assert_agrees(
             &devices,
             &shapes::llama(shape, 2),
-            if shape.hidden < 1000 { &[128, 70, 1, 3] } else { &[10, 1] },
+            if shape.hidden < 1000 { &[128, 70, 1, 3] } else { &[20, 1] },
         );
+    }
+}
+
+#[test]
+fn weights_outside_the_range_of_f16_keep_their_values() {
+    let Some(device) = open(false) else { return };
+    for size in [1e-9f32, 1e6] {
+        let tensors = |name: &str| {
+            let values = Rng::named(name).normals(96 * 64).into_iter().flat_map(|value| (value * size).to_le_bytes());
+            Some(Tensor::from_bytes(DType::F32, &[96, 64], values.collect()))
+        };
+        let graph = describe(&tensors, |g| {
+            let x = g.embed(&g.weight("table", 96, 64)?, 1.0);
+            g.linear("head", x, 96)
+        });
+        let (graph, mut step) = (graph.unwrap(), shapes::step(0, 40, Rules::GREEDY));
+        step.sequences[0].pages.clear();
+        step.outputs = (0..40).map(|row| Output { row, logits: true, sample: None }).collect();
+        let expected = run(&mut block_on(Cpu::oracle(&graph)).unwrap(), &step);
+        for (actual, expected) in run(&mut load(&device, &graph, CacheType::F16), &step).into_iter().zip(expected) {
+            assert!(relative_l2(&actual.logits.unwrap(), &expected.logits.unwrap()) < 1e-4);
+        }
     }
 }
 

@@ -14,19 +14,21 @@ pub struct Shape {
     pub name: &'static str,
     pub hidden: usize,
     pub inner: usize,
+    pub q: usize,
     pub kv: usize,
     pub head_dim: usize,
     pub vocab: usize,
 }
 
-pub const SHAPES: [Shape; 3] = [
-    Shape { name: "135m", hidden: 576, inner: 1536, kv: 192, head_dim: 64, vocab: 49152 },
-    Shape { name: "1b", hidden: 2048, inner: 8192, kv: 512, head_dim: 64, vocab: 128_256 },
-    Shape { name: "8b", hidden: 4096, inner: 14336, kv: 1024, head_dim: 128, vocab: 128_256 },
+pub const SHAPES: [Shape; 4] = [
+    Shape { name: "135m", hidden: 576, inner: 1536, q: 576, kv: 192, head_dim: 64, vocab: 49152 },
+    Shape { name: "gemma", hidden: 1152, inner: 6912, q: 1024, kv: 256, head_dim: 256, vocab: 262_144 },
+    Shape { name: "1b", hidden: 2048, inner: 8192, q: 2048, kv: 512, head_dim: 64, vocab: 128_256 },
+    Shape { name: "8b", hidden: 4096, inner: 14336, q: 4096, kv: 1024, head_dim: 128, vocab: 128_256 },
 ];
 
 /// Odd layers have the finer types. Layers share their random bytes on the host, but not on a device.
-pub fn llama(Shape { hidden, inner, kv, head_dim, vocab, .. }: Shape, layers: usize) -> Graph {
+pub fn llama(Shape { hidden, inner, q, kv, head_dim, vocab, .. }: Shape, layers: usize) -> Graph {
     let made = RefCell::new(HashMap::new());
     let tensors = |name: &str| {
         let (layer, role) = name.split_once('.')?;
@@ -37,7 +39,8 @@ pub fn llama(Shape { hidden, inner, kv, head_dim, vocab, .. }: Shape, layers: us
             "v.weight" => ([kv, hidden], layer == "1"),
             "gate.weight" | "up.weight" => ([inner, hidden], false),
             "down.weight" => ([hidden, inner], layer == "1"),
-            _ => ([hidden, hidden], false),
+            "q.weight" => ([q, hidden], false),
+            _ => ([hidden, q], false),
         };
         let dtype = [[DType::Q5_0, DType::Q8_0], [DType::Q4_K, DType::Q6_K]][usize::from(shape[1] % 256 == 0)];
         let make = || random_tensor(dtype[usize::from(fine)], shape, Rng::named(name).bits());
@@ -56,7 +59,7 @@ pub fn llama(Shape { hidden, inner, kv, head_dim, vocab, .. }: Shape, layers: us
         for layer in 0..layers {
             let g = &mut g.scope(layer);
             let h = g.norm("norm", x, g.rms("norm", hidden, 1e-5, 0.0)?);
-            let (q, k, v) = (g.linear("q", h, hidden)?, g.linear("k", h, kv)?, g.linear("v", h, kv)?);
+            let (q, k, v) = (g.linear("q", h, q)?, g.linear("k", h, kv)?, g.linear("v", h, kv)?);
             let h = g.attention(q, k, v, heads.clone())?;
             let h = g.linear("o", h, hidden)?;
             x = g.add(x, h);
