@@ -1,0 +1,258 @@
+// The public types. Objects that the package returns may gain fields, and unions may gain members.
+
+import type { BlueshiftError } from "./errors.js";
+
+/** One file, wherever the caller keeps it. Its bytes must not change while a model loads. */
+export interface RangeReader {
+  /** The length in bytes. */
+  readonly size: number;
+  /** Gives exactly `length` bytes from `offset` on. */
+  read(offset: number, length: number): Promise<Uint8Array | ArrayBuffer> | Uint8Array | ArrayBuffer;
+}
+
+/**
+ * - A Hub id: `owner/name`, `owner/name@revision`, or `owner/name:Q4_K_M` for one GGUF file of a repository.
+ * - The URL of a folder or a GGUF file. A relative one starts with `/`, `./` or `../`. In Node, also a path.
+ * - One GGUF file, as a `Blob` or a reader.
+ * - The `File`s that a user picked or dropped: a GGUF file, or the contents of a folder.
+ * - The files of a folder by their names, such as `config.json`.
+ */
+export type ModelSource = string | URL | Blob | RangeReader | Iterable<File> | Record<string, Blob | RangeReader>;
+
+/** Where downloads are kept. `memory` lasts as long as the model loads. */
+export type StorageKind = "opfs" | "indexeddb" | "memory";
+
+export type Phase = "init" | "download" | "load" | "warmup" | "prefill" | "decode";
+
+export interface ProgressDetail {
+  /** In `download` and `load`: the bytes that are done, of the whole model. */
+  loaded?: number;
+  total?: number;
+  /** In `download`. */
+  file?: string;
+  bytesPerSecond?: number;
+}
+
+/** `progress` goes from 0 to 1 within each phase. */
+export type OnProgress = (phase: Phase, progress: number, detail: ProgressDetail) => void;
+
+export interface LoadOptions {
+  /** `auto`, the default, is a real GPU, else the CPU. `gpu` also takes an adapter in software. */
+  device?: "auto" | "gpu" | "cpu";
+  /** `auto`, the default, is OPFS, else IndexedDB, else memory. Naming one that is not there is an error. */
+  storage?: "auto" | StorageKind;
+  /** The most tokens in a prompt and its reply. The default is the model's own, or as much as fits. */
+  context?: number;
+  /** Sent with each request for the model's files, such as `{ Authorization: "Bearer hf_…" }`. */
+  headers?: HeadersInit;
+  /** Cancels the call. What was downloaded is kept, and the next `load` resumes there. */
+  signal?: AbortSignal;
+  onProgress?: OnProgress;
+  /** The address of the Hub that ids refer to, for a mirror. */
+  hub?: string | URL;
+  /** The most threads on the CPU. A page has more than one only if it is cross-origin isolated. */
+  threads?: number;
+  /** `false` runs the engine on the caller's thread. */
+  worker?: boolean;
+  /** A WebGPU implementation in place of `navigator.gpu`, as Node needs. The engine then runs on the caller's thread. */
+  gpu?: object;
+}
+
+export interface DeviceInfo {
+  kind: "gpu" | "cpu";
+  name: string;
+  /** Why this device was taken, as a sentence. */
+  reason: string;
+  /** The optional features of a GPU, such as `shader-f16`; or the instructions of a CPU, such as `simd`. */
+  features: string[];
+  /** On the CPU. */
+  threads?: number;
+  /** On a GPU: its largest buffer. Larger weights are split. */
+  maxBufferBytes?: number;
+}
+
+/** What a model's headers say. */
+export interface ModelInfo {
+  /** Such as `llama`, `gemma3` or `lfm2`. */
+  family: string;
+  /** `safetensors` or `gguf`. */
+  format: string;
+  parameters: number;
+  layers: number;
+  vocabSize: number;
+  /** The context that the model was made for. */
+  contextLength: number;
+  /** The memory that the weights take. */
+  weightBytes: number;
+}
+
+export interface Inspection {
+  model: ModelInfo;
+  /** The size of the files that the model needs. */
+  totalBytes: number;
+  /** How much of that `load` would still download. */
+  downloadBytes: number;
+  /** Whether it is all stored, so that `load` needs no network. */
+  stored: boolean;
+  /** The device that `load` would take. */
+  device: DeviceInfo;
+  fits: boolean;
+  /** Why it does not fit. */
+  problem?: string;
+}
+
+export interface StoredModel {
+  /** Its Hub id or URL, which `load` and `deleteModel` take. */
+  id: string;
+  storage: StorageKind;
+  /** What it takes up. */
+  bytes: number;
+  /** False for a download that was cut short. */
+  complete: boolean;
+}
+
+export interface StorageUsage {
+  /** What stored models take up. */
+  modelBytes: number;
+  /** The browser's estimates for the whole origin, where it gives them. */
+  usedBytes?: number;
+  quotaBytes?: number;
+}
+
+/** A turn of a conversation, as OpenAI writes it. Other fields, such as `tool_calls`, reach the chat template. */
+export interface Message {
+  role: string;
+  content: string | readonly { type: string; text?: string }[] | null;
+}
+
+/** A string is a user's turn, unless the model has no chat template or `useChatTemplate` is false. */
+export type Prompt = string | readonly Message[] | { messages: readonly Message[] } | { tokenIds: ArrayLike<number> };
+
+export interface PromptOptions {
+  /** `false` makes a string a text to continue. */
+  useChatTemplate?: boolean;
+  /** Jinja source, in place of the model's own chat template. */
+  chatTemplate?: string;
+  /** OpenAI-style function schemas, for the template. */
+  tools?: readonly object[];
+  /** The template's `enable_thinking`. */
+  think?: boolean;
+}
+
+/** A sampling value that is not given is the model's own, and else the default named here. */
+export interface GenerateOptions extends PromptOptions {
+  /** The most new tokens. By default only the context limits a reply. */
+  maxTokens?: number;
+  /** 1 by default; 0 is greedy. */
+  temperature?: number;
+  /** 50 by default; 0 is off. */
+  topK?: number;
+  /** 0.95 by default; 1 is off. */
+  topP?: number;
+  minP?: number;
+  /** 1 by default, over the last `repetitionPenaltyWindow` tokens (100). */
+  repetitionPenalty?: number;
+  repetitionPenaltyWindow?: number;
+  presencePenalty?: number;
+  frequencyPenalty?: number;
+  /** By token id. `-Infinity` bans a token. */
+  logitBias?: Readonly<Record<number, number>>;
+  /** A whole number from 0 up. By default each reply gets a fresh one. */
+  seed?: number;
+  /** Texts that end the reply, and are left out of it. */
+  stopSequences?: readonly string[];
+  stopTokenIds?: readonly number[];
+  /** Goes on past the model's own end tokens. */
+  ignoreEos?: boolean;
+  /** Reports each token's log-probability, and this many of the likeliest in its place. */
+  logprobs?: number;
+  /** Ends the reply early, with no error: its `finishReason` is `aborted`. */
+  signal?: AbortSignal;
+  onToken?: (tokenId: number, text: string) => void;
+  /** The phases are `prefill` and `decode`. */
+  onProgress?: OnProgress;
+}
+
+export interface Logprobs {
+  logprob: number;
+  top: { tokenId: number; logprob: number }[];
+}
+
+export interface Usage {
+  promptTokens: number;
+  /** How many of those an earlier call had computed. */
+  cachedTokens: number;
+  completionTokens: number;
+  totalTokens: number;
+}
+
+/** Times are in milliseconds. The first token comes from the prefill, and is left out of `tokensPerSecond`. */
+export interface Performance {
+  prefillTimeMs: number;
+  decodeTimeMs: number;
+  totalTimeMs: number;
+  timeToFirstToken: number;
+  tokensPerSecond: number;
+  prefillTokensPerSecond: number;
+}
+
+export interface Result {
+  text: string;
+  /** The new ids, with the one that ended the reply. */
+  tokens: number[];
+  finishReason: "eos" | "stop" | "length" | "aborted";
+  usage: Usage;
+  performance: Performance;
+  seed: number;
+}
+
+export type StreamEvent =
+  /** `token` is empty for a special token, and while a character is incomplete or a stop sequence may have begun. */
+  | { type: "token"; token: string; tokenId: number; logprobs?: Logprobs }
+  | { type: "done"; result: Result }
+  | { type: "error"; error: BlueshiftError };
+
+/** The last reply, all zero before the first, and the memory in use after it. */
+export interface Stats extends Performance {
+  prefillTokens: number;
+  cachedTokens: number;
+  decodeTokens: number;
+  memory: { weightBytes: number; cacheBytes: number; wasmBytes: number };
+}
+
+/** A loaded model. Each call stands alone and takes the whole conversation. Calls that overlap take turns. */
+export interface Model {
+  readonly info: ModelInfo;
+  readonly device: DeviceInfo;
+  /** The most tokens that a prompt and its reply can have together. */
+  readonly contextLength: number;
+  /** Where the files are kept; `undefined` if they are the caller's own, or could not be kept. */
+  readonly storage: StorageKind | undefined;
+  /** What went less well than asked, as sentences: a full quota, for one. */
+  readonly warnings: readonly string[];
+
+  /** The reply's text, piece by piece. Leaving the loop ends the reply. */
+  generate(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<string, void, void>;
+  generateText(prompt: Prompt, options?: GenerateOptions): Promise<string>;
+  chat(messages: readonly Message[], options?: GenerateOptions): AsyncGenerator<string, void, void>;
+  chatText(messages: readonly Message[], options?: GenerateOptions): Promise<Result & { content: string }>;
+  generateTokens(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<number, void, void>;
+  generateTokenIds(prompt: Prompt, options?: GenerateOptions): Promise<{ tokenIds: number[]; stats: Stats }>;
+  /** Any number of `token` events, and then one `done` or `error`. */
+  stream(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<StreamEvent, void, void>;
+  /** The prompt's ids, and the logits after them with no sampling rule applied. */
+  prefillWithLogits(
+    prompt: Prompt,
+    options?: PromptOptions,
+  ): Promise<{ logits: Float32Array; tokens: number[]; seqLen: number }>;
+
+  /** The ids of a text, with nothing added. */
+  encode(text: string): Promise<number[]>;
+  decode(tokenIds: ArrayLike<number>): Promise<string>;
+  /** How much of the context a prompt takes, with all that the chat template adds. */
+  countTokens(prompt: Prompt, options?: PromptOptions): Promise<number>;
+
+  getStats(): Stats;
+  /** Frees the model. Calls that are pending, and all later ones, fail with `unloaded`. */
+  unload(): Promise<void>;
+}
