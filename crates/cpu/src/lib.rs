@@ -23,6 +23,8 @@ use blueshift_formats::Pending;
 use blueshift_graph::{Backend, BackendError, CacheType, Graph, Limits, Outcome, Step, Ticket};
 
 pub use isa::Isa;
+#[cfg(all(target_family = "wasm", target_feature = "atomics"))]
+pub use pool::threads::lend_thread;
 
 use crate::{executor::Executor, pool::Pool, program::Program};
 

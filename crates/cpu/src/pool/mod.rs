@@ -4,26 +4,26 @@
 //! others' runs when its own is done. A job ends when its *tasks* are done: nobody waits for a thread that is asleep or
 //! has lost its core, unless it is in the middle of a task.
 
+#[cfg_attr(all(target_family = "wasm", target_feature = "atomics"), path = "lent.rs")]
+#[cfg_attr(not(all(target_family = "wasm", target_feature = "atomics")), path = "spawned.rs")]
+pub mod threads;
+
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc,
+        Arc, Condvar, Mutex,
         atomic::{
             AtomicBool, AtomicPtr, AtomicU64, AtomicUsize,
-            Ordering::{Acquire, Relaxed, Release},
+            Ordering::{Acquire, Relaxed, Release, SeqCst},
         },
     },
-    thread::{self, JoinHandle},
 };
 
 use blueshift_graph::BackendError;
 
+use self::threads::Worker;
 use crate::memory::Disjoint;
 
-/// How often a waiting thread looks before it starts to offer its core to others: some tens of microseconds.
-const SPINS: u32 = 500;
-/// How often it then yields before it sleeps: a few milliseconds, which bridges the gap between two steps.
-const YIELDS: u32 = 4000;
 /// Light work on fewer values than this is done sooner than it is handed over.
 const VALUES_PER_TASK: usize = 8192;
 
@@ -32,7 +32,7 @@ type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
 pub struct Pool {
     shared: Arc<Shared>,
-    workers: Vec<JoinHandle<()>>,
+    workers: Vec<Worker>,
 }
 
 struct Shared {
@@ -52,6 +52,8 @@ struct Queue {
     /// The first unclaimed task in the low half, and the end of the run in the high half.
     tasks: AtomicU64,
     asleep: AtomicBool,
+    bed: Mutex<()>,
+    alarm: Condvar,
 }
 
 impl Queue {
@@ -60,6 +62,30 @@ impl Queue {
         let tasks = self.tasks.try_update(Acquire, Relaxed, rest).ok()?;
         Some(if own { tasks as u32 as usize } else { (tasks >> 32) as usize - 1 })
     }
+
+    /// Keeps this queue's thread until `ready` or until it is woken: first looking, then asleep.
+    fn wait(&self, ready: impl Fn() -> bool) {
+        for look in 0..threads::LOOKS {
+            if ready() {
+                return;
+            }
+            threads::pause(look);
+        }
+        let bed = self.bed.lock().unwrap();
+        self.asleep.store(true, SeqCst);
+        if !ready() {
+            drop(self.alarm.wait(bed));
+        }
+        self.asleep.store(false, Relaxed);
+    }
+
+    /// This cannot miss a thread that is falling asleep if what it waits for is written and read with [`SeqCst`].
+    fn wake(&self) {
+        if self.asleep.load(SeqCst) && self.asleep.swap(false, Relaxed) {
+            drop(self.bed.lock());
+            self.alarm.notify_one();
+        }
+    }
 }
 
 fn is_empty(tasks: u64) -> bool {
@@ -67,7 +93,7 @@ fn is_empty(tasks: u64) -> bool {
 }
 
 impl Pool {
-    /// Spawns all of `threads` but the caller's own.
+    /// Starts all of `threads` but the caller's own.
     pub fn new(threads: usize) -> Result<Self, BackendError> {
         const MOST: usize = 1024;
         if !(1..=MOST).contains(&threads) {
@@ -83,7 +109,7 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new() };
         for index in 1..threads {
             let shared = pool.shared.clone();
-            let worker = thread::Builder::new().name(format!("blueshift-{index}")).spawn(move || shared.serve(index));
+            let worker = Worker::start(index, move || shared.serve(index));
             let refused = |error| BackendError::Device(format!("cannot start {threads} threads ({error}); use fewer"));
             pool.workers.push(worker.map_err(refused)?);
         }
@@ -131,38 +157,30 @@ impl Pool {
             queue.tasks.store(start(thread) | start(thread + 1) << 32, Release);
         }
         // A worker that falls asleep just now is missed. The others then do its share, and the next job wakes it.
-        for (queue, worker) in shared.queues[1..threads].iter().zip(&self.workers) {
-            if queue.asleep.load(Relaxed) && queue.asleep.swap(false, Relaxed) {
-                worker.thread().unpark();
-            }
-        }
+        shared.queues[1..threads].iter().for_each(Queue::wake);
         shared.work(0);
-        while !wait_until(|| shared.unfinished.load(Acquire) == 0) {}
+        let finished = || shared.unfinished.load(SeqCst) == 0;
+        while !finished() {
+            shared.queues[0].wait(finished);
+        }
         assert!(!shared.panicked.swap(false, Relaxed), "a task panicked");
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.closed.store(true, Release);
-        self.workers.iter().for_each(|worker| worker.thread().unpark());
-        for worker in self.workers.drain(..) {
-            // Workers catch the panics of their tasks, so there is no error to pass on.
-            worker.join().ok();
-        }
+        self.shared.closed.store(true, SeqCst);
+        self.shared.queues.iter().for_each(Queue::wake);
+        self.workers.drain(..).for_each(Worker::release);
     }
 }
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let queue = &self.queues[thread];
-        while !self.closed.load(Acquire) {
-            if wait_until(|| !is_empty(queue.tasks.load(Relaxed))) {
-                self.work(thread);
-            } else {
-                queue.asleep.store(true, Relaxed);
-                thread::park();
-            }
+        let (queue, closed) = (&self.queues[thread], || self.closed.load(SeqCst));
+        while !closed() {
+            queue.wait(|| !is_empty(queue.tasks.load(Relaxed)) || closed());
+            self.work(thread);
         }
     }
 
@@ -179,24 +197,11 @@ impl Shared {
                 }
                 finished += 1;
             }
-            if finished > 0 && self.unfinished.fetch_sub(finished, Release) == finished {
-                return;
+            if finished > 0 && self.unfinished.fetch_sub(finished, SeqCst) == finished {
+                return self.queues[0].wake();
             }
         }
     }
-}
-
-/// Spins and then yields until `ready`, or gives up and returns false.
-fn wait_until(ready: impl Fn() -> bool) -> bool {
-    (0..SPINS + YIELDS).any(|round| {
-        let ready = ready();
-        match round {
-            _ if ready => {}
-            ..SPINS => std::hint::spin_loop(),
-            _ => thread::yield_now(),
-        }
-        ready
-    })
 }
 
 #[cfg(test)]
@@ -215,6 +220,27 @@ mod tests {
                 assert!(seen.into_iter().eq(0..tasks));
             }
         }
+    }
+
+    #[test]
+    fn threads_that_have_fallen_asleep_are_woken() {
+        let mut pool = Pool::new(2).unwrap();
+        let fall_asleep = |queue: &Queue| {
+            while !queue.asleep.load(SeqCst) {
+                std::thread::yield_now();
+            }
+        };
+        let (shared, both) = (pool.shared.clone(), std::sync::Barrier::new(2));
+        fall_asleep(&shared.queues[1]);
+        pool.deal(2, &|_, thread| {
+            both.wait();
+            if thread == 1 {
+                fall_asleep(&shared.queues[0]);
+            }
+        });
+        fall_asleep(&shared.queues[1]);
+        drop(pool);
+        assert_eq!(Arc::strong_count(&shared), 1, "the worker has ended");
     }
 
     #[test]
