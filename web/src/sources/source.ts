@@ -34,5 +34,5 @@ export interface RemoteOptions {
   /** Ends whatever is pending, with the code `aborted`. */
   signal: AbortSignal;
   /** An incremental SHA-256, which WebCrypto lacks. `digest` gives lowercase hexadecimal, and ends it. */
-  sha256(): { update(bytes: Uint8Array): void; digest(): string };
+  sha256: () => { update(bytes: Uint8Array): void; digest(): string };
 }

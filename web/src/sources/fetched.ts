@@ -1,0 +1,115 @@
+// A model that is not stored yet. It is read from the network until `download` has put it somewhere.
+
+import { BlueshiftError, messageOf } from "../errors.js";
+import { lock } from "../storage/locks.js";
+import { MEMORY_LIMIT_BYTES, openMemory } from "../storage/memory.js";
+import { folderOf, type Manifest, type Shelf, StoreShelf } from "../storage/shelf.js";
+import { download, type Report, survey } from "./download.js";
+import type { Origin, RemoteFile } from "./remote-file.js";
+import type { Reader, Source } from "./source.js";
+
+type Outcome = Awaited<ReturnType<Source["download"]>>;
+
+export class FetchedSource implements Source {
+  readonly format: Source["format"];
+  private readonly opened = new Map<string, Promise<RemoteFile | undefined>>();
+  private readonly memory = openMemory();
+  /** Where each file is, once it is downloaded. */
+  private readonly homes = new Map<RemoteFile, Shelf>();
+  private outcome?: Promise<Outcome>;
+
+  constructor(
+    readonly name: string,
+    private readonly origin: Origin,
+    private readonly shelf: Shelf | undefined,
+    private readonly signal: AbortSignal,
+  ) {
+    this.format = origin.format;
+  }
+
+  async open(name: string): Promise<Reader | undefined> {
+    if (!this.opened.has(name)) this.opened.set(name, this.origin.find(name));
+    const file = await this.opened.get(name);
+    if (!file) return undefined;
+    const read = async (offset: number, length: number) => {
+      this.signal.throwIfAborted();
+      return this.homes.get(file)?.read(file.about, offset, length) ?? file.read(offset, length, !this.outcome);
+    };
+    return { size: file.about.size, read };
+  }
+
+  async measure() {
+    const { files, totalBytes } = await this.contents();
+    const parts = await survey(files, this.shelf).catch(() => []);
+    return { totalBytes, downloadBytes: parts.reduce((left, part) => left - part.held, totalBytes), stored: false };
+  }
+
+  download(report: Report): Promise<Outcome> {
+    return (this.outcome ??= this.keep(report));
+  }
+
+  close(): Promise<void> {
+    this.opened.clear();
+    return this.memory.remove("");
+  }
+
+  /** Tries the shelf, then memory, and else leaves the files where they are. */
+  private async keep(report: Report): Promise<Outcome> {
+    const { files, manifest, totalBytes } = await this.contents();
+    const downloadTo = async (shelf: Shelf) => {
+      await download(files, manifest, shelf, report, this.signal);
+      for (const file of files) {
+        this.homes.set(file, shelf);
+        file.forget();
+      }
+    };
+
+    let warning;
+    if (this.shelf) {
+      const release = await lock(folderOf(this.name), "download", this.signal);
+      try {
+        await downloadTo(this.shelf);
+        return { storage: this.shelf.kind };
+      } catch (error) {
+        this.signal.throwIfAborted();
+        if (error instanceof BlueshiftError && error.code !== "storage") throw error;
+        await this.shelf.clear().catch(() => {});
+        warning = `${this.name} is not stored, and will be downloaded again next time: ${whyNotStored(error)}.`;
+      } finally {
+        release();
+      }
+    }
+
+    if (totalBytes <= MEMORY_LIMIT_BYTES) {
+      await downloadTo(new StoreShelf(this.memory, folderOf(this.name)));
+      return warning ? { warning } : { storage: "memory" };
+    }
+    // Weights are not read in the order of the file, so each read would download it from its start.
+    if (files.some((file) => !file.ranged && file.about.size > MEMORY_LIMIT_BYTES / 8)) {
+      const problem = "can be neither stored here nor read in parts, since its server ignores Range";
+      throw new BlueshiftError("storage", `${this.name} ${problem}; free some storage, or serve it with ranges`);
+    }
+    return { warning };
+  }
+
+  private async contents() {
+    const names = [...this.opened.keys()];
+    const found = await Promise.all(this.opened.values());
+    const files = found.filter((file) => file !== undefined);
+    const manifest: Manifest = {
+      version: 1,
+      id: this.name,
+      format: this.format,
+      hub: this.origin.hub,
+      files: files.map(({ about: { name, size, key } }) => ({ name, size, key })),
+      absent: names.filter((_, index) => !found[index]),
+      complete: false,
+    };
+    return { files, manifest, totalBytes: files.reduce((sum, file) => sum + file.about.size, 0) };
+  }
+}
+
+function whyNotStored(error: unknown): string {
+  const isFull = error instanceof Error && error.name === "QuotaExceededError";
+  return isFull ? "the storage quota is full" : `the storage has failed (${messageOf(error)})`;
+}

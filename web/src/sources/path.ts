@@ -1,0 +1,58 @@
+// A folder or a GGUF file on disk, in Node. Its modules are asked for at run time, so that bundlers do not see them.
+
+import type { FileHandle } from "node:fs/promises";
+import { BlueshiftError, messageOf } from "../errors.js";
+import { isNamedGguf } from "./address.js";
+import { localSource } from "./given.js";
+import { GGUF, type Reader, type Source } from "./source.js";
+
+export async function openPath(path: string): Promise<Source> {
+  const fs = process.getBuiltinModule("fs/promises");
+  const handles: FileHandle[] = [];
+  const close = async () => void (await Promise.allSettled(handles.splice(0).map((handle) => handle.close())));
+
+  async function open(file: string): Promise<Reader | undefined> {
+    try {
+      const status = await fs.stat(file);
+      // Opening a pipe would wait for ever.
+      if (!status.isFile()) throw new Error("it is not a regular file");
+      const handle = await fs.open(file);
+      handles.push(handle);
+      const read = (offset: number, length: number) =>
+        readExactly(handle, offset, length).catch((cause) => Promise.reject(unreadable(file, cause)));
+      return { size: status.size, read };
+    } catch (cause) {
+      if (!["ENOENT", "ENOTDIR"].includes((cause as NodeJS.ErrnoException).code!)) throw unreadable(file, cause);
+      // To call it absent would quietly drop a chat template or the end tokens.
+      if (await fs.lstat(file).catch(() => false)) throw unreadable(file, "it is a link to nothing");
+      return undefined;
+    }
+  }
+
+  if ((await fs.stat(path).catch(() => undefined))?.isDirectory()) {
+    return { ...localSource(path, "folder", (name) => open(process.getBuiltinModule("path").join(path, name))), close };
+  }
+  const file = await open(path);
+  if (!file) throw new BlueshiftError("not-found", `${path} does not exist; give a folder, a GGUF file or a Hub id`);
+  // The GGUF reader has the better words for a Git LFS pointer, and for a damaged file that was meant to be GGUF.
+  const start = await file.read(0, Math.min(file.size, 32)).catch(() => undefined);
+  if (!isNamedGguf(path) && !/^(GGUF|version https:\/\/git-lfs)/.test(new TextDecoder().decode(start))) {
+    await close();
+    throw new BlueshiftError("invalid-model", `${path} is not a GGUF file; for safetensors, give the model's folder`);
+  }
+  return { ...localSource(path, "gguf", (name) => Promise.resolve(name === GGUF ? file : undefined)), close };
+}
+
+export async function readExactly(handle: FileHandle, offset: number, length: number): Promise<Uint8Array> {
+  const bytes = new Uint8Array(length);
+  for (let done = 0; done < length;) {
+    const { bytesRead } = await handle.read(bytes, done, length - done, offset + done);
+    if (bytesRead === 0) throw new Error("it has become shorter");
+    done += bytesRead;
+  }
+  return bytes;
+}
+
+function unreadable(path: string, cause: unknown): BlueshiftError {
+  return new BlueshiftError("io", `${path} cannot be read (${messageOf(cause)})`, { cause });
+}

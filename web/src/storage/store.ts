@@ -1,0 +1,19 @@
+// What a storage back end offers: folders of small entries, each written whole or not at all.
+
+import type { StorageKind } from "../types.js";
+
+/** The name of the OPFS directory and of the database. A layout that this code cannot read takes another name. */
+export const ROOT = "blueshift-v1";
+
+export interface Store {
+  readonly kind: StorageKind;
+  folders(): Promise<string[]>;
+  /** The size of each entry by its name. A folder that does not exist has none. */
+  sizes(folder: string): Promise<Map<string, number>>;
+  /** `undefined` if there is no such entry. */
+  read(folder: string, name: string, start?: number, end?: number): Promise<Uint8Array | undefined>;
+  write(folder: string, name: string, bytes: Uint8Array<ArrayBuffer>): Promise<void>;
+  /** Removes one entry, or the whole folder. It need not exist. */
+  remove(folder: string, name?: string): Promise<void>;
+  close?(): void;
+}
