@@ -1,0 +1,5 @@
+// Parses off the page's thread, because some Markdown takes the lexer quadratic time or worse.
+
+import { parse } from "./parse.js";
+
+self.onmessage = ({ data, ports }: MessageEvent<string>) => ports[0]?.postMessage(parse(data));

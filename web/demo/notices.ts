@@ -1,0 +1,44 @@
+// Errors, warnings and findings, each with a way on where there is one.
+
+import { BlueshiftError } from "blueshift-llm";
+import { make } from "./dom.js";
+
+export interface Remedy {
+  label: string;
+  run: () => void;
+}
+
+export interface Notice {
+  kind: "error" | "warning" | "success";
+  title: string;
+  lines: readonly string[];
+  remedy?: Remedy;
+}
+
+export const codeOf = (error: unknown) => (error instanceof BlueshiftError ? error.code : undefined);
+
+export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
+
+export function failure(title: string, error: unknown, remedy?: Remedy): Notice {
+  return { kind: "error", title, lines: [messageOf(error)], remedy };
+}
+
+/** Adds a notice to `area`. Dismissing it takes its button away, so the focus moves on to `next`. */
+export function notify(area: HTMLElement, { kind, title, lines, remedy }: Notice, next: HTMLElement): void {
+  const button = (label: string, run?: () => void) => {
+    const onclick = () => {
+      notice.remove();
+      next.focus();
+      run?.();
+    };
+    return make("button", { onclick }, label);
+  };
+  const notice = make(
+    "div",
+    { className: `notice ${kind}` },
+    make("div", { role: "alert" }, make("strong", {}, title), ...lines.map((line) => make("p", {}, line))),
+    make("div", { className: "row" }, ...(remedy ? [button(remedy.label, remedy.run)] : []), button("Dismiss")),
+  );
+  area.append(notice);
+  notice.scrollIntoView({ block: "nearest" });
+}
