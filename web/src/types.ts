@@ -19,8 +19,8 @@ export interface RangeReader {
  */
 export type ModelSource = string | URL | Blob | RangeReader | Iterable<File> | Record<string, Blob | RangeReader>;
 
-/** Where downloads are kept. `memory` lasts as long as the model loads. */
-export type StorageKind = "opfs" | "indexeddb" | "memory";
+/** Where downloads are kept. `disk` is Node's, and `memory` lasts as long as the model loads. */
+export type StorageKind = "opfs" | "indexeddb" | "disk" | "memory";
 
 export type Phase = "init" | "download" | "load" | "warmup" | "prefill" | "decode";
 
@@ -39,7 +39,10 @@ export type OnProgress = (phase: Phase, progress: number, detail: ProgressDetail
 export interface LoadOptions {
   /** `auto`, the default, is a real GPU, else the CPU. `gpu` also takes an adapter in software. */
   device?: "auto" | "gpu" | "cpu";
-  /** `auto`, the default, is OPFS, else IndexedDB, else memory. Naming one that is not there is an error. */
+  /**
+   * `auto`, the default, is OPFS, else IndexedDB, else memory. In Node it is the disk for a Hub id, and else memory.
+   * Naming one that is not there is an error.
+   */
   storage?: "auto" | StorageKind;
   /** The most tokens in a prompt and its reply. The default is the model's own, or as much as fits. */
   context?: number;

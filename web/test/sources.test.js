@@ -1,9 +1,20 @@
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
-import { closeSync, mkdirSync, mkdtempSync, openSync, rmSync, symlinkSync, writeFileSync, writeSync } from "node:fs";
+import {
+  closeSync,
+  mkdirSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+  writeSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { after, beforeEach, describe, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { parseAddress, parseHubId } from "../src/sources/address.ts";
 import { blobReader, gather, openGiven } from "../src/sources/given.ts";
@@ -18,6 +29,7 @@ import { readHeaders, readModel } from "./support/reading.js";
 
 const root = mkdtempSync(join(tmpdir(), "blueshift-sources-"));
 after(() => rmSync(root, { recursive: true }));
+process.env.XDG_CACHE_HOME = join(root, "cache");
 
 function folder(name, files) {
   for (const [file, bytes] of Object.entries(files)) {
@@ -178,7 +190,7 @@ function sha256() {
 }
 const open = (address, options) =>
   openRemote(address, {
-    storage: "auto",
+    storage: "memory",
     headers: [],
     hub: hub.url,
     signal: new AbortController().signal,
@@ -310,10 +322,104 @@ describe("plain URLs", () => {
   });
 });
 
-test("Node has no browser storage", async () => {
-  await assert.rejects(open("a/folder", { storage: "opfs" }), { code: "storage", message: /"opfs" is not available/ });
-  assert.deepEqual(
-    [await listModels(), await storageUsage(), await deleteModel("a/b")],
-    [[], { modelBytes: 0 }, false],
-  );
+describe("the disk", () => {
+  const auto = { storage: "auto" };
+  const disk = { storage: "disk" };
+  const listed = async () => (await listModels()).map(({ id, storage, complete }) => [id, storage, complete]);
+  /** Leaves about the first 5 MB of the weights behind. */
+  async function interrupt(address, options, faults) {
+    hub.faults = { stallAfter: 5_000_000, ...faults };
+    const controller = new AbortController();
+    const pending = read(address, { ...options, signal: controller.signal });
+    while (sent(/safetensors/) < 5_000_000 || !((await storageUsage()).modelBytes > 2 ** 22)) await sleep(10);
+    controller.abort();
+    await assert.rejects(pending, { code: "aborted" });
+    Object.assign(hub, { faults: {}, requests: [] });
+  }
+  beforeEach(() => rmSync(process.env.XDG_CACHE_HOME, { recursive: true, force: true }));
+
+  test("it keeps Hub ids, and URLs only when asked to", async () => {
+    assert.equal((await read(site, auto)).storage, "memory");
+    assert.equal((await read("a/folder", auto)).storage, "disk");
+    assert.deepEqual(await listed(), [["a/folder", "disk", true]]);
+    hub.requests = [];
+    const again = await read("a/folder@main", auto, assert.fail);
+    assertFiles(again, FILES);
+    assert.deepEqual([again.stored, again.downloadBytes, hub.requests], [true, 0, []]);
+    assert.deepEqual([await deleteModel("a/folder"), await deleteModel("a/folder"), await listed()], [true, false, []]);
+    await assert.rejects(open("a/folder", { storage: "opfs" }), {
+      code: "storage",
+      message: /"opfs" is not available/,
+    });
+  });
+
+  test("a download resumes at the byte where it was cancelled", async () => {
+    await interrupt("a/folder", disk);
+    assert.deepEqual(await listed(), [["a/folder", "disk", false]]);
+    const model = await read("a/folder", disk);
+    assertFiles(model, FILES);
+    assert.ok(model.downloadBytes < TOTAL - 2 ** 22);
+    // The header is read anew, as only the whole file can be checked.
+    assert.equal(sent(), model.downloadBytes + FILES["config.json"].length + 20_008);
+  });
+
+  test("damage in what was left is found and mended", async () => {
+    await interrupt("a/folder", disk, { corruptAt: 100_000 });
+    assertFiles(await read("a/folder", disk), FILES);
+  });
+
+  for (const faults of [{}, { noValidators: true }]) {
+    test(`a file that has changed is not resumed, with ${JSON.stringify(faults)}`, async () => {
+      folders["a/changing"] = folder("changing", FILES);
+      await interrupt(`${hub.url}/files/a/changing/`, disk, faults);
+      const changed = { ...FILES, "model.safetensors": Buffer.from(FILES["model.safetensors"]).fill(0, 1e6, 2e6) };
+      folder("changing", changed);
+      hub.faults = faults;
+      assertFiles(await read(`${hub.url}/files/a/changing/`, disk), changed);
+    });
+  }
+
+  test("a stored model outlasts a failed download of its next version", async () => {
+    folders["a/changing"] = folder("changing", FILES);
+    const address = `${hub.url}/files/a/changing/`;
+    await read(address, disk);
+    folder("changing", { "model.safetensors": randomBytes(9_000_000) });
+    hub.requests = [];
+    await interrupt(address, disk);
+    hub.faults = { status: 404 };
+    assertFiles(await read(address, disk), FILES);
+  });
+
+  test("a lost piece or a damaged manifest is downloaded again", async () => {
+    await read("a/folder", disk);
+    const entries = readdirSync(process.env.XDG_CACHE_HOME, { recursive: true });
+    const entry = (ending) =>
+      join(
+        process.env.XDG_CACHE_HOME,
+        entries.find((name) => name.endsWith(ending)),
+      );
+    const source = await open("a/folder", disk);
+    rmSync(entry(".1"));
+    await assert.rejects(readModel(source), { code: "storage", message: /load the model again/ });
+    assertFiles(await read("a/folder", disk), FILES);
+    writeFileSync(entry("manifest"), '{"version": 1}');
+    assertFiles(await read("a/folder", disk), FILES);
+    assert.deepEqual(await listed(), [["a/folder", "disk", true]]);
+  });
+
+  test("loads that have no lock do not harm each other", async () => {
+    for (const model of await Promise.all([0, 30, 60].map((ms) => sleep(ms).then(() => read("a/folder", disk))))) {
+      assertFiles(model, FILES);
+      assert.equal(model.storage, "disk");
+    }
+    assert.deepEqual(await listed(), [["a/folder", "disk", true]]);
+  });
+
+  test("a cache that cannot be written is passed over, with a warning", async () => {
+    writeFileSync(process.env.XDG_CACHE_HOME, "a file, where a folder should be");
+    const model = await read("a/folder", auto);
+    assertFiles(model, FILES);
+    assert.equal(model.storage, undefined);
+    assert.match(model.warning, /a\/folder is not stored.*ENOTDIR/);
+  });
 });

@@ -85,7 +85,7 @@ export class FetchedSource implements Source {
       return warning ? { warning } : { storage: "memory" };
     }
     // Weights are not read in the order of the file, so each read would download it from its start.
-    if (files.some((file) => !file.ranged && file.about.size > MEMORY_LIMIT_BYTES / 8)) {
+    if (files.some((file) => file.ignoresRanges && file.about.size > MEMORY_LIMIT_BYTES / 8)) {
       const problem = "can be neither stored here nor read in parts, since its server ignores Range";
       throw new BlueshiftError("storage", `${this.name} ${problem}; free some storage, or serve it with ranges`);
     }

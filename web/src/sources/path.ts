@@ -43,7 +43,7 @@ export async function openPath(path: string): Promise<Source> {
   return { ...localSource(path, "gguf", (name) => Promise.resolve(name === GGUF ? file : undefined)), close };
 }
 
-export async function readExactly(handle: FileHandle, offset: number, length: number): Promise<Uint8Array> {
+async function readExactly(handle: FileHandle, offset: number, length: number): Promise<Uint8Array> {
   const bytes = new Uint8Array(length);
   for (let done = 0; done < length;) {
     const { bytesRead } = await handle.read(bytes, done, length - done, offset + done);

@@ -18,7 +18,7 @@ export interface Probe {
   /** `undefined` if only reading it all can tell. */
   size?: number;
   validator?: string;
-  ranged: boolean;
+  packed: boolean;
   crossOrigin: boolean;
 }
 
@@ -43,10 +43,10 @@ export async function probe(target: Target, client: Client, sha256: RemoteOption
     return { reply, bytes, length: lengthOf(reply) };
   };
   let { reply, bytes, length } = await get(`0-${SAMPLE_BYTES - 1}`, look);
-  // A file that is kept compressed has ranges of the compressed bytes, which are of no use.
-  if (reply.status === 206 && (isEncoded(reply) || bytes.length !== (length ?? Math.min(bytes.length, SAMPLE_BYTES)))) {
-    ({ reply, bytes, length } = await get(undefined, look));
-  }
+  // Where the header is hidden, compression shows in a body of another length than the server has sent.
+  const isResized = length === undefined ? bytes.length > SAMPLE_BYTES : bytes.length !== length;
+  const packed = reply.status === 206 && (isEncoded(reply) || isResized);
+  if (packed) ({ reply, bytes, length } = await get(undefined, look));
   const start = bytes.subarray(0, SAMPLE_BYTES);
   if (/^\s*<(!doctype|!--|html|head|body|meta|script|title|div)/i.test(new TextDecoder().decode(start))) {
     throw new BlueshiftError("not-found", `${target.what} does not exist: the server sends a web page in its place`);
@@ -59,7 +59,7 @@ export async function probe(target: Target, client: Client, sha256: RemoteOption
   else if (ranged) size ??= await get("0-", lengthOf);
   else if (!isEncoded(reply) && (!crossOrigin || (length ?? 0) > DOUBTED_BYTES)) size = length;
 
-  const found = { start, size, validator, ranged, crossOrigin };
+  const found = { start, size, validator, packed, crossOrigin };
   if (size === start.length) return { ...found, key: keyOf(sha256, [], start) };
   if (validator) return { ...found, key: keyOf(sha256, [target.what, size, validator], start) };
   // With no validator, a size and both ends must do. With no size either, the file is new each time.

@@ -24,19 +24,22 @@ export interface Description extends StoredFile {
   validator?: string;
   /** Whether `key` is sure to change with the content. If not, an unfinished download is not taken up again. */
   resumable: boolean;
+  /** Whether the server keeps it compressed. Its ranges are then of the compressed bytes, and of no use. */
+  packed?: boolean;
   /** The error for an HTTP status. */
   refusal(reply: Reply): BlueshiftError;
 }
 
 export class RemoteFile {
+  /** Whether the server ignored the last range that it was asked for. A CDN may do so only now and then. */
+  ignoresRanges = false;
+
   constructor(
     readonly about: Description,
     private readonly client: Client,
     private readonly sha256: RemoteOptions["sha256"],
     /** The first bytes, as far as they have been fetched. */
     private start: Uint8Array = new Uint8Array(),
-    /** False once the server is known to ignore ranges. */
-    public ranged = true,
   ) {}
 
   /** With `keep`, a read that carries on from the file's start is remembered. */
@@ -71,6 +74,7 @@ export class RemoteFile {
 
     const receive = async (reply: Reply) => {
       const before = done;
+      if (end - done < this.about.size) this.ignoresRanges = reply.status === 200;
       // A server that ignores ranges sends again what is here already.
       for (let position = this.firstOffset(reply, done); done < end;) {
         const chunk = await reply.next();
@@ -84,7 +88,8 @@ export class RemoteFile {
         if (wanted.length > 0) await take(wanted);
       }
     };
-    const attempt = () => this.client.get(this.about.url, this.ranged ? `${done}-${end - 1}` : undefined, receive);
+    const attempt = () =>
+      this.client.get(this.about.url, this.about.packed ? undefined : `${done}-${end - 1}`, receive);
     while (done < end) await this.client.retry(this.about.what, attempt, () => done);
   }
 
@@ -97,11 +102,7 @@ export class RemoteFile {
     if ((range.size ?? size) !== size || (validator && (validatorOf(reply) ?? validator) !== validator)) {
       throw this.changed();
     }
-    if (reply.status === 200) {
-      // A server may answer so for a range that is the whole file, and still honour others.
-      if (asked > 0) this.ranged = false;
-      return 0;
-    }
+    if (reply.status === 200) return 0;
     if ((range.start ?? asked) === asked) return asked;
     throw new BlueshiftError("network", `${what} cannot be downloaded: the server sent another part of the file`);
   }

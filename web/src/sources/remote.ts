@@ -30,7 +30,11 @@ export async function openRemote(text: string, options: RemoteOptions): Promise<
     cleanups.push(await lock(folder, "use", ending.signal));
     const stores = await openStores(options.storage);
     cleanups.push(...stores.map((store) => () => store.close?.()));
-    const shelves = stores.map((store) => new StoreShelf(store, folder));
+    // No quota bounds the disk, and a program's URLs often differ from run to run.
+    const skipsDisk = "url" in address && options.storage === "auto";
+    const shelves = stores
+      .filter(({ kind }) => !(skipsDisk && kind === "disk"))
+      .map((store) => new StoreShelf(store, folder));
     const source = await choose(address, shelves, new Client(options.headers, ending.signal), options);
     cleanups.push(() => source.close());
     return {

@@ -53,14 +53,14 @@ export class Site {
   private async find(name: string): Promise<RemoteFile | undefined> {
     const found = await this.probe(name);
     if (!found) return undefined;
-    const { key, validator } = found;
+    const { key, validator, packed } = found;
     const target = this.target(name);
     const size = found.size ?? this.stored?.files.find((file) => file.key === key)?.size;
     const { bytes, length } = size === undefined ? await this.count(target) : { bytes: found.start, length: size };
     const resumable = validator !== undefined || length === found.start.length;
     const path = name === GGUF ? this.address.url.pathname.split("/").pop()! : name;
-    const about = { ...target, name, path, size: length, key, validator, resumable };
-    return new RemoteFile(about, this.client, this.sha256, bytes, found.ranged);
+    const about = { ...target, name, path, size: length, key, validator, resumable, packed };
+    return new RemoteFile(about, this.client, this.sha256, bytes);
   }
 
   /** Reads a whole file, for a server that does not say how long it is. */

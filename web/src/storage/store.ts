@@ -2,7 +2,7 @@
 
 import type { StorageKind } from "../types.js";
 
-/** The name of the OPFS directory and of the database. A layout that this code cannot read takes another name. */
+/** The name of the top directory, or of the database. A layout that this code cannot read takes another name. */
 export const ROOT = "blueshift-v1";
 
 export interface Store {
