@@ -28,6 +28,7 @@ use crate::{
 pub struct Stream {
     /// `None` once the reply has ended, which returns its state to the model.
     generation: Option<Generation>,
+    most_tokens: usize,
     end_tokens: Vec<u32>,
     detokenizer: Option<Detokenizer>,
     stops: StopMatcher,
@@ -86,6 +87,7 @@ impl Stream {
         };
         Ok(Self {
             generation: Some(generation),
+            most_tokens: new_tokens,
             end_tokens,
             detokenizer,
             stops: StopMatcher::new(&options.stop_strings),
@@ -128,6 +130,12 @@ impl Stream {
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
         self.generation.is_some()
+    }
+
+    /// The length at which the reply ends, unless something ends it sooner.
+    #[doc(hidden)]
+    pub fn most_tokens(&self) -> usize {
+        self.most_tokens
     }
 
     /// Runs one step, so that a host with one thread can attend to other things in between. A chunk of the prompt

@@ -9,8 +9,8 @@ use crate::{
     Device, Result,
     device::Verdict,
     lower::{Program, Vectors, lower},
-    readback::{self, Readbacks},
-    state::{Growing, State},
+    readback::{Readbacks, Reading},
+    state::{Growing, State, max_pages},
     step::{Encoder, MAX_OUTPUTS, NONE, Shape},
     weights::Weights,
 };
@@ -26,6 +26,7 @@ pub struct Gpu {
     pub(crate) device: Device,
     pub(crate) program: Program,
     state: State,
+    max_pages: usize,
     encoder: Encoder,
     readbacks: Readbacks,
     flights: HashMap<Ticket, Flight>,
@@ -33,9 +34,8 @@ pub struct Gpu {
 }
 
 struct Flight {
-    submission: Option<wgpu::SubmissionIndex>,
     verdicts: [Verdict; 2],
-    readback: wgpu::Buffer,
+    reading: Reading,
     /// For each output, whether it has a token and whether it has logits.
     wanted: Vec<(bool, bool)>,
 }
@@ -65,9 +65,17 @@ impl Gpu {
                 readbacks.put(buffer);
             }
             let (device, flights) = (device.clone(), HashMap::new());
-            Ok(Self { device, program, state, encoder, readbacks, flights, submitted: 0 })
+            let max_pages = max_pages(&device, graph, cache_type);
+            Ok(Self { device, program, state, max_pages, encoder, readbacks, flights, submitted: 0 })
         };
         device.checked("the activations", prepare).await
+    }
+
+    /// Allocates the weights and frees them again, without reading any: no API tells how much memory a GPU has. Gives
+    /// the pages of one kind that the cache could have.
+    pub async fn rehearse(device: &Device, graph: &Graph, cache_type: CacheType) -> Result<usize> {
+        device.check_baseline()?;
+        Weights::rehearse(device, graph).await.map(|()| max_pages(device, graph, cache_type))
     }
 
     /// Makes room for a step, and queues the writing of its words.
@@ -105,7 +113,7 @@ impl Backend for Gpu {
         Limits {
             rows: self.program.max_rows,
             outputs: self.program.max_outputs,
-            pages: self.state.max_pages(&self.device),
+            pages: self.max_pages,
             steps_in_flight: STEPS_IN_FLIGHT,
         }
     }
@@ -115,20 +123,18 @@ impl Backend for Gpu {
         let wanted: Vec<_> = step.outputs.iter().map(|output| (output.sample.is_some(), output.logits)).collect();
         let logit_bytes = 4 * (wanted.iter().filter(|wanted| wanted.1).count() * self.program.vocab) as u64;
         let device = self.device.clone();
-        let ((readback, submission), mut verdict) = device.watch("a step", || {
+        let (reading, mut verdict) = device.watch("a step", || {
             let readback = self.readbacks.take(&device, TOKEN_BYTES + logit_bytes);
-            let submission = device.queue.submit([self.record(step, &readback)]);
-            (readback, submission)
+            Reading::submit(&device, self.record(step, &readback), readback)
         });
         verdict.so_far()?;
         self.submitted += 1;
-        self.flights
-            .insert(Ticket(self.submitted), Flight { submission, verdicts: [staged, verdict], readback, wanted });
+        self.flights.insert(Ticket(self.submitted), Flight { verdicts: [staged, verdict], reading, wanted });
         Ok(Ticket(self.submitted))
     }
 
     fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>>> {
-        let Flight { submission, verdicts, readback, wanted } = self.flights.remove(&ticket).expect("a ticket of ours");
+        let Flight { verdicts, mut reading, wanted } = self.flights.remove(&ticket).expect("a ticket of ours");
         Box::pin(async move {
             for verdict in verdicts {
                 verdict.wait().await?;
@@ -143,13 +149,13 @@ impl Backend for Gpu {
                 };
                 wanted.iter().zip(tokens).map(outcome).collect()
             };
-            let outcomes = readback::read(&self.device, &readback, submission, outcomes).await?;
-            self.readbacks.put(readback);
+            let outcomes = reading.read(&self.device, outcomes).await?;
+            self.readbacks.put(reading.buffer);
             Ok(outcomes)
         })
     }
 
     fn discard(&mut self, ticket: Ticket) {
-        self.readbacks.put(self.flights.remove(&ticket).expect("a ticket of ours").readback);
+        self.readbacks.put(self.flights.remove(&ticket).expect("a ticket of ours").reading.cancel());
     }
 }

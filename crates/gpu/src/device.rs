@@ -86,7 +86,15 @@ impl Adapter {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();
         let instance = wgpu::Instance::new(descriptor.with_env());
-        let found = instance.enumerate_adapters(wgpu::Backends::all()).await;
+        let found = if cfg!(target_family = "wasm") {
+            // A browser shows one adapter, and a laptop's weaker one unless it is asked for the other.
+            let power_preference = wgpu::PowerPreference::HighPerformance;
+            Vec::from_iter(
+                instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() }).await,
+            )
+        } else {
+            instance.enumerate_adapters(wgpu::Backends::all()).await
+        };
         let mut adapters: Vec<_> = found.into_iter().filter(|a| meets_baseline(&a.limits())).map(Self).collect();
         adapters.sort_by_key(|adapter| adapter.info().kind);
         adapters
@@ -153,9 +161,23 @@ pub struct Device {
 impl Device {
     /// Uses a device that the caller opened, leaving its error and loss handlers alone.
     pub fn adopt(device: wgpu::Device, queue: wgpu::Queue, baseline: bool) -> Self {
+        let (info, features) = (device.adapter_info(), device.features());
         let limits = if baseline { baseline_limits(&device.limits()) } else { device.limits() };
-        let tuning = Tuning::choose(&device.adapter_info(), &limits, max_binding_bytes(&limits), baseline);
+        // Apple's GPUs have no instruction for integer dot products, and a browser may lack the function.
+        let integer_dots = !baseline && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Dx12);
+        let kind = Info::new(info, features, &limits).kind;
+        let tuning = Tuning::choose(kind, integer_dots, &limits, max_binding_bytes(&limits));
         Self { raw: device, queue, tuning, lost: Arc::default(), created: Arc::default() }
+    }
+
+    /// Chooses kernels anew, for a host that knows more of the hardware than wgpu passes on from a browser.
+    pub fn retune(&mut self, kind: Kind, integer_dots: bool) {
+        self.tuning = Tuning::choose(kind, integer_dots, &self.raw.limits(), self.tuning.binding_bytes);
+    }
+
+    /// The device as wgpu has it.
+    pub fn raw(&self) -> &wgpu::Device {
+        &self.raw
     }
 
     /// Describes the device as it was opened.
@@ -226,6 +248,12 @@ impl Device {
         let (value, verdict) = self.watch(what, work);
         verdict.wait().await?;
         value
+    }
+
+    /// [`watch`](Self::watch), for work whose late verdict is not worth a round trip.
+    pub(crate) fn unawaited<T>(&self, what: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (value, mut verdict) = self.watch(what, work);
+        verdict.so_far().and(value)
     }
 
     /// Blocks until a submission, or else the latest, is done and its callbacks have run. In a browser, which runs them by

@@ -25,8 +25,7 @@ pub fn compile_all(device: &Device, kernels: &[&Kernel], prelude: &str) -> Resul
     // Error scopes belong to a thread.
     let compile_share = |share: &[&Kernel]| {
         let compile = |kernel: &&Kernel| compile(device, kernel, kernel.source(prelude));
-        let (pipelines, mut verdict) = device.watch("the kernels", || share.iter().map(compile).collect::<Vec<_>>());
-        verdict.so_far().map(|()| pipelines)
+        device.unawaited("the kernels", || Ok(share.iter().map(compile).collect::<Vec<_>>()))
     };
     let shares = kernels.chunks(kernels.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)));
     thread::scope(|scope| {

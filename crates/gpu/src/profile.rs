@@ -6,7 +6,7 @@ use blueshift_graph::{BackendError, Step};
 
 use crate::{
     Gpu, Result,
-    readback::{self, Readbacks},
+    readback::{Readbacks, Reading},
     step::Shape,
 };
 
@@ -36,10 +36,10 @@ impl Gpu {
             let readback = Readbacks::default().take(device, bytes);
             commands.resolve_query_set(&stamps, 0..labels.len() as u32 + 1, &resolved, 0);
             commands.copy_buffer_to_buffer(&resolved, 0, &readback, 0, bytes);
-            Ok((readback, device.queue.submit([commands.finish()])))
+            Ok(Reading::submit(device, commands.finish(), readback))
         };
-        let (readback, submission) = device.checked("a profile", run).await?;
-        let ticks: Vec<u64> = readback::read(device, &readback, submission, bytemuck::pod_collect_to_vec).await?;
+        let mut reading = device.checked("a profile", run).await?;
+        let ticks: Vec<u64> = reading.read(device, bytemuck::pod_collect_to_vec).await?;
         let tick = f64::from(device.queue.get_timestamp_period()) * 1e-9;
         let times = ticks.windows(2).map(|pair| Duration::from_secs_f64(pair[1].saturating_sub(pair[0]) as f64 * tick));
         Ok(labels.into_iter().zip(times).collect())

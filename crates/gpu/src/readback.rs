@@ -1,5 +1,7 @@
 //! Brings results to the host, through a pool of mappable buffers.
 
+use futures_channel::oneshot;
+
 use crate::{Device, Result};
 
 #[derive(Debug, Default)]
@@ -21,24 +23,48 @@ impl Readbacks {
     }
 }
 
-/// Waits for the submission that fills `buffer`, and looks at its bytes.
-pub async fn read<T>(
-    device: &Device,
-    buffer: &wgpu::Buffer,
+type Mapped = oneshot::Receiver<std::result::Result<(), wgpu::BufferAsyncError>>;
+
+/// Results on their way.
+pub struct Reading {
+    pub buffer: wgpu::Buffer,
     submission: Option<wgpu::SubmissionIndex>,
-    look: impl FnOnce(&[u8]) -> T,
-) -> Result<T> {
-    let (sender, mapped) = futures_channel::oneshot::channel();
-    let map = || {
-        buffer.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result));
-        device.drive(submission)
-    };
-    device.checked("the results", map).await?;
-    mapped.await.map_err(|error| device.failure(error))?.map_err(|error| device.failure(error))?;
-    let copy = || {
-        let value = look(&buffer.get_mapped_range(..).map_err(|error| device.failure(error))?);
-        buffer.unmap();
-        Ok(value)
-    };
-    device.checked("the results", copy).await
+    /// In a browser each request is a round trip to another process, so it is sent along with the work.
+    requested: Option<Mapped>,
+}
+
+impl Reading {
+    /// Submits commands that fill `buffer`.
+    pub fn submit(device: &Device, commands: wgpu::CommandBuffer, buffer: wgpu::Buffer) -> Self {
+        let submission = device.queue.submit([commands]);
+        Self { submission, requested: cfg!(target_family = "wasm").then(|| request(&buffer)), buffer }
+    }
+
+    /// Waits for the bytes, and looks at them.
+    pub async fn read<T>(&mut self, device: &Device, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let mapped = device.unawaited("the results", || {
+            let mapped = self.requested.take().unwrap_or_else(|| request(&self.buffer));
+            device.drive(self.submission.take()).map(|()| mapped)
+        })?;
+        mapped.await.map_err(|error| device.failure(error))?.map_err(|error| device.failure(error))?;
+        device.unawaited("the results", || {
+            let value = look(&self.buffer.get_mapped_range(..).map_err(|error| device.failure(error))?);
+            self.buffer.unmap();
+            Ok(value)
+        })
+    }
+
+    /// Gives the buffer back unread.
+    pub fn cancel(self) -> wgpu::Buffer {
+        if self.requested.is_some() {
+            self.buffer.unmap();
+        }
+        self.buffer
+    }
+}
+
+fn request(buffer: &wgpu::Buffer) -> Mapped {
+    let (sender, mapped) = oneshot::channel();
+    buffer.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result));
+    mapped
 }

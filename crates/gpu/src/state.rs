@@ -1,7 +1,7 @@
 //! The buffers that grow with use: the step's words, each layer's keys and values, and each recurrent layer's slots.
 //! They grow when a step needs more, so a long context costs nothing until it is used.
 
-use blueshift_graph::{CacheType, Graph, PAGE_TOKENS, Step};
+use blueshift_graph::{Cache, CacheType, Graph, PAGE_TOKENS, Step};
 
 use crate::{Device, Result};
 
@@ -36,6 +36,17 @@ struct Entry {
     buffer: wgpu::Buffer,
 }
 
+/// The pages of one kind that can be bound.
+pub fn max_pages(device: &Device, graph: &Graph, cache_type: CacheType) -> usize {
+    let pages = graph.caches.iter().map(|cache| device.tuning.binding_bytes / page_bytes(cache, cache_type));
+    pages.min().unwrap_or(u32::MAX.into()) as usize
+}
+
+/// Of one layer's keys, or of its values.
+fn page_bytes(cache: &Cache, cache_type: CacheType) -> u64 {
+    (PAGE_TOKENS * cache.kv_heads * cache.head_dim.next_multiple_of(4) * cache_type.element_bytes()) as u64
+}
+
 #[derive(Debug)]
 pub struct State(Vec<Entry>);
 
@@ -43,9 +54,8 @@ impl State {
     pub fn new(device: &Device, graph: &Graph, cache_type: CacheType, step_bytes: u64) -> Result<Self> {
         let mut entries = vec![(Growing::Step, Unit::Word, 4, step_bytes / 4)];
         for (i, cache) in graph.caches.iter().enumerate() {
-            let bytes = PAGE_TOKENS * cache.kv_heads * cache.head_dim.next_multiple_of(4) * cache_type.element_bytes();
-            let page = Unit::Page { kind: cache.kind };
-            entries.extend([Growing::Keys(i), Growing::Values(i)].map(|id| (id, page, bytes as u64, FIRST_UNITS)));
+            let (page, bytes) = (Unit::Page { kind: cache.kind }, page_bytes(cache, cache_type));
+            entries.extend([Growing::Keys(i), Growing::Values(i)].map(|id| (id, page, bytes, FIRST_UNITS)));
         }
         let slots = graph.states.iter().enumerate();
         entries.extend(slots.map(|(i, len)| (Growing::Slots(i), Unit::Slot, 4 * *len as u64, FIRST_UNITS)));
@@ -58,12 +68,6 @@ impl State {
 
     pub fn buffer(&self, id: Growing) -> &wgpu::Buffer {
         &self.0.iter().find(|entry| entry.id == id).expect("the graph has this state").buffer
-    }
-
-    /// The pages of one kind that can be bound.
-    pub fn max_pages(&self, device: &Device) -> usize {
-        let paged = self.0.iter().filter(|entry| matches!(entry.unit, Unit::Page { .. }));
-        paged.map(|entry| device.tuning.binding_bytes / entry.unit_bytes).min().unwrap_or(u32::MAX.into()) as usize
     }
 
     /// The buffers that are too small for a step of `step_bytes`, each with the size that it should get.
@@ -88,10 +92,7 @@ impl State {
 
     /// Moves one buffer's contents to a larger one. Bind groups made before are then void, unless this fails.
     pub fn grow(&mut self, device: &Device, id: Growing, bytes: u64) -> Result<()> {
-        let allocate = || {
-            let (buffer, mut verdict) = device.watch("the cache", || device.storage("the cache", bytes));
-            verdict.so_far().and(buffer)
-        };
+        let allocate = || device.unawaited("the cache", || device.storage("the cache", bytes));
         // The buffers that were replaced before this one are freed only once their copies are done.
         let larger = allocate().or_else(|_| device.drive(None).and_then(|()| allocate()))?;
         let entry = self.0.iter_mut().find(|entry| entry.id == id).expect("the graph has this state");

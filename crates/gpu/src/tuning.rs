@@ -2,6 +2,8 @@
 //!
 //! The figures come from `examples/tune.rs` on an H200; no other GPU has been measured.
 
+use crate::Kind;
+
 /// What a device's kernels are built with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tuning {
@@ -110,14 +112,12 @@ impl MatrixUnits {
 }
 
 impl Tuning {
-    pub(crate) fn choose(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, binding_bytes: u64, baseline: bool) -> Self {
+    pub(crate) fn choose(kind: Kind, integer_dots: bool, limits: &wgpu::Limits, binding_bytes: u64) -> Self {
         let shared_bytes = limits.max_compute_workgroup_storage_size as usize;
         let roomy = shared_bytes >= 32 << 10;
-        let discrete = info.device_type == wgpu::DeviceType::DiscreteGpu;
+        let discrete = kind == Kind::Discrete;
         let most_threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
         let threads = if discrete && roomy && most_threads >= 512 { 512 } else { 256 };
-        // Apple's GPUs have no instruction for integer dot products, and a browser may lack the function.
-        let integer_dots = !baseline && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Dx12);
         let hardware = Self {
             binding_bytes,
             shared_bytes,
@@ -140,7 +140,7 @@ impl Tuning {
             prefill_threads: 128,
             queries: 8,
         };
-        if info.device_type != wgpu::DeviceType::Cpu {
+        if kind != Kind::Software {
             return hardware;
         }
         // An emulator pays for every barrier and every thread, and takes many seconds to compile an unrolled kernel.

@@ -14,6 +14,7 @@ mod tokenizer;
 mod vocabulary;
 
 pub use detokenizer::{DecodeOptions, Detokenizer};
+pub use folder::FOLDER_FILES;
 pub use stop::StopMatcher;
 pub use template::Chat;
 pub use tokenizer::Tokenizer;

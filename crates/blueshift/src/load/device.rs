@@ -23,6 +23,10 @@ pub enum Device {
     /// Matrix units are not, so prefill may be slower than on [`Device::Gpu`].
     #[cfg(feature = "gpu")]
     Wgpu(crate::wgpu::Device, crate::wgpu::Queue),
+    /// For the web front, which opens and tunes the device itself.
+    #[cfg(feature = "gpu")]
+    #[doc(hidden)]
+    Open(blueshift_gpu::Device),
 }
 
 /// How the keys and values of attention are stored.

@@ -17,6 +17,7 @@ impl Gpu {
             Device::Wgpu(device, queue) => {
                 return Ok(Some(Self(gpu::Device::adopt(device.clone(), queue.clone(), baseline))));
             }
+            Device::Open(device) => return Ok(Some(Self(device.clone()))),
             Device::Auto => false,
             Device::Gpu => true,
         };
@@ -27,6 +28,11 @@ impl Gpu {
 
     pub fn info(&self) -> DeviceInfo {
         describe(&self.0.info())
+    }
+
+    /// Finds out whether the weights would fit, and gives the most pages of one kind.
+    pub async fn rehearse(&self, graph: &Graph, cache_type: CacheType) -> Result<usize> {
+        gpu::Gpu::rehearse(&self.0, graph, cache_type).await.map_err(Error::backend)
     }
 
     /// `progress` is told how many bytes of the weights are done.

@@ -14,7 +14,7 @@ use std::{
 
 use blueshift_cpu::Isa;
 use blueshift_formats::{Checkpoint, gguf::Metadata};
-use blueshift_graph::{Backend, Graph};
+use blueshift_graph::{Backend, Graph, Limits};
 use device::Placed;
 #[cfg(feature = "native")]
 pub use device::devices;
@@ -82,7 +82,7 @@ impl Loader {
 
     /// Loads the tokenizer alone. Of a Hugging Face folder, no weights are downloaded.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        pollster::block_on(self.tokenizer_async())
+        pollster::block_on(self.find_tokenizer())?.ok_or_else(|| Tokenizer::absent().about(&self.source.name()))
     }
 }
 
@@ -158,14 +158,7 @@ impl Loader {
     }
 
     pub async fn load_async(&self) -> Result<Model> {
-        let within = |name, value: Option<usize>, most| match value.filter(|value| !(1..=most).contains(value)) {
-            Some(value) => {
-                Err(Error::new(ErrorKind::Input, format!("{name} is {value}, and must be from 1 to {most}")))
-            }
-            None => Ok(()),
-        };
-        within("the context", self.context, MOST_CONTEXT)?;
-        within("the number of threads", self.threads, MOST_THREADS)?;
+        self.check()?;
         let files = self.source.open(&self.report)?;
         self.build(files).await.map_err(|error| error.about(&self.source.name()))
     }
@@ -176,16 +169,32 @@ impl Loader {
         Ok(ModelInfo::new(&checkpoint, &graph))
     }
 
-    pub async fn tokenizer_async(&self) -> Result<Tokenizer> {
+    /// Describes the model, and says whether it would fit the first device that loading tries. No weight is read.
+    pub async fn rehearse(&self) -> Result<(ModelInfo, Result<()>)> {
+        self.check()?;
+        let (checkpoint, graph) = open(&self.source.open(&self.report)?).await?;
+        let (info, machine) = (ModelInfo::new(&checkpoint, &graph), (self.host.machine)());
+        let fits = async {
+            let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
+                return self.plan(&info, self.cache_type, machine.memory_bytes).map(drop);
+            };
+            let plan = self.plan(&info, self.cache_type, gpu_memory(&gpu, &machine))?;
+            let pages = gpu.rehearse(&graph, self.cache_type.internal()).await?;
+            plan.context(&Limits { pages, ..TYPICAL_LIMITS }).map(drop)
+        };
+        let fits = fits.await;
+        Ok((info, fits))
+    }
+
+    pub async fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
         let files = self.source.open(&self.report)?;
         let tokenizer = async {
-            let tokenizer = match files {
+            match files {
                 Files::Folder(folder) => Tokenizer::from_folder(&*folder, self.host).await,
                 Files::Gguf(file) => {
                     Tokenizer::from_gguf(&Metadata::read(file).await.map_err(Error::formats)?, self.host)
                 }
-            };
-            tokenizer?.ok_or_else(Tokenizer::absent)
+            }
         };
         tokenizer.await.map_err(|error| error.about(&self.source.name()))
     }
@@ -199,6 +208,17 @@ struct Started {
 }
 
 impl Loader {
+    fn check(&self) -> Result<()> {
+        let within = |name, value: Option<usize>, most| match value.filter(|value| !(1..=most).contains(value)) {
+            Some(value) => {
+                Err(Error::new(ErrorKind::Input, format!("{name} is {value}, and must be from 1 to {most}")))
+            }
+            None => Ok(()),
+        };
+        within("the context", self.context, MOST_CONTEXT)?;
+        within("the number of threads", self.threads, MOST_THREADS)
+    }
+
     async fn build(&self, files: Files) -> Result<Model> {
         let (checkpoint, graph) = open(&files).await?;
         let (info, mut defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
@@ -245,8 +265,7 @@ impl Loader {
                 Ok(None)
             };
         };
-        let shares_memory = matches!(gpu.info().kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu);
-        let plan = self.plan(info, self.cache_type, machine.memory_bytes.filter(|_| shares_memory))?;
+        let plan = self.plan(info, self.cache_type, gpu_memory(&gpu, machine))?;
         let mut progress = |done| self.report_load(info, done);
         progress(0);
         let placed = gpu.load(graph, self.cache_type.internal(), &mut progress).await?;
@@ -289,6 +308,11 @@ impl Loader {
     fn report_load(&self, info: &ModelInfo, done_bytes: u64) {
         (self.report)(Progress::new(Phase::Load, done_bytes.min(info.weight_bytes), info.weight_bytes));
     }
+}
+
+/// Known only for a GPU that uses main memory.
+fn gpu_memory(gpu: &Gpu, machine: &Machine) -> Option<u64> {
+    machine.memory_bytes.filter(|_| matches!(gpu.info().kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu))
 }
 
 /// Reads the headers, and checks every shape.

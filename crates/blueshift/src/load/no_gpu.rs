@@ -17,6 +17,10 @@ impl Gpu {
         match *self {}
     }
 
+    pub async fn rehearse(&self, _: &Graph, _: CacheType) -> Result<usize> {
+        match *self {}
+    }
+
     pub async fn load(&self, _: &Graph, _: CacheType, _: &mut dyn FnMut(u64)) -> Result<Placed> {
         match *self {}
     }

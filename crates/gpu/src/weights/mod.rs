@@ -61,13 +61,8 @@ pub struct Weights(HashMap<Vec<Vec<String>>, Matrix>);
 impl Weights {
     /// `progress` is told how many stored bytes are done.
     pub async fn upload(device: &Device, graph: &Graph, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let weighted = graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?)));
         // All is allocated first, so that a model that is too large fails before any of it is read.
-        let mut seen = HashSet::new();
-        let mut allocated = Vec::new();
-        for (op, weight) in weighted.filter(|(op, weight)| seen.insert(key(op, weight))) {
-            allocated.push((op, weight, device.checked("the weights", || allocate(device, op, weight)).await?));
-        }
+        let allocated = allocate_all(device, graph).await?;
         let mut weights = Self::default();
         let mut upload =
             Upload { device, piece: Vec::new(), previous: None, peaks: Vec::new(), done_bytes: 0, progress };
@@ -83,6 +78,11 @@ impl Weights {
         Ok(weights)
     }
 
+    /// Finds out whether the weights would fit.
+    pub async fn rehearse(device: &Device, graph: &Graph) -> Result<()> {
+        allocate_all(device, graph).await.map(|allocated| free(&allocated))
+    }
+
     pub fn get(&self, op: &Op, weight: &Weight) -> &Matrix {
         &self.0[&key(op, weight)]
     }
@@ -90,6 +90,24 @@ impl Weights {
 
 fn key(op: &Op, weight: &Weight) -> Vec<Vec<String>> {
     strands(op, weight).map(|strand| strand.iter().map(|segment| segment.name.clone()).collect()).collect()
+}
+
+type Allocated<'a> = (&'a Op, &'a Weight, Vec<Part>);
+
+async fn allocate_all<'a>(device: &Device, graph: &'a Graph) -> Result<Vec<Allocated<'a>>> {
+    let weighted = graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?)));
+    let (mut seen, mut allocated) = (HashSet::new(), Vec::new());
+    for (op, weight) in weighted.filter(|(op, weight)| seen.insert(key(op, weight))) {
+        let parts = device.checked("the weights", || allocate(device, op, weight)).await;
+        let parts = parts.inspect_err(|_| free(&allocated))?;
+        allocated.push((op, weight, parts));
+    }
+    Ok(allocated)
+}
+
+/// A browser would free a dropped buffer only when it next collects garbage.
+fn free(allocated: &[Allocated]) {
+    allocated.iter().flat_map(|(_, _, parts)| parts).for_each(|part| part.buffer.destroy());
 }
 
 /// Cuts a weight into parts, never between a gate row and its up row.

@@ -27,6 +27,9 @@ const TEMPLATE: &str = "chat_template.jinja";
 const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 
+/// The files that a folder's tokenizer may read.
+pub const FOLDER_FILES: [&str; 6] = [TOKENIZER, CONFIG, SPECIAL_TOKENS, TEMPLATE, TOOL_TEMPLATE, PROCESSOR_TEMPLATE];
+
 impl Tokenizer {
     /// Builds the tokenizer of a folder, or `None` if it has no `tokenizer.json`.
     pub async fn from_folder(folder: &dyn Folder) -> Result<Option<Self>> {

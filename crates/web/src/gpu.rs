@@ -1,0 +1,28 @@
+//! Opens the host's GPU.
+
+use blueshift_gpu::{Adapter, Device, Kind};
+use wasm_bindgen::prelude::*;
+
+use crate::{Failure, Result};
+
+#[wasm_bindgen]
+pub struct Gpu(pub(crate) Device);
+
+#[wasm_bindgen]
+impl Gpu {
+    /// wgpu does not pass on what a browser says of its adapter, so the host does.
+    pub async fn open(discrete: bool, integer_dots: bool) -> Result<Self> {
+        let absent = |message: String| Failure { code: "no-gpu", message };
+        let adapter = Adapter::all().await.into_iter().next();
+        let adapter = adapter.ok_or_else(|| absent("the GPU has less than WebGPU's default limits".into()))?;
+        let mut device = adapter.open(false).await.map_err(|error| absent(error.to_string()))?;
+        device.retune(if discrete { Kind::Discrete } else { adapter.info().kind }, integer_dots);
+        Ok(Self(device))
+    }
+
+    /// The `GPUDevice`.
+    #[wasm_bindgen(getter)]
+    pub fn device(&self) -> JsValue {
+        self.0.raw().as_webgpu().cloned().into()
+    }
+}

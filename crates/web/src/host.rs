@@ -1,0 +1,42 @@
+//! The clock, the entropy and the threads of a JavaScript host.
+
+use std::{cell::Cell, panic, time::Duration};
+
+use blueshift::internal::{Host, Machine};
+use js_sys::{Date, Math};
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_namespace = performance)]
+    fn now() -> f64;
+
+    /// The package wraps the bindings in a function that has this name in scope.
+    #[wasm_bindgen(js_name = reportPanic)]
+    fn report_panic(message: &str);
+}
+
+thread_local! {
+    /// The memory that a model may have. It depends on the device, so each loader sets it.
+    pub static MEMORY_BYTES: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+pub const HOST: Host = Host {
+    now: || Duration::from_secs_f64(now() / 1e3),
+    local_time_s: || (Date::now() / 1e3 - 60.0 * Date::new_0().get_timezone_offset()) as i64,
+    // No wider than a JavaScript number, so that a reply's seed can be given back.
+    random: || (Math::random() * js_sys::Number::MAX_SAFE_INTEGER) as u64,
+    machine: || Machine { processor: "WebAssembly".into(), cores: 1, memory_bytes: MEMORY_BYTES.get() },
+};
+
+#[wasm_bindgen(start)]
+fn start() {
+    panic::set_hook(Box::new(|panic| report_panic(&panic.to_string())));
+}
+
+/// Gives the calling worker to the CPU's kernels, for good.
+#[cfg(target_feature = "atomics")]
+#[wasm_bindgen(js_name = lendThread)]
+pub fn lend_thread() {
+    blueshift_cpu::lend_thread();
+}

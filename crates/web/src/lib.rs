@@ -1,0 +1,80 @@
+//! Internal to Blueshift: the library as a WebAssembly module, for the npm package in `web/`.
+//!
+//! An instance holds one model. Requests and results cross as JSON, and `web/src/engine/bindings.ts` has their types.
+
+#![cfg(target_family = "wasm")]
+
+mod files;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod host;
+mod loader;
+mod model;
+mod request;
+
+use blueshift::ErrorKind;
+use sha2::Digest;
+use wasm_bindgen::prelude::*;
+
+type Result<T> = std::result::Result<T, Failure>;
+
+/// An error, which reaches JavaScript as `{ code, message }`.
+pub struct Failure {
+    code: &'static str,
+    message: String,
+}
+
+impl Failure {
+    fn input(message: impl Into<String>) -> Self {
+        Self { code: "invalid-input", message: message.into() }
+    }
+}
+
+impl From<blueshift::Error> for Failure {
+    fn from(error: blueshift::Error) -> Self {
+        let code = match error.kind() {
+            // The host's own failures to read replace this, which leaves the files that are absent.
+            ErrorKind::Io => "not-found",
+            ErrorKind::Model => "invalid-model",
+            ErrorKind::Unsupported => "unsupported",
+            ErrorKind::TooLarge => "out-of-memory",
+            ErrorKind::Device => "device-lost",
+            ErrorKind::Input => "invalid-input",
+            ErrorKind::ContextLength => "context-length",
+            ErrorKind::Numerics => "numerics",
+            _ => "internal",
+        };
+        Self { code, message: error.to_string() }
+    }
+}
+
+impl From<Failure> for JsValue {
+    fn from(Failure { code, message }: Failure) -> Self {
+        to_js(&serde_json::json!({ "code": code, "message": message }))
+    }
+}
+
+fn to_js(value: &serde_json::Value) -> JsValue {
+    js_sys::JSON::parse(&value.to_string()).unwrap_throw()
+}
+
+/// Checks downloads. WebCrypto can hash only what is whole in memory.
+#[wasm_bindgen]
+#[derive(Default)]
+struct Sha256(sha2::Sha256);
+
+#[wasm_bindgen]
+impl Sha256 {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn digest(self) -> String {
+        self.0.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}

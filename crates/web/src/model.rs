@@ -1,0 +1,112 @@
+//! A loaded model, and its replies.
+
+use std::time::Duration;
+
+use blueshift::{CacheType, FinishReason, Logprobs, Piece, Prompt};
+use js_sys::Function;
+use serde_json::json;
+use wasm_bindgen::prelude::*;
+
+use crate::{
+    Result,
+    loader::reporter,
+    request::{Field, Request},
+    to_js,
+};
+
+#[wasm_bindgen]
+pub struct Model(pub(crate) blueshift::Model);
+
+#[wasm_bindgen]
+impl Model {
+    #[wasm_bindgen(getter)]
+    pub fn context(&self) -> usize {
+        self.0.context()
+    }
+
+    #[wasm_bindgen(js_name = cacheBytes)]
+    pub fn cache_bytes(&self, tokens: usize) -> f64 {
+        self.0.info().cache_bytes(tokens, CacheType::default()) as f64
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.0.encode(&Field::parse("the text", text)?.text()?)?)
+    }
+
+    pub fn decode(&self, ids: &str) -> Result<String> {
+        Ok(self.0.decode(&Field::parse("tokenIds", ids)?.list(Field::whole)?)?)
+    }
+
+    pub fn tokenize(&self, request: &str) -> Result<Vec<u32>> {
+        Ok(self.0.tokenize(Request::parse(request)?.prompt)?.ids)
+    }
+
+    pub async fn logits(&self, ids: Vec<u32>) -> Result<Vec<f32>> {
+        Ok(self.0.logits_async(Prompt::ids(ids)).await?)
+    }
+
+    /// `report` is told how much of the prompt is read.
+    pub fn reply(&self, request: &str, report: Function) -> Result<Reply> {
+        let Request { prompt, options } = Request::parse(request)?;
+        Ok(Reply(self.0.stream(prompt, &options)?.progress(reporter(report))))
+    }
+}
+
+#[wasm_bindgen]
+pub struct Reply(blueshift::Stream);
+
+#[wasm_bindgen]
+impl Reply {
+    #[wasm_bindgen(getter)]
+    pub fn running(&self) -> bool {
+        self.0.is_running()
+    }
+
+    #[wasm_bindgen(getter, js_name = mostTokens)]
+    pub fn most_tokens(&self) -> usize {
+        self.0.most_tokens()
+    }
+
+    pub fn cancel(&self) {
+        self.0.canceller().cancel();
+    }
+
+    /// Gives a token event, or nothing after a chunk of the prompt.
+    pub async fn step(&mut self) -> Result<JsValue> {
+        let Some(Piece { id, text, logprobs, .. }) = self.0.step().await? else { return Ok(JsValue::UNDEFINED) };
+        let mut event = json!({ "type": "token", "token": text, "tokenId": id });
+        if let Some(Logprobs { chosen, top, .. }) = logprobs {
+            let top = top.into_iter().map(|(id, logprob)| json!({ "tokenId": id, "logprob": logprob }));
+            event["logprobs"] = json!({ "logprob": chosen, "top": top.collect::<Vec<_>>() });
+        }
+        Ok(to_js(&event))
+    }
+
+    pub async fn finish(self) -> Result<JsValue> {
+        let reply = self.0.finish_async().await?;
+        let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| time.as_secs_f64() * 1e3);
+        Ok(to_js(&json!({
+            "text": reply.text,
+            "tokens": reply.token_ids,
+            "finishReason": match reply.finish_reason {
+                FinishReason::Cancelled => "aborted".into(),
+                reason => reason.to_string(),
+            },
+            "usage": {
+                "promptTokens": usage.prompt_tokens,
+                "cachedTokens": usage.cached_tokens,
+                "completionTokens": usage.completion_tokens,
+                "totalTokens": usage.prompt_tokens + usage.completion_tokens,
+            },
+            "performance": {
+                "prefillTimeMs": ms(timings.prefill),
+                "decodeTimeMs": ms(timings.decode),
+                "totalTimeMs": ms(timings.first_token + timings.decode),
+                "timeToFirstToken": ms(timings.first_token),
+                "tokensPerSecond": reply.decode_tokens_per_s().unwrap_or(0.0),
+                "prefillTokensPerSecond": reply.prefill_tokens_per_s().unwrap_or(0.0),
+            },
+            "seed": reply.seed,
+        })))
+    }
+}

@@ -1,0 +1,132 @@
+//! A caller's prompt and options, from JSON. Each mistake is refused by the name that the caller used.
+
+use blueshift::{Message, Options, Prompt};
+use serde_json::{Map, Value};
+
+use crate::{Failure, Result};
+
+pub struct Request {
+    pub prompt: Prompt,
+    pub options: Options,
+}
+
+impl Request {
+    /// `json` is `{ prompt, options }`. An option that is null is not given.
+    pub fn parse(json: &str) -> Result<Self> {
+        let request = Field::parse("the request", json)?;
+        let given = request.get("options");
+        let templated = given.get("useChatTemplate");
+        let mut prompt = prompt(request.get("prompt"), templated.value.is_null() || templated.flag()?)?;
+        let mut options = Options::new();
+        for (name, _) in given.object()?.iter().filter(|(_, value)| !value.is_null()) {
+            let field = given.get(name);
+            match &name[..] {
+                "useChatTemplate" => {}
+                "chatTemplate" => prompt = prompt.template(field.text()?),
+                "tools" => prompt = prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
+                "think" => prompt = prompt.think(field.flag()?),
+                _ => options = set(options, &field)?,
+            }
+        }
+        Ok(Self { prompt, options })
+    }
+}
+
+fn prompt(field: Field, templated: bool) -> Result<Prompt> {
+    let messages = |field: &Field| {
+        if !templated {
+            return Err(Failure::input("messages need the chat template; give a string, or leave useChatTemplate out"));
+        }
+        let message = |item: &Field| {
+            let message = serde_json::from_value::<Message>(item.value.clone());
+            message.map_err(|_| item.mistake("a message, with a role and a content"))
+        };
+        field.list(message).map(Prompt::messages)
+    };
+    match &field.value {
+        Value::String(text) if templated => Ok(Prompt::user(text)),
+        Value::String(text) => Ok(Prompt::raw(text)),
+        Value::Array(_) => messages(&field),
+        Value::Object(fields) if fields.contains_key("tokenIds") => {
+            field.get("tokenIds").list(Field::whole).map(Prompt::ids)
+        }
+        Value::Object(fields) if fields.contains_key("messages") => messages(&field.get("messages")),
+        _ => Err(field.mistake("a string, a list of messages or { tokenIds }")),
+    }
+}
+
+fn set(options: Options, field: &Field) -> Result<Options> {
+    Ok(match &field.name[..] {
+        "maxTokens" if field.value == "Infinity" => options,
+        "maxTokens" => options.max_tokens(field.whole()?),
+        "temperature" => options.temperature(field.number()?),
+        "topK" => options.top_k(field.whole()?),
+        "topP" => options.top_p(field.number()?),
+        "minP" => options.min_p(field.number()?),
+        "repetitionPenalty" => options.repetition_penalty(field.number()?),
+        "repetitionPenaltyWindow" => options.repetition_window(field.whole()?),
+        "presencePenalty" => options.presence_penalty(field.number()?),
+        "frequencyPenalty" => options.frequency_penalty(field.number()?),
+        "logitBias" => field.object()?.iter().try_fold(options, |options, (key, bias)| {
+            let id = key.parse().map_err(|_| field.mistake("an object whose keys are token ids"))?;
+            let bias = Field { name: format!("logitBias[{id}]"), value: bias.clone() };
+            Ok::<_, Failure>(options.logit_bias(id, bias.number()?))
+        })?,
+        "seed" => options.seed(field.whole()?),
+        "stopSequences" => field.list(Field::text)?.into_iter().fold(options, Options::stop),
+        "stopTokenIds" => field.list(Field::whole)?.into_iter().fold(options, Options::stop_token),
+        "ignoreEos" => options.ignore_eos(field.flag()?),
+        "logprobs" => options.logprobs(field.whole()?),
+        name => return Err(Failure::input(format!("there is no option {name:?}; check its spelling"))),
+    })
+}
+
+/// A value, with what the caller knows it as.
+pub struct Field {
+    name: String,
+    value: Value,
+}
+
+impl Field {
+    pub fn parse(name: &str, json: &str) -> Result<Self> {
+        let value =
+            serde_json::from_str(json).map_err(|error| Failure::input(format!("{name} is not valid: {error}")))?;
+        Ok(Self { name: name.into(), value })
+    }
+
+    pub fn text(&self) -> Result<String> {
+        self.value.as_str().map(Into::into).ok_or_else(|| self.mistake("a string"))
+    }
+
+    pub fn whole<T: TryFrom<u64>>(&self) -> Result<T> {
+        let number = self.value.as_u64().ok_or_else(|| self.mistake("a whole number from 0 up"))?;
+        number.try_into().map_err(|_| self.mistake("smaller"))
+    }
+
+    pub fn list<T>(&self, item: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        let items = self.value.as_array().ok_or_else(|| self.mistake("a list"))?.iter().enumerate();
+        items.map(|(i, value)| item(&Self { name: format!("{}[{i}]", self.name), value: value.clone() })).collect()
+    }
+
+    /// JSON has no infinities, so they arrive as their names.
+    fn number(&self) -> Result<f32> {
+        let infinite = self.value.as_str().filter(|name| name.ends_with("Infinity")).and_then(|name| name.parse().ok());
+        self.value.as_f64().or(infinite).map(|number| number as f32).ok_or_else(|| self.mistake("a number"))
+    }
+
+    fn flag(&self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.mistake("true or false"))
+    }
+
+    fn object(&self) -> Result<&Map<String, Value>> {
+        self.value.as_object().ok_or_else(|| self.mistake("an object"))
+    }
+
+    fn get(&self, name: &str) -> Self {
+        Self { name: name.into(), value: self.value[name].clone() }
+    }
+
+    fn mistake(&self, expected: &str) -> Failure {
+        Failure::input(format!("{} is {:.80}, and must be {expected}", self.name, self.value.to_string()))
+    }
+}

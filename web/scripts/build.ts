@@ -1,0 +1,52 @@
+// Builds `dist/`, and fails if a page would have to download too much. With --js it reuses the last wasm modules.
+
+import { execFileSync } from "node:child_process";
+import { copyFileSync, mkdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
+import { build, type Plugin } from "esbuild";
+import { BINDINGS, compile, VARIANTS, type Variant } from "./wasm.js";
+
+const MOST_GZIPPED_BYTES = 1_500_000;
+const variants = Object.keys(VARIANTS) as Variant[];
+
+/** wasm-bindgen writes a script that holds one instance. Inside a function, it serves any number. */
+const bindings: Plugin = {
+  name: "bindings",
+  setup(build) {
+    build.onResolve({ filter: /^bindings:/ }, ({ path }) => ({ path: path.split(":")[1], namespace: "bindings" }));
+    build.onLoad({ filter: /./, namespace: "bindings" }, ({ path }) => {
+      const script = readFileSync(join(BINDINGS, `${path}.js`), "utf8");
+      return { contents: `export default ({ reportPanic, queueMicrotask }) => { ${script}; return wasm_bindgen; }` };
+    });
+  },
+};
+
+process.chdir(join(import.meta.dirname, ".."));
+mkdirSync("dist", { recursive: true });
+for (const variant of variants) {
+  if (!process.argv.includes("--js")) compile(variant);
+  copyFileSync(join(BINDINGS, `${variant}_bg.wasm`), `dist/${variant}.wasm`);
+}
+for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) copyFileSync(join("..", licence), join("dist", licence));
+
+const common = { bundle: true, format: "esm", target: "es2022", logLevel: "warning" } as const;
+// The entry keeps its comments, some of which are for the bundlers of its users.
+await build({ ...common, entryPoints: ["src/index.ts"], outfile: "dist/index.js" });
+await build({
+  ...common,
+  entryPoints: ["src/engine/worker.ts"],
+  outfile: "dist/worker.js",
+  minify: true,
+  plugins: [bindings],
+});
+const tsc = fileURLToPath(import.meta.resolve("typescript/bin/tsc"));
+execFileSync(process.execPath, [tsc, "--project", "tsconfig.types.json"], { stdio: "inherit" });
+
+for (const variant of variants) {
+  const files = ["index.js", "worker.js", `${variant}.wasm`];
+  const bytes = files.reduce((sum, file) => sum + gzipSync(readFileSync(join("dist", file)), { level: 9 }).length, 0);
+  console.log(`${files.join(" + ")}: ${Math.round(bytes / 1000)} kB gzipped, of ${MOST_GZIPPED_BYTES / 1000} allowed`);
+  if (bytes > MOST_GZIPPED_BYTES) process.exitCode = 1;
+}

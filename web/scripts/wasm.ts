@@ -1,0 +1,54 @@
+// Compiles the engine's variants. Wasm cannot detect features at run time, so each set of them is a module of its own.
+
+import { execFileSync, type ExecFileSyncOptions } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
+
+const TARGET = "wasm32-unknown-unknown";
+const ROOT = resolve(import.meta.dirname, "../..");
+
+/** Where `NAME.js` and `NAME_bg.wasm` are left. */
+export const BINDINGS = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target", "bindings");
+
+const SHARED_MEMORY = [
+  "--shared-memory",
+  "--import-memory",
+  `--max-memory=${2 ** 32}`,
+  ...["__wasm_init_tls", "__tls_size", "__tls_align", "__tls_base"].map((name) => `--export=${name}`),
+];
+
+export const VARIANTS = {
+  main: { cargo: ["--features=gpu"], rustc: ["-Ctarget-feature=+simd128"], env: {} },
+  // The standard library that ships has no atomics, and rebuilding it is not yet a stable feature of cargo.
+  threads: {
+    cargo: ["-Zbuild-std=std,panic_abort"],
+    rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
+    env: { RUSTC_BOOTSTRAP: "1" },
+  },
+};
+
+export type Variant = keyof typeof VARIANTS;
+
+function run(program: string, args: string[], options: ExecFileSyncOptions = {}): string {
+  try {
+    return String(execFileSync(program, args, { cwd: ROOT, stdio: "inherit", ...options })).trim();
+  } catch (error) {
+    const absent = (error as NodeJS.ErrnoException).code === "ENOENT";
+    console.error(absent ? `${program} is not on the path; install Rust with rustup` : `${program} failed`);
+    process.exit(1);
+  }
+}
+
+export function compile(variant: Variant): void {
+  const library = join(run("rustc", ["--print=sysroot"], { stdio: "pipe" }), "lib/rustlib");
+  if (!existsSync(join(library, TARGET))) run("rustup", ["target", "add", TARGET]);
+  if (!existsSync(join(library, "src"))) run("rustup", ["component", "add", "rust-src"]);
+
+  const { cargo, rustc, env } = VARIANTS[variant];
+  const crate = ["--locked", "--package=blueshift-web"];
+  run("cargo", ["build", ...crate, "--profile=web", `--target=${TARGET}`, ...cargo], {
+    env: { ...process.env, ...env, RUSTFLAGS: rustc.join(" ") },
+  });
+  const module = join(BINDINGS, "..", TARGET, "web/blueshift_web.wasm");
+  run("cargo", ["run", ...crate, "--example=bindgen", "--", module, BINDINGS, variant]);
+}

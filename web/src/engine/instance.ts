@@ -1,0 +1,113 @@
+// One instance of the wasm module, and the threads that it is lent.
+
+import main from "bindings:main";
+import threads from "bindings:threads";
+import { unless } from "../abort.js";
+import { BlueshiftError, messageOf } from "../errors.js";
+import { node, spawn } from "../platform.js";
+import type { Assets, Variant } from "../protocol.js";
+import type { Bindings, Failure } from "./bindings.js";
+
+/** What a worker needs to join an instance. */
+export interface Loan {
+  type: "loan";
+  module: WebAssembly.Module;
+  memory: WebAssembly.Memory;
+}
+
+export class Instance {
+  private constructor(
+    readonly bindings: Bindings,
+    readonly memory: WebAssembly.Memory,
+    private readonly module: WebAssembly.Module,
+    private readonly life: AbortController,
+  ) {}
+
+  static async start(variant: Variant, assets: Assets): Promise<Instance> {
+    const life = new AbortController();
+    const reportPanic = (message: string): void => life.abort(crash(message));
+    // Rust's futures run in microtasks, where a trap would reach no caller.
+    const guarded = (task: () => void): void =>
+      queueMicrotask(() => {
+        try {
+          if (!life.signal.aborted) task();
+        } catch (error) {
+          life.abort(translate(error));
+        }
+      });
+    const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded });
+    try {
+      const module = await compile(assets[variant]);
+      return new Instance(bindings, (await bindings({ module_or_path: module })).memory, module, life);
+    } catch (error) {
+      if (error instanceof BlueshiftError) throw error;
+      const needs = "it needs WebAssembly with SIMD, and 'wasm-unsafe-eval' in a Content Security Policy";
+      throw new BlueshiftError("internal", `the engine could not start (${messageOf(error)}); ${needs}`);
+    }
+  }
+
+  /** Aborted when the instance is of no further use, with the reason. */
+  get ended(): AbortSignal {
+    return this.life.signal;
+  }
+
+  end(reason: BlueshiftError): void {
+    this.life.abort(reason);
+  }
+
+  /** Calls into the module. Whatever happens to it meanwhile, this settles, and with one of our errors. */
+  async run<T>(work: () => T | Promise<T>): Promise<T> {
+    try {
+      return await unless(this.ended, work);
+    } catch (error) {
+      if (error instanceof WebAssembly.RuntimeError) this.end(translate(error));
+      throw this.ended.aborted ? this.ended.reason : translate(error);
+    }
+  }
+
+  /** Starts workers for the CPU's kernels. They end with the instance. */
+  async lend(count: number, url: string): Promise<void> {
+    const start = (resolve: () => void): void => {
+      const thread = spawn(url, (cause) => this.end(crash(cause)));
+      this.ended.addEventListener("abort", () => thread.terminate());
+      thread.listen(resolve);
+      thread.post({ type: "loan", module: this.module, memory: this.memory } satisfies Loan);
+    };
+    await this.run(() => Promise.all(Array.from({ length: count }, () => new Promise<void>(start))));
+  }
+}
+
+/** The other end of `lend`. */
+export async function join({ module, memory }: Loan, ready: () => void): Promise<void> {
+  const bindings = threads({ reportPanic: console.error, queueMicrotask });
+  await bindings({ module_or_path: module, memory });
+  ready();
+  bindings.lendThread();
+}
+
+async function compile(url: string): Promise<WebAssembly.Module> {
+  const files = url.startsWith("file:") && node()?.getBuiltinModule("node:fs/promises");
+  if (files) return WebAssembly.compile(await files.readFile(new URL(url)));
+  const response = await fetch(url).catch(messageOf);
+  if (typeof response === "string" || !response.ok) {
+    const cause = typeof response === "string" ? response : `HTTP ${response.status}`;
+    throw new BlueshiftError("network", `cannot fetch ${url} (${cause}); serve it beside the package's scripts`);
+  }
+  // Only a streamed module gets into the browser's cache of compiled code, and only with this type.
+  const streams = response.headers.get("content-type") === "application/wasm";
+  return streams ? WebAssembly.compileStreaming(response) : WebAssembly.compile(await response.arrayBuffer());
+}
+
+function crash(cause: string): BlueshiftError {
+  return new BlueshiftError("internal", `the engine crashed (${cause}); load the model again`);
+}
+
+function translate(error: unknown): BlueshiftError {
+  if (error instanceof BlueshiftError) return error;
+  // Rust reports every panic first. It traps in silence only when an allocation fails.
+  if (error instanceof WebAssembly.RuntimeError && error.message.includes("unreachable")) {
+    return new BlueshiftError("out-of-memory", "the engine ran out of memory; load a smaller or quantised model");
+  }
+  if (error instanceof Error) return crash(error.message);
+  return new BlueshiftError((error as Failure).code, (error as Failure).message);
+}

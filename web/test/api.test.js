@@ -1,0 +1,260 @@
+// The package's calls, in Node on the CPU.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { openAsBlob, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { after, before, describe, test } from "node:test";
+import { BlueshiftError, inspect, load } from "../dist/index.js";
+import { assertAgrees, expected, TINY, tinyModels } from "./support/models.js";
+import { llama, readerOf, readersOf, safetensors } from "./support/synthetic.js";
+
+const path = (name) => join(tinyModels(), name);
+const GREEDY = { temperature: 0, ignoreEos: true };
+const coded =
+  (code, message = /./) =>
+  (error) => {
+    assert.ok(error instanceof BlueshiftError, error);
+    assert.equal(error.code, code, error.message);
+    assert.match(error.message, message);
+    return true;
+  };
+
+async function collect(stream) {
+  const items = [];
+  for await (const item of stream) items.push(item);
+  return items;
+}
+
+async function assertLoads(name, source, options) {
+  const model = await load(source, options);
+  const { prompt_ids: tokenIds, greedy_ids } = expected(name);
+  const reply = await model.generateTokenIds({ tokenIds }, { ...GREEDY, maxTokens: greedy_ids.length });
+  assertAgrees(name, { ...(await model.prefillWithLogits({ tokenIds })), ...reply });
+  await model.unload();
+}
+
+describe("loading", () => {
+  for (const name of TINY.flatMap((name) => [name, `${name}.gguf`])) {
+    test(`${name} agrees with transformers`, () => assertLoads(name, path(name)));
+  }
+
+  test("on the caller's thread, two models at once", async () => {
+    await Promise.all(["lfm2", "gemma3.gguf"].map((name) => assertLoads(name, path(name), { worker: false })));
+  });
+
+  test("from a Blob, a reader, and named readers", async () => {
+    await assertLoads("llama", await openAsBlob(path("llama.gguf")));
+    await assertLoads("llama", readerOf(readFileSync(path("llama.gguf"))));
+    await assertLoads("llama", readersOf(path("llama")));
+  });
+
+  test("weights that lie beyond 4 GB in their file", async () => {
+    const bytes = readFileSync(path("llama/model.safetensors"));
+    const [end, gap] = [8 + Number(bytes.readBigUInt64LE()), 5e9];
+    const header = JSON.parse(bytes.subarray(8, end));
+    for (const tensor of Object.values(header)) tensor.data_offsets &&= tensor.data_offsets.map((at) => at + gap);
+    const file = safetensors(header, gap, bytes.subarray(end));
+    await assertLoads("llama", { ...readersOf(path("llama")), "model.safetensors": file });
+  });
+
+  test("progress goes through its phases, each up to 1", async () => {
+    const reports = [];
+    await (await load(path("llama"), { onProgress: (...report) => reports.push(report) })).unload();
+    const last = new Map(reports.map(([phase, progress]) => [phase, progress]));
+    assert.deepEqual(Object.fromEntries(last), { init: 1, load: 1, warmup: 1 });
+  });
+
+  test("a model that cannot fit is refused before a weight is read", async () => {
+    const files = llama({ layers: 32, hidden: 4096, inner: 14336, heads: 32, kvHeads: 8, vocab: 128_256 });
+    const { fits, problem, model, device } = await inspect(files);
+    assert.deepEqual([fits, device.kind, model.layers], [false, "cpu", 32]);
+    assert.match(problem, /14\.0 GiB for its weights/);
+    await assert.rejects(load(files), coded("out-of-memory", /too large/));
+    assert.equal(files["model.safetensors"].dataRead, 0);
+  });
+
+  test("bad sources and options are refused by name", async () => {
+    const gguf = readFileSync(path("llama.gguf"));
+    const config = { "config.json": new Blob(['{ "model_type": "bert" }']) };
+    const failing = { size: gguf.length, read: () => Promise.reject(new Error("the disk is gone")) };
+    for (const [source, options, code, message] of [
+      [readerOf(gguf.subarray(0, 400_000)), {}, "invalid-model", /truncated|cut short|incomplete/],
+      [config, {}, "unsupported", /bert/],
+      [failing, {}, "io", /the disk is gone/],
+      [{ size: gguf.length, read: () => new Uint8Array(3) }, {}, "io", /gave 3 bytes/],
+      [path("absent.gguf"), {}, "not-found", /absent/],
+      [undefined, {}, "invalid-input"],
+      [path("llama"), { device: "tpu" }, "invalid-input", /device is "tpu"/],
+      [path("llama"), { contxt: 1 }, "invalid-input", /contxt/],
+      [path("llama"), { context: 0.5 }, "invalid-input", /context is 0.5/],
+      [path("llama"), { device: "gpu" }, "no-gpu", /gpu option/],
+      [path("llama"), { onProgress: () => assert.fail("oops") }, "invalid-input", /onProgress threw: oops/],
+    ]) {
+      await assert.rejects(load(source, options), coded(code, message));
+    }
+  });
+
+  test("an abort ends a load at any point, even when its reader never answers", async () => {
+    await assert.rejects(load(path("llama"), { signal: AbortSignal.abort() }), { name: "AbortError", code: "aborted" });
+    for (const worker of [true, false]) {
+      for (const phase of ["init", "load", "warmup"]) {
+        const controller = new AbortController();
+        const onProgress = (now) => now === phase && controller.abort();
+        await assert.rejects(load(path("llama"), { worker, onProgress, signal: controller.signal }), coded("aborted"));
+      }
+      const controller = new AbortController();
+      const stuck = { size: 1e6, read: () => new Promise(() => controller.abort()) };
+      await assert.rejects(load(stuck, { worker, signal: controller.signal }), coded("aborted"));
+    }
+  });
+
+  test("a process ends by itself with a model still loaded", () => {
+    const script = `
+      const { load } = await import(${JSON.stringify(new URL("../dist/index.js", import.meta.url))});
+      const model = await load(${JSON.stringify(path("llama"))});
+      console.log((await model.encode("a")).join());`;
+    assert.equal(
+      String(execFileSync(process.execPath, ["--input-type=module", "-e", script], { timeout: 120_000 })),
+      "101\n",
+    );
+  });
+});
+
+describe("a model", () => {
+  let model;
+  before(async () => (model = await load(path("llama"))));
+  after(() => model.unload());
+  const { prompt_ids, greedy_ids } = expected("llama");
+  const prompt = { tokenIds: prompt_ids };
+  const options = { ...GREEDY, maxTokens: 8 };
+  const messages = [{ role: "user", content: "Grüß dich" }];
+
+  test("every way to generate gives the same reply", async () => {
+    const tokens = greedy_ids.slice(0, 8);
+    const [heard, events] = [[], await collect(model.stream(prompt, options))];
+    const { type, result } = events.pop();
+    assert.deepEqual([type, result.tokens, result.finishReason], ["done", tokens, "length"]);
+    assert.deepEqual(
+      events.map((event) => event.tokenId),
+      tokens,
+    );
+    assert.equal(events.map((event) => event.token).join(""), result.text);
+    assert.equal(result.usage.totalTokens, prompt_ids.length + 8);
+    assert.equal((await collect(model.generate(prompt, options))).join(""), result.text);
+    assert.equal(await model.generateText(prompt, { ...options, onToken: (id) => heard.push(id) }), result.text);
+    assert.deepEqual(heard, tokens);
+    assert.deepEqual(await collect(model.generateTokens({ tokenIds: Uint32Array.from(prompt_ids) }, options)), tokens);
+    assert.deepEqual([model.getStats().prefillTokens, model.getStats().decodeTokens], [prompt_ids.length, 8]);
+
+    const { content, usage } = await model.chatText(messages, options);
+    assert.equal((await collect(model.chat(messages, options))).join(""), content);
+    assert.equal(await model.generateText("Grüß dich", options), content);
+    assert.equal(await model.generateText(new Proxy({ messages }, {}), options), content);
+    assert.equal(await model.countTokens(messages), usage.promptTokens);
+  });
+
+  test("prompts go through the template unless told not to", async () => {
+    const text = async (...request) => model.decode((await model.prefillWithLogits(...request)).tokens);
+    assert.equal(await text(messages), "<|start|><|role|>user: Grüß dich<|end|><|role|>assistant:");
+    assert.equal(await text("Hi", { useChatTemplate: false }), "<|start|>Hi");
+    assert.equal(
+      await text("Hi", {
+        chatTemplate: "{{ tools[0].name }} {{ enable_thinking }}",
+        tools: [{ name: "f" }],
+        think: true,
+      }),
+      "f True",
+    );
+    // Byte b is token 4 + b, and half a surrogate pair is U+FFFD.
+    assert.deepEqual(
+      await model.encode("\ud83d"),
+      [0xef, 0xbf, 0xbd].map((byte) => 4 + byte),
+    );
+    assert.equal(model.contextLength, 512);
+  });
+
+  test("sampling options take effect", async () => {
+    const ids = async (more) => (await model.generateTokenIds(prompt, { ...options, ...more })).tokenIds;
+    const { result } = (await collect(model.stream(prompt, { ...options, temperature: 2 }))).pop();
+    assert.deepEqual(await ids({ temperature: 2, seed: result.seed }), result.tokens);
+    for (const filter of [{ topK: 1 }, { topP: 0 }, { minP: 1 }]) {
+      assert.deepEqual(await ids({ temperature: 5, ...filter }), greedy_ids.slice(0, 8));
+    }
+    assert.notEqual((await ids({ logitBias: { [greedy_ids[0]]: -Infinity } }))[0], greedy_ids[0]);
+    assert.deepEqual(await ids({ stopTokenIds: [greedy_ids[0]] }), [greedy_ids[0]]);
+
+    const logitBias = { [4 + "a".charCodeAt(0)]: 100 };
+    assert.equal(await model.generateText(prompt, { ...options, logitBias }), "aaaaaaaa");
+    assert.equal(await model.generateText(prompt, { ...options, logitBias, stopSequences: ["aaa"] }), "");
+    for (const penalty of ["presencePenalty", "frequencyPenalty"]) {
+      assert.equal((await ids({ logitBias, [penalty]: 200 })).filter((id) => id in logitBias).length, 1);
+    }
+
+    const [{ logprobs }] = await collect(model.stream(prompt, { ...options, logprobs: 2 }));
+    const { last_logits } = expected("llama");
+    const reference =
+      last_logits[greedy_ids[0]] - Math.log(last_logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
+    assert.ok(Math.abs(logprobs.logprob - reference) < 0.05);
+    assert.deepEqual([logprobs.top.length, logprobs.top[0].tokenId], [2, greedy_ids[0]]);
+  });
+
+  test("an abort ends a reply at the token that the caller saw", async () => {
+    const controller = new AbortController();
+    const events = [];
+    for await (const event of model.stream(prompt, { ...GREEDY, signal: controller.signal })) {
+      if (events.push(event) === 3) controller.abort();
+    }
+    const { result } = events.pop();
+    assert.deepEqual([events.length, result.tokens, result.finishReason], [3, greedy_ids.slice(0, 3), "aborted"]);
+    assert.equal(await model.generateText(prompt, { signal: AbortSignal.abort() }), "");
+  });
+
+  test("calls may overlap, and one that is left early disturbs none", async () => {
+    const left = model.generateTokens("Something else", GREEDY);
+    await left.next();
+    const replies = [1, 2, 3].map(() => model.generateTokenIds(prompt, options));
+    const [{ logits }] = await Promise.all([model.prefillWithLogits(prompt), left.return()]);
+    for (const { tokenIds } of await Promise.all(replies)) assertAgrees("llama", { logits, tokenIds });
+  });
+
+  test("bad requests are refused by name, and the model lives on", async () => {
+    const circular = [{ role: "user" }];
+    circular[0].content = circular;
+    for (const [prompt, options, code, message] of [
+      [{ tokenIds: [1, 317] }, {}, "invalid-input", /317/],
+      [{ tokenIds: [1, -1] }, {}, "invalid-input", /tokenIds\[1\] is -1/],
+      [{ tokenIds: [] }, {}, "invalid-input", /empty/],
+      [{ tokenIds: Array(513).fill(5) }, {}, "context-length", /513/],
+      [undefined, {}, "invalid-input", /prompt is null/],
+      [[{ content: "Hi" }], {}, "invalid-input", /prompt\[0\].*role/],
+      [circular, {}, "invalid-input", /plain data/],
+      ["Hi", { max_tokens: 3 }, "invalid-input", /no option "max_tokens"/],
+      ["Hi", { temperature: NaN }, "invalid-input", /temperature/],
+      ["Hi", { topP: 2 }, "invalid-input", /top-p/],
+      ["Hi", { seed: -1 }, "invalid-input", /seed is -1/],
+      ["Hi", { stopSequences: "\n" }, "invalid-input", /stopSequences.*a list/],
+      ["Hi", { signal: true }, "invalid-input", /AbortSignal/],
+    ]) {
+      await assert.rejects(model.generateText(prompt, options), coded(code, message));
+      const [{ type, error }, ...more] = await collect(model.stream(prompt, options));
+      assert.deepEqual([type, error.code, more], ["error", code, []]);
+    }
+    await assert.rejects(model.encode(5), coded("invalid-input"));
+    await assert.rejects(model.decode([1e6]), coded("invalid-input"));
+    assert.deepEqual((await model.generateTokenIds(prompt, options)).tokenIds, greedy_ids.slice(0, 8));
+  });
+});
+
+for (const worker of [true, false]) {
+  test(`unloading fails pending and later calls, with worker: ${worker}`, async () => {
+    const model = await load(path("llama"), { worker });
+    const stream = model.generateTokens("Hi", GREEDY);
+    await stream.next();
+    const pending = [model.generateText("Hi", GREEDY), stream.next()].map((call) =>
+      assert.rejects(call, coded("unloaded")),
+    );
+    await Promise.all([model.unload(), model.unload(), ...pending]);
+    await assert.rejects(model.encode("Hi"), coded("unloaded"));
+  });
+}

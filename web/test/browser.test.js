@@ -1,0 +1,176 @@
+// The engine in Chromium: its numbers on each device, and what happens when a device fails.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { ISOLATED, launch, serve } from "./support/browser.js";
+import { assertAgrees, DIST, expected, TINY, tinyModels } from "./support/models.js";
+
+const ALL = TINY.flatMap((name) => [name, `${name}.gguf`]);
+/** Software WebGPU is slow to compile kernels. */
+const ON_GPU =
+  process.env.BLUESHIFT_TEST_FULL === "1"
+    ? ALL.filter((_, i) => i % 4 === 1 || i % 4 === 2)
+    : ["llama-quantized.gguf", "gemma3", "lfm2.gguf"];
+
+let plain, isolated, withGpu, withoutGpu;
+before(async () => {
+  const folders = { "/dist/": DIST, "/models/": tinyModels() };
+  [plain, isolated] = await Promise.all([serve(folders), serve(folders, ISOLATED)]);
+  [withGpu, withoutGpu] = await Promise.all([launch({ webgpu: true }), launch()]);
+});
+after(() => Promise.all([plain, isolated, withGpu, withoutGpu].map((thing) => thing.close())));
+
+/** A page that has the package as `blueshift`, and `run`, which gives what `assertAgrees` wants. */
+async function open(t, browser, server = plain) {
+  const page = await browser.newPage();
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error));
+  t.after(() => page.close().then(() => assert.deepEqual(errors, [])));
+  await page.goto(server.url);
+  await page.evaluate(async () => {
+    globalThis.blueshift = await import("/dist/index.js");
+    globalThis.run = async (model, tokenIds) => ({
+      device: model.device,
+      logits: [...(await model.prefillWithLogits({ tokenIds })).logits],
+      ...(await model.generateTokenIds({ tokenIds }, { temperature: 0, ignoreEos: true, maxTokens: 6 })),
+    });
+  });
+  return page;
+}
+
+async function check(page, name, options) {
+  const outcome = await page.evaluate(
+    async ([name, tokenIds, options]) => {
+      const model = await globalThis.blueshift.load(`/models/${name}`, options);
+      return globalThis.run(model, tokenIds).finally(model.unload);
+    },
+    [name, expected(name).prompt_ids, options],
+  );
+  assertAgrees(name, outcome);
+  return outcome.device;
+}
+
+const failure = (page, name, options) =>
+  page.evaluate(
+    ([name, options]) =>
+      globalThis.blueshift.load(`/models/${name}`, options).catch(({ code, message }) => ({ code, message })),
+    [name, options],
+  );
+
+for (const name of ON_GPU) {
+  test(`${name} agrees with transformers on WebGPU`, async (t) => {
+    assert.equal((await check(await open(t, withGpu), name, { device: "gpu" })).kind, "gpu");
+  });
+}
+
+test("every model agrees with transformers on one thread", async (t) => {
+  const page = await open(t, withoutGpu);
+  for (const name of ALL) {
+    const { kind, threads, reason } = await check(page, name);
+    assert.deepEqual([kind, threads], ["cpu", 1]);
+    assert.match(reason, /no adapter.*not cross-origin isolated/);
+  }
+});
+
+test("every model agrees with transformers on three threads, which end with it", async (t) => {
+  const page = await open(t, withoutGpu, isolated);
+  for (const name of ALL) assert.equal((await check(page, name, { threads: 3 })).threads, 3);
+  await Promise.all(page.workers().map((worker) => new Promise((resolve) => worker.once("close", resolve))));
+});
+
+test("the engine runs on the page's own thread if asked to", async (t) => {
+  const page = await open(t, withoutGpu, isolated);
+  page.on("worker", () => assert.fail("a worker was started"));
+  assert.equal((await check(page, "lfm2", { worker: false })).threads, 1);
+});
+
+test("with no adapter the GPU is refused, and the next load works", async (t) => {
+  const page = await open(t, withoutGpu);
+  assert.equal((await failure(page, "llama", { device: "gpu" })).code, "no-gpu");
+  await check(page, "llama");
+});
+
+test("auto passes over an adapter in software", async (t) => {
+  assert.match((await check(await open(t, withGpu), "llama")).reason, /software/);
+});
+
+test("when the GPU's process dies, pending and later calls fail, and the next load works", async (t) => {
+  const browser = await launch({ webgpu: true });
+  const page = await open(t, browser);
+  t.after(() => browser.close());
+  await page.evaluate(async () => {
+    globalThis.model = await globalThis.blueshift.load("/models/llama-odd", { device: "gpu", context: 4096 });
+    await new Promise((onToken) => {
+      const reply = globalThis.model.generateText("Hi", { ignoreEos: true, onToken });
+      globalThis.pending = reply.catch((error) => error.code);
+    });
+  });
+  await (await browser.newBrowserCDPSession()).send("Browser.crashGpuProcess");
+  assert.equal(await page.evaluate(() => globalThis.pending), "device-lost");
+  assert.equal(
+    await page.evaluate(() => globalThis.model.generateText("Hi").catch((error) => error.code)),
+    "device-lost",
+  );
+  await check(page, "llama-odd", { device: "gpu" });
+});
+
+/** Makes the page's adapter pass for hardware, and fail in some way once it has allocated `bytes`. */
+function breakGpu([fault, bytes]) {
+  Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false, configurable: true });
+  const { createBuffer, popErrorScope } = GPUDevice.prototype;
+  let short = false;
+  GPUDevice.prototype.createBuffer = function (descriptor) {
+    if ((bytes -= descriptor.size) < 0) {
+      if (fault === "loss") this.destroy();
+      else short = true;
+    }
+    return createBuffer.call(this, descriptor);
+  };
+  GPUDevice.prototype.popErrorScope = function () {
+    const [verdict, failed] = [popErrorScope.call(this), short];
+    short = false;
+    return failed ? Promise.resolve(new GPUOutOfMemoryError("no room")) : verdict;
+  };
+}
+
+// The model's weights take 0.8 MB, and are allocated twice: in the trial before the download, and for good.
+for (const [fault, bytes, code, reason] of [
+  ["shortage", 100_000, "out-of-memory", /too little memory/],
+  ["shortage", 1_200_000, "out-of-memory", /too little memory/],
+  ["loss", 1_200_000, "device-lost", /lost|failed/],
+]) {
+  test(`a ${fault} after ${bytes} bytes fails a load on the GPU, and auto goes on to the CPU`, async (t) => {
+    const [strict, lenient] = [await open(t, withGpu), await open(t, withGpu)];
+    for (const page of [strict, lenient]) await page.evaluate(breakGpu, [fault, bytes]);
+    const error = await failure(strict, "llama", { device: "gpu", worker: false });
+    assert.equal(error.code, code);
+    assert.match(error.message, reason);
+    const device = await check(lenient, "llama", { worker: false });
+    assert.equal(device.kind, "cpu");
+    assert.match(device.reason, reason);
+  });
+}
+
+test("a context that the GPU cannot address is refused before the download", async (t) => {
+  const page = await open(t, withGpu);
+  const { inspection, stored } = await page.evaluate(async () => {
+    const { inspect, load, listModels } = globalThis.blueshift;
+    const options = { device: "gpu", context: 2 ** 24 };
+    await load("/models/llama", options).catch(() => {});
+    return { inspection: await inspect("/models/llama", options), stored: await listModels() };
+  });
+  assert.deepEqual([inspection.fits, inspection.device.kind, stored], [false, "gpu", []]);
+  assert.match(inspection.problem, /a context of at most \d+ tokens/);
+});
+
+test("a missing or damaged wasm file gives a readable error", async (t) => {
+  const page = await open(t, withoutGpu);
+  for (const [response, code] of [
+    [{ status: 404 }, "network"],
+    [{ body: "<!doctype html>" }, "internal"],
+  ]) {
+    await page.context().route("**/main.wasm", (route) => route.fulfill(response), { times: 1 });
+    assert.equal((await failure(page, "llama")).code, code);
+  }
+  await check(page, "llama");
+});

@@ -1,0 +1,72 @@
+// Every kernel that the engine would choose for any kind of adapter is valid WGSL to Chromium's compiler.
+//
+// There is only a software adapter here, so it is disguised as others. Shaders are checked, and not run.
+
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { test } from "node:test";
+import { launch, serve } from "./support/browser.js";
+import { DIST, TINY, tinyModels } from "./support/models.js";
+
+const ADAPTERS = [
+  { vendor: "nvidia", threads: 1024, sharedBytes: 49152 },
+  { vendor: "apple", threads: 1024, sharedBytes: 32768 },
+  { vendor: "intel", threads: 256, sharedBytes: 32768 },
+  { vendor: "qualcomm", threads: 256, sharedBytes: 16384 },
+];
+
+/** Shaders that are only included by others, and the one for matrix units, which browsers do not have. */
+const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "step", "matmul_units"];
+
+async function compileAll([{ vendor, threads, sharedBytes }, models]) {
+  const pretend = (object, fields) => {
+    for (const [name, value] of Object.entries(fields)) Object.defineProperty(object, name, { value });
+  };
+  pretend(GPUAdapterInfo.prototype, { vendor, isFallbackAdapter: false });
+  const { requestDevice } = GPUAdapter.prototype;
+  GPUAdapter.prototype.requestDevice = async function () {
+    const device = await requestDevice.call(this);
+    pretend(device, { limits: device.limits });
+    pretend(device.limits, {
+      maxComputeInvocationsPerWorkgroup: threads,
+      maxComputeWorkgroupSizeX: threads,
+      maxComputeWorkgroupStorageSize: sharedBytes,
+    });
+    return device;
+  };
+  const [checks, { createShaderModule }] = [[], GPUDevice.prototype];
+  GPUDevice.prototype.createShaderModule = function ({ code, label }) {
+    const check = createShaderModule.call(this, { code }).getCompilationInfo();
+    checks.push(check.then(({ messages }) => [label, messages.map(({ message }) => message)]));
+    return createShaderModule.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
+  };
+  const { load } = await import("/dist/index.js");
+  for (const name of models) {
+    const model = await load(`/models/${name}`, { device: "gpu", worker: false });
+    await Promise.all(checks);
+    await model.unload();
+  }
+  return Promise.all(checks);
+}
+
+test("every shader variant compiles in Chromium", async (t) => {
+  const [server, browser] = await Promise.all([
+    serve({ "/dist/": DIST, "/models/": tinyModels() }),
+    launch({ webgpu: true }),
+  ]);
+  t.after(() => Promise.all([server.close(), browser.close()]));
+  const compiled = [];
+  for (const adapter of ADAPTERS) {
+    const page = await browser.newPage();
+    await page.goto(server.url);
+    compiled.push(...(await page.evaluate(compileAll, [adapter, TINY.flatMap((name) => [name, `${name}.gguf`])])));
+  }
+  t.diagnostic(`${compiled.length} shaders`);
+  assert.deepEqual(compiled.filter(([, messages]) => messages.length > 0).slice(0, 3), []);
+
+  const templates = readdirSync(new URL("../../crates/gpu/src/shaders", import.meta.url)).map((file) =>
+    file.replace(".wgsl", ""),
+  );
+  const kernels = templates.filter((name) => !NO_KERNELS.includes(name));
+  assert.deepEqual(new Set(compiled.map(([label]) => label)), new Set(kernels));
+});

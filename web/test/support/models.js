@@ -1,0 +1,65 @@
+// Models to test with, and what transformers computes from them.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { createWriteStream, existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { pipeline } from "node:stream/promises";
+
+const ROOT = resolve(import.meta.dirname, "../../..");
+const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
+
+export const DIST = join(ROOT, "web/dist");
+export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
+export const TINY = ["llama", "llama-odd", "llama-quantized", "gemma3", "gemma3-overflow", "lfm2", "lfm2-biased"];
+
+/** A folder that has each tiny model as `NAME/` and as `NAME.gguf`. */
+export function tinyModels() {
+  const folder = join(TARGET, "cases");
+  if (!existsSync(folder)) {
+    const args = ["run", "--locked", "--quiet", "--example=write_cases", "--", folder];
+    execFileSync("cargo", args, { cwd: ROOT, stdio: "inherit" });
+  }
+  return folder;
+}
+
+/** A folder with SmolLM2, which is downloaded once. */
+export async function smollm2() {
+  const folder = join(TARGET, "smollm2");
+  mkdirSync(folder, { recursive: true });
+  const texts = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"];
+  for (const name of [...texts.map((name) => `${name}.json`), "model.safetensors"]) {
+    const [file, partial] = [join(folder, name), join(folder, `${name}.${process.pid}.partial`)];
+    if (existsSync(file)) continue;
+    const response = await fetch(
+      `${process.env.HF_ENDPOINT ?? "https://huggingface.co"}/${SMOLLM2}/resolve/main/${name}`,
+    );
+    assert.ok(response.ok, `the Hub answered ${response.status} for ${name}`);
+    await pipeline(response.body, createWriteStream(partial));
+    renameSync(partial, file);
+  }
+  return folder;
+}
+
+/** The recording for a tiny model, with or without `.gguf`, or for `smollm2`. */
+export function expected(name) {
+  const file = name === "smollm2" ? "smollm2.json" : `${name.replace(/\.gguf$/, "")}/expected.json`;
+  return JSON.parse(readFileSync(join(ROOT, "crates/testkit/data", file)));
+}
+
+export function relativeError(actual, reference) {
+  assert.equal(actual.length, reference.length);
+  const norm = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
+  return norm(reference.map((value, index) => actual[index] - value)) / norm(reference);
+}
+
+/** Holds a tiny model's logits and greedy tokens to the tolerances of ARCHITECTURE.md. */
+export function assertAgrees(name, { logits, tokenIds }) {
+  const { last_logits, greedy_ids, greedy_margins } = expected(name);
+  const [bound, lead] = name.includes("quantized") ? [0.08, 0.5] : [0.03, 0.15];
+  const error = relativeError(logits, last_logits);
+  assert.ok(error <= bound, `${name}: the logits are off by ${error}`);
+  assert.ok(tokenIds.length > 0);
+  const parted = tokenIds.findIndex((id, step) => id !== greedy_ids[step]);
+  assert.ok(parted < 0 || greedy_margins[parted] < lead, `${name}: the greedy tokens part at ${parted}`);
+}
