@@ -1,4 +1,5 @@
-//! The choice of kernels, made at run time so that one binary serves every processor.
+//! The choice of kernels, made at run time so that one binary serves every processor. WebAssembly is the exception:
+//! a module has the one set that it was compiled for.
 
 use std::fmt;
 
@@ -19,25 +20,36 @@ pub enum Isa {
     Avx512,
     /// The same, with VNNI's integer dot product.
     Avx512Vnni,
+    /// WebAssembly with SIMD.
+    Simd128,
+    /// The same, with the dot product and the fused multiply-add of relaxed SIMD.
+    RelaxedSimd,
 }
 
 impl Isa {
     /// Every instruction set, slowest first.
-    pub const ALL: [Self; 5] = [Self::Scalar, Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni];
+    pub const ALL: [Self; 7] =
+        [Self::Scalar, Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Simd128, Self::RelaxedSimd];
 
     /// The fastest that this processor has.
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self::Portable)
+        Self::available().pop().unwrap_or(Self::Scalar)
     }
 
     /// Those that this processor has, slowest first.
     pub fn available() -> Vec<Self> {
-        Self::ALL.into_iter().filter(|isa| isa.kernels().is_ok()).collect()
+        Self::ALL.into_iter().filter(|isa| isa.detect().is_some()).collect()
     }
 
     pub(crate) fn kernels(self) -> Result<Box<dyn Kernels>, BackendError> {
-        let kernels: Option<Box<dyn Kernels>> = match self {
+        let refusal = || format!("this processor has no {self}; use {}", Self::best());
+        self.detect().ok_or_else(|| BackendError::Device(refusal()))
+    }
+
+    fn detect(self) -> Option<Box<dyn Kernels>> {
+        match self {
             Self::Scalar => Some(Box::new(Oracle)),
+            #[cfg(not(target_feature = "simd128"))]
             Self::Portable => Some(Fast::boxed(simd::portable::Portable)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => simd::avx2::Avx2::detect().map(Fast::boxed),
@@ -45,10 +57,10 @@ impl Isa {
             Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(Fast::boxed),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(Fast::boxed),
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(target_feature = "simd128")]
+            simd::wasm::ISA => Some(Fast::boxed(simd::wasm::Wasm::new())),
             _ => None,
-        };
-        kernels.ok_or_else(|| BackendError::Device(format!("this processor has no {self}; use {}", Self::Portable)))
+        }
     }
 }
 
@@ -60,6 +72,8 @@ impl fmt::Display for Isa {
             Self::Avx2 => "AVX2",
             Self::Avx512 => "AVX-512",
             Self::Avx512Vnni => "AVX-512 VNNI",
+            Self::Simd128 => "SIMD128",
+            Self::RelaxedSimd => "relaxed SIMD",
         })
     }
 }

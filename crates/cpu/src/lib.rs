@@ -16,6 +16,7 @@ mod pool;
 mod program;
 mod simd;
 mod state;
+mod weights;
 
 use std::collections::HashMap;
 
@@ -28,8 +29,10 @@ pub use pool::threads::lend_thread;
 
 use crate::{executor::Executor, pool::Pool, program::Program};
 
-/// More rows would only enlarge the buffers, and each output holds a row of logits, which may be a megabyte.
-const LIMITS: Limits = Limits { rows: 512, outputs: 64, pages: u32::MAX as usize, steps_in_flight: 1 };
+/// More rows would only enlarge the buffers. WebAssembly is slower, and its thread hears of nothing during a step.
+const ROWS: usize = if cfg!(target_family = "wasm") { 64 } else { 512 };
+/// Each output holds a row of logits, which may be a megabyte.
+const LIMITS: Limits = Limits { rows: ROWS, outputs: 64, pages: u32::MAX as usize, steps_in_flight: 1 };
 
 /// How a graph is run.
 #[derive(Clone, Copy, Debug)]
@@ -51,16 +54,17 @@ pub struct Cpu {
 
 impl Cpu {
     /// Loads a graph, optimised or not. Weights that are mapped are used in place, and the others are read.
-    pub async fn load(graph: &Graph, options: Options) -> Result<Self, BackendError> {
+    /// `progress` is told how many bytes of those are done.
+    pub async fn load(graph: &Graph, options: Options, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
         let kernels = options.isa.kernels()?;
-        let program = Program::load(graph).await?;
+        let program = Program::load(graph, progress).await?;
         let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
         Ok(Self { executor, outcomes: HashMap::new(), submitted: 0 })
     }
 
     /// Loads a graph on the reference for all other kernels: scalar code on one thread, with an f32 cache.
     pub async fn oracle(graph: &Graph) -> Result<Self, BackendError> {
-        Self::load(graph, Options { isa: Isa::Scalar, threads: 1, cache_type: CacheType::F32 }).await
+        Self::load(graph, Options { isa: Isa::Scalar, threads: 1, cache_type: CacheType::F32 }, &mut |_| {}).await
     }
 }
 

@@ -1,9 +1,11 @@
 //! A graph with its tensors at hand: matrices in their stored type, and the small tensors decoded.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::io;
 
-use blueshift_formats::{DType, Extent, Tensor};
+use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{self as graph, Activation, BackendError, Buffers, Epilogue, Function, Graph, Rope, Rows, Value};
+
+use crate::weights::{Data, Weights};
 
 pub struct Program {
     pub nodes: Vec<Node>,
@@ -63,12 +65,6 @@ pub struct Segment {
     data: Data,
 }
 
-#[derive(Clone)]
-enum Data {
-    Mapped(Extent),
-    Read(Arc<Vec<u8>>),
-}
-
 pub struct Attention {
     pub q: Value,
     pub k: Value,
@@ -93,10 +89,7 @@ pub struct Conv {
 impl Segment {
     /// All rows, with no particular alignment.
     pub fn bytes(&self) -> &[u8] {
-        match &self.data {
-            Data::Mapped(extent) => extent.mapped().expect("a source stays mapped"),
-            Data::Read(bytes) => bytes,
-        }
+        self.data.bytes()
     }
 
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
@@ -117,8 +110,9 @@ pub fn locate(segments: &[Segment], mut row: usize) -> (&Segment, usize) {
 }
 
 impl Program {
-    pub async fn load(graph: &Graph) -> Result<Self, BackendError> {
-        let mut loader = Loader { graph, data: HashMap::new(), extremes: Extremes::default() };
+    pub async fn load(graph: &Graph, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
+        let weights = Weights::load(graph, progress).await?;
+        let mut loader = Loader { graph, weights, extremes: Extremes::default() };
         let mut nodes = Vec::new();
         for node in &graph.nodes {
             let op = loader.op(&node.op).await.map_err(|error| match error.kind() {
@@ -133,8 +127,7 @@ impl Program {
 
 struct Loader<'a> {
     graph: &'a Graph,
-    /// By name, so that a tied matrix is read once.
-    data: HashMap<&'a str, Data>,
+    weights: Weights<'a>,
     extremes: Extremes,
 }
 
@@ -187,13 +180,7 @@ impl<'a> Loader<'a> {
     async fn segments(&mut self, weight: &'a graph::Weight) -> io::Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for segment @ graph::Segment { name, tensor, bias } in &weight.segments {
-            let data = match self.data.get(name.as_str()) {
-                Some(data) => data.clone(),
-                None if tensor.data.mapped().is_some() => Data::Mapped(tensor.data.clone()),
-                None => Data::Read(tensor.data.bytes().await?.into_owned().into()),
-            };
-            self.data.insert(name, data.clone());
-            let bias = load_bias(bias).await?;
+            let (data, bias) = (self.weights.get(name), load_bias(bias).await?);
             segments.push(Segment { dtype: tensor.dtype, rows: segment.rows(), cols: weight.cols(), bias, data });
         }
         Ok(segments)

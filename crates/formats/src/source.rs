@@ -66,6 +66,12 @@ impl Extent {
         Some(&self.source.mapped()?[self.offset as usize..][..self.size as usize])
     }
 
+    /// Fills `into` from `offset` on. It must end within the range.
+    pub async fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        assert!(offset + into.len() as u64 <= self.size);
+        self.source.read(self.offset + offset, into).await
+    }
+
     /// The bytes: borrowed if the source is mapped, else read.
     pub async fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
         if let Some(bytes) = self.mapped() {
@@ -75,7 +81,7 @@ impl Extent {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(size)?;
         bytes.resize(size, 0);
-        self.source.read(self.offset, &mut bytes).await?;
+        self.read(0, &mut bytes).await?;
         Ok(Cow::Owned(bytes))
     }
 }

@@ -148,7 +148,13 @@ pub struct Placed {
     pub device: DeviceInfo,
 }
 
-pub async fn load_cpu(graph: &Graph, machine: &Machine, options: blueshift_cpu::Options) -> Result<Placed> {
-    let backend = Box::new(Cpu::load(graph, options).await.map_err(Error::backend)?);
+/// `progress` is told how many bytes of the weights have been read.
+pub async fn load_cpu(
+    graph: &Graph,
+    machine: &Machine,
+    options: blueshift_cpu::Options,
+    progress: &mut dyn FnMut(u64),
+) -> Result<Placed> {
+    let backend = Box::new(Cpu::load(graph, options, progress).await.map_err(Error::backend)?);
     Ok(Placed { backend, device: cpu_info(machine, options.isa, options.threads) })
 }

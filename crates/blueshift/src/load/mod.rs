@@ -280,7 +280,7 @@ impl Loader {
         let threads = self.threads.unwrap_or(machine.cores);
         let options = blueshift_cpu::Options { isa, threads, cache_type: cache_type.internal() };
         self.report_load(info, 0);
-        let placed = device::load_cpu(graph, machine, options).await?;
+        let placed = device::load_cpu(graph, machine, options, &mut |done| self.report_load(info, done)).await?;
         self.report_load(info, info.weight_bytes);
         self.start(placed, &plan)
     }

@@ -34,9 +34,9 @@ impl<F: BlockFormat> Blocks<F> {
     /// How many calls of [`Simd::dot`] a 16-bit sum is sure to survive.
     const NARROW_DEPTH: usize = i16::MAX as usize / (2 * F::LARGEST * input::LARGEST);
 
-    /// Whole bytes overflow a 16-bit sum at once. They are made signed, and their signs moved to the input.
+    /// Whole bytes overflow a 16-bit sum at once. They are made signed, which halves them.
     const fn signed<S: Simd>() -> bool {
-        S::NARROW_SUMS && Self::NARROW_DEPTH == 0
+        S::NARROW_SUMS && F::LARGEST > 127
     }
 
     #[inline(always)]
@@ -52,8 +52,7 @@ impl<F: BlockFormat> Blocks<F> {
     /// Adds the products of round `round` of `rounds`. After the last, the total is in `dot.wide`.
     #[inline(always)]
     fn accumulate<S: Simd>(s: S, dot: &mut Dot<S>, q: S::Ints, x: S::Ints, round: usize, rounds: usize) {
-        let [q, x] = if Self::signed::<S>() { s.move_signs(q, x) } else { [q, x] };
-        dot.partial = s.pin(s.dot(dot.partial, q, x));
+        dot.partial = s.pin(if Self::signed::<S>() { s.dot_signed(q, x) } else { s.dot(dot.partial, q, x) });
         if round + 1 == rounds || S::NARROW_SUMS && (round + 1).is_multiple_of(Self::NARROW_DEPTH.max(1)) {
             *dot = Dot { wide: s.add_ints(dot.wide, s.widen(dot.partial)), partial: s.splat_int(0) };
         }
@@ -80,13 +79,17 @@ impl<F: BlockFormat> Blocks<F> {
         let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
         let rows = rows.addresses(spans.end * Self::SPAN_BYTES);
         let (row, layout) = input.quantized(0, 1);
-        let (x, steps, x_sums) = (row.as_ptr(), layout.scales(F::GROUP_LEN), layout.sums(F::GROUP_LEN));
         let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
         for span in spans {
             // SAFETY: `addresses` checked the length of the rows.
             let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
             let ahead = ahead.wrapping_add(span * S::BANDS * Self::SPAN_BYTES);
             let refined = layout.refined(row, span * F::SPAN_LEN);
+            let at = |start: usize, len: usize| s.anchor(row.as_ptr().wrapping_add(start + span * len));
+            let (x, remainders) = (at(0, F::SPAN_LEN), at(layout.remainders(), F::SPAN_LEN));
+            let factor_bytes = F::SPAN_LEN / F::GROUP_LEN * size_of::<f32>();
+            let steps = at(layout.scales(F::GROUP_LEN), factor_bytes);
+            let x_sums = at(layout.sums(F::GROUP_LEN), factor_bytes);
             unroll!(for index in 0..F::PIECES => {
                 let (piece, mut scales) = (Self::piece(cursor, index), s.splat(0.0));
                 unroll!(for group in 0..F::GROUPS => {
@@ -95,23 +98,23 @@ impl<F: BlockFormat> Blocks<F> {
                     let line = |group: usize| ((index * F::GROUPS + group) * lines).div_ceil(F::PIECES * F::GROUPS);
                     prefetch(s, ahead, line(group)..line(group + 1));
 
-                    let number = (span * F::PIECES + index) * F::GROUPS + group;
+                    let number = index * F::GROUPS + group;
                     if group.is_multiple_of(4) {
                         // SAFETY: the group is within the columns. If fewer than four are left, other factors of
                         // the row follow, and meet zeros.
                         let (step, x_sum) = unsafe {
-                            (s.broadcast(x.add(steps + 4 * number)), s.broadcast(x.add(x_sums + 4 * number)))
+                            (s.broadcast(steps.add(4 * number)), s.broadcast(x_sums.add(4 * number)))
                         };
                         offsets = s.mul_add(piece.offsets[group / 4], s.with_bits(x_sum), offsets);
                         scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[group / 4], s.with_bits(step)))));
                     }
-                    let (runs, x) = (&piece.runs[group * F::GROUP_LEN / 16..], x.wrapping_add(number * F::GROUP_LEN));
+                    let (runs, col) = (&piece.runs[group * F::GROUP_LEN / 16..], number * F::GROUP_LEN);
                     // SAFETY: the group is within the columns.
-                    let mut sum = unsafe { Self::dot_runs(s, runs, x) };
-                    if refined >> ((index * F::GROUPS + group) * F::GROUP_LEN / SCALED_TOGETHER) & 1 == 1 {
+                    let mut sum = unsafe { Self::dot_runs(s, runs, x.add(col)) };
+                    if refined >> (col / SCALED_TOGETHER) & 1 == 1 {
                         std::hint::cold_path();
                         // SAFETY: the remainders are laid out as the values are.
-                        let rest = unsafe { Self::dot_runs(s, runs, x.add(layout.remainders())) };
+                        let rest = unsafe { Self::dot_runs(s, runs, remainders.add(col)) };
                         sum = s.mul_add(rest, s.splat(REMAINDER_SCALE), sum);
                     }
                     totals[group % 2] = s.mul_add(sum, s.spread(scales, group % 4), totals[group % 2]);
@@ -167,11 +170,13 @@ impl<F: BlockFormat> Blocks<F> {
         stride: usize,
     ) -> [[S::Floats; 2]; TOKENS] {
         let mut dots = [[Dot { wide: s.splat_int(0), partial: s.splat_int(0) }; 2]; TOKENS];
+        let mut tokens = [x; TOKENS];
+        unroll!(for token in 0..TOKENS => tokens[token] = s.anchor(x.wrapping_add(token * stride)));
         unroll!(for quad in 0..F::GROUP_LEN / 4 => {
             let q = pair(s, tile, quad);
             unroll!(for token in 0..TOKENS => {
                 // SAFETY: the caller vouches for the pointer.
-                let x = s.splat_int(unsafe { x.add(token * stride + 4 * quad).cast::<i32>().read_unaligned() });
+                let x = s.splat_int(unsafe { tokens[token].add(4 * quad).cast::<i32>().read_unaligned() });
                 unroll!(for half in 0..2 => {
                     Self::accumulate(s, &mut dots[token][half], s.bits(q[half]), x, quad, F::GROUP_LEN / 4);
                 });
@@ -200,6 +205,7 @@ impl<F: BlockFormat> Blocks<F> {
         let mut totals = [[s.splat(0.0); 2]; TOKENS];
         let groups = cols.start / F::GROUP_LEN..cols.end / F::GROUP_LEN;
         for (group, tile) in groups.zip(tile.chunks_exact(Self::GROUP_PAIRS * 2 * S::LANES)) {
+            let tile = s.anchored(tile);
             // SAFETY: the group is within the columns.
             let products = unsafe { Self::multiply_group::<S, TOKENS>(s, tile, x.add(group * F::GROUP_LEN), stride) };
             let offsets = pair(s, tile, F::GROUP_LEN / 4 + 1);
@@ -228,7 +234,7 @@ impl<F: BlockFormat> Blocks<F> {
             let step = s.splat(f32::from_ne_bytes(step) * REMAINDER_SCALE);
             for col in (start..start + SCALED_TOGETHER).step_by(F::GROUP_LEN) {
                 let group_len = Self::GROUP_PAIRS * 2 * S::LANES;
-                let tile = &tile[col / F::GROUP_LEN * group_len..][..group_len];
+                let tile = s.anchored(&tile[col / F::GROUP_LEN * group_len..][..group_len]);
                 let x = &row[layout.remainders() + first_col + col..][..F::GROUP_LEN];
                 // SAFETY: the slice is a group.
                 let [products] = unsafe { Self::multiply_group(s, tile, x.as_ptr(), 0) };
@@ -277,9 +283,11 @@ impl<F: BlockFormat> Method for Blocks<F> {
         tokens: Range<usize>,
         sums: &mut [f32],
     ) {
-        let together = const { S::INT_TILE_TOKENS == 4 } && tokens.len() == 4;
-        if together {
+        let together = const { S::INT_TILE_TOKENS > 1 } && tokens.len() == S::INT_TILE_TOKENS;
+        if together && const { S::INT_TILE_TOKENS == 4 } {
             Self::multiply_tokens::<S, 4>(s, tile, &cols, input, tokens.start, sums);
+        } else if together && const { S::INT_TILE_TOKENS == 2 } {
+            Self::multiply_tokens::<S, 2>(s, tile, &cols, input, tokens.start, sums);
         }
         for (token, sums) in tokens.zip(sums.chunks_exact_mut(2 * S::LANES)) {
             if !together {

@@ -57,11 +57,12 @@ impl<F: FloatFormat> Method for Floats<F> {
             #[inline(always)]
             |span, weights| {
                 let (bytes, mut quads) = (S::BANDS * Self::SPAN_BYTES, [s.splat(0.0); 2]);
+                let x = s.anchored(&x[span]);
                 unroll!(for quad in 0..SPAN / 4 => {
                     let line = |quad: usize| (quad * bytes / LINE_BYTES).div_ceil(SPAN / 4);
                     prefetch(s, ahead.wrapping_add(span * bytes), line(quad)..line(quad + 1));
                     // SAFETY: the slice has four floats.
-                    let x = s.with_bits(unsafe { s.broadcast(x[span][4 * quad..][..4].as_ptr().cast()) });
+                    let x = s.with_bits(unsafe { s.broadcast(x[4 * quad..][..4].as_ptr().cast()) });
                     if quad.is_multiple_of(2) {
                         quads = F::unpack(weights, quad / 2);
                     }

@@ -16,7 +16,6 @@ const O: u8 = 0x80;
 pub struct Cursor<S> {
     pub simd: S,
     rows: Bands,
-    offset: usize,
     len: usize,
 }
 
@@ -24,8 +23,9 @@ impl<S: Simd> Cursor<S> {
     /// # Safety
     /// While the cursor is in use, the `len` bytes at `offset` from each row's address must be readable.
     #[inline(always)]
-    pub unsafe fn new(simd: S, rows: Bands, offset: usize, len: usize) -> Self {
-        Self { simd, rows, offset, len }
+    pub unsafe fn new(simd: S, mut rows: Bands, offset: usize, len: usize) -> Self {
+        unroll!(for band in 0..S::BANDS => rows[band] = simd.anchor(rows[band].wrapping_add(offset)));
+        Self { simd, rows, len }
     }
 
     /// 16 bytes of each row.
@@ -33,7 +33,7 @@ impl<S: Simd> Cursor<S> {
     fn at(self, offset: usize) -> S::Ints {
         assert!(offset + 16 <= self.len);
         // SAFETY: the bytes are among those that `new` was promised.
-        unsafe { self.simd.gather(self.rows, self.offset + offset) }
+        unsafe { self.simd.gather(self.rows, offset) }
     }
 }
 
@@ -150,11 +150,8 @@ impl FloatFormat for BF16 {
 
     #[inline(always)]
     fn unpack<S: Simd>(weights: Cursor<S>, index: usize) -> [S::Floats; 2] {
-        let (s, halves) = (weights.simd, weights.at(16 * index));
-        [
-            s.with_bits(s.shuffle(halves, [O, O, 0, 1, O, O, 2, 3, O, O, 4, 5, O, O, 6, 7])),
-            s.with_bits(s.shuffle(halves, [O, O, 8, 9, O, O, 10, 11, O, O, 12, 13, O, O, 14, 15])),
-        ]
+        let (s, [first, later]) = (weights.simd, weights.simd.raise_halves(weights.at(16 * index)));
+        [s.with_bits(first), s.with_bits(later)]
     }
 }
 

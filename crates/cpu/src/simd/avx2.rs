@@ -99,7 +99,9 @@ impl Simd for Avx2 {
             _mm256_add_epi16(sums, _mm256_maddubs_epi16(unsigned, signed))
         }
         fn widen(sums: __m256i) -> __m256i { _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) }
-        fn move_signs(a: __m256i, b: __m256i) -> [__m256i; 2] { [_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)] }
+        fn dot_signed(a: __m256i, b: __m256i) -> __m256i {
+            _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a))
+        }
     }
 }
 

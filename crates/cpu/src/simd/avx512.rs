@@ -106,8 +106,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             }
         }
         fn widen(sums: __m512i) -> __m512i { if VNNI { sums } else { _mm512_madd_epi16(sums, _mm512_set1_epi16(1)) } }
-        fn move_signs(a: __m512i, b: __m512i) -> [__m512i; 2] {
-            [_mm512_abs_epi8(a), _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b)]
+        fn dot_signed(a: __m512i, b: __m512i) -> __m512i {
+            let b = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b);
+            _mm512_maddubs_epi16(_mm512_abs_epi8(a), b)
         }
     }
 }

@@ -7,10 +7,11 @@
 //! instructions.
 
 /// Implements methods of [`Simd`] with intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_feature = "simd128"))]
 macro_rules! intrinsics {
     ($self:ident; $($($keyword:ident)+ ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
+        #[allow(unused_unsafe, reason = "most of WebAssembly's intrinsics are safe")]
         $($keyword)+($self, $($argument: $type),*) $(-> $result)? {
             // SAFETY: `self` proves that the processor has the instructions, and callers vouch for their pointers.
             unsafe { $body }
@@ -22,7 +23,10 @@ macro_rules! intrinsics {
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+#[cfg(any(test, not(target_feature = "simd128")))]
 pub mod portable;
+#[cfg(target_feature = "simd128")]
+pub mod wasm;
 
 /// The most f32 lanes that any vector has.
 pub const MOST_LANES: usize = 16;
@@ -41,9 +45,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     const BANDS: usize;
     const LANES: usize = 4 * Self::BANDS;
-    /// Tokens whose integer sums stay in registers, two vectors each: 1 or 4.
+    /// Tokens whose integer sums stay in registers, two vectors each: 1, 2 or 4.
     const INT_TILE_TOKENS: usize;
-    /// The same for rows of float sums: 6 or 8.
+    /// The same for rows of float sums: 4, 6 or 8.
     const FLOAT_TILE_ROWS: usize;
     /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
     const NARROW_SUMS: bool;
@@ -103,12 +107,27 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Within each band, `a₀ b₀ a₁ b₁` and `a₂ b₂ a₃ b₃`.
     fn interleave(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
 
-    /// Adds to each lane of `sums` the products of its four unsigned and four signed bytes.
+    /// Adds to each lane of `sums` the products of its four unsigned and four signed bytes. With narrow sums, the
+    /// unsigned ones must be under 128.
     fn dot(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// Turns what [`dot`](Self::dot) gave into 32-bit integers.
     fn widen(self, sums: Self::Ints) -> Self::Ints;
-    /// The magnitudes of the signed bytes of `a`, and the bytes of `b` negated where those are negative.
-    fn move_signs(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
+    /// As one [`dot`](Self::dot) from zero, but all bytes are signed, and none of `b` is −128. Only for narrow sums.
+    fn dot_signed(self, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
+        unreachable!("wide sums take any unsigned byte")
+    }
+
+    /// Gives `address`, and makes the compiler reach what follows it by constant offsets from there.
+    #[inline(always)]
+    fn anchor<T>(self, address: *const T) -> *const T {
+        address
+    }
+
+    #[inline(always)]
+    fn anchored<T>(self, slice: &[T]) -> &[T] {
+        // SAFETY: it is the same slice.
+        unsafe { std::slice::from_raw_parts(self.anchor(slice.as_ptr()), slice.len()) }
+    }
 
     #[inline(always)]
     fn splat_byte(self, value: u8) -> Self::Ints {
@@ -119,6 +138,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn constant(self, band: [u8; 16]) -> Self::Ints {
         // SAFETY: the array has 16 bytes.
         unsafe { self.broadcast(band.as_ptr()) }
+    }
+
+    /// Moves the first four and the last four 16-bit numbers of each band to the upper halves of lanes.
+    #[inline(always)]
+    fn raise_halves(self, a: Self::Ints) -> [Self::Ints; 2] {
+        const O: u8 = 0x80;
+        [
+            self.shuffle(a, [O, O, 0, 1, O, O, 2, 3, O, O, 4, 5, O, O, 6, 7]),
+            self.shuffle(a, [O, O, 8, 9, O, O, 10, 11, O, O, 12, 13, O, O, 14, 15]),
+        ]
     }
 
     /// Fills each band with its own element `lane`.

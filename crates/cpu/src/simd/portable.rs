@@ -113,10 +113,6 @@ impl Simd for Portable {
             let a: [u8; 16] = cast(a);
             cast::<[u8; 16], _>(from_fn(|i| a.get(usize::from(indices[i])).copied().unwrap_or(0)))
         }
-        fn move_signs(self, a: Ints, b: Ints) -> [Ints; 2] {
-            let [a, b]: [[i8; 16]; 2] = cast([a, b]);
-            cast([a.map(i8::wrapping_abs), from_fn(|i| if a[i] < 0 { b[i].wrapping_neg() } else { b[i] })])
-        }
     }
 }
 

@@ -20,8 +20,10 @@ fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite
         blocks: if isa == Isa::Scalar { exact.blocks } else { fast.blocks },
         attention: if cache_type == CacheType::F32 { exact.attention } else { fast.attention },
     };
+    // WASI has no threads.
+    let threads = if cfg!(target_family = "wasm") { 1 } else { threads };
     let options = Options { isa, threads, cache_type };
-    let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options)).unwrap()) as Box<dyn Backend>;
+    let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as Box<dyn Backend>;
     let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
     checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
 }
@@ -52,6 +54,11 @@ macro_rules! conformance {
     )*};
 }
 
+#[cfg(target_feature = "relaxed-simd")]
+conformance!(relaxed_simd: Isa::RelaxedSimd);
+#[cfg(all(target_feature = "simd128", not(target_feature = "relaxed-simd")))]
+conformance!(simd128: Isa::Simd128);
+#[cfg(not(target_feature = "simd128"))]
 conformance!(
     scalar: Isa::Scalar,
     portable: Isa::Portable,

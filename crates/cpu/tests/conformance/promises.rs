@@ -3,14 +3,15 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
+    io,
     sync::Arc,
 };
 
 use blueshift_cpu::{Cpu, Isa, Options};
-use blueshift_formats::{DType, Extent, Tensor};
+use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Backend, BuildError, CacheType, Graph, Heads, Output, PageTable, Pairing, Rope, Row, Sequence, Step, Token,
-    describe,
+    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Pairing, Rope, Row, Sequence, Step,
+    Token, describe,
 };
 use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
 
@@ -70,8 +71,12 @@ fn step(rows: u32) -> Step {
     }
 }
 
+fn try_load(graph: &Graph, isa: Isa, progress: &mut dyn FnMut(u64)) -> Result<Cpu, BackendError> {
+    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16 }, progress))
+}
+
 fn load(graph: &Graph, isa: Isa) -> Cpu {
-    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16 })).unwrap()
+    try_load(graph, isa, &mut |_| {}).unwrap()
 }
 
 fn logits(cpu: &mut Cpu, step: &Step) -> Vec<f32> {
@@ -93,6 +98,50 @@ fn weights_may_be_at_an_odd_address_or_not_mapped_at_all() {
         assert!(results.iter().all(|result| *result == results[0]), "{dtype}");
         assert_eq!(unmapped.bytes_read(), size, "a matrix that is used three times is read once");
     }
+}
+
+/// Rows of f32, each filled with its own number.
+struct Numbered(u64);
+
+const ROW_BYTES: usize = WIDTH * size_of::<f32>();
+
+impl Source for Numbered {
+    fn size(&self) -> u64 {
+        self.0 * ROW_BYTES as u64
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> Pending<'a, io::Result<()>> {
+        assert!(into.len() <= 16 << 20, "a read of {} bytes", into.len());
+        for (row, bytes) in (offset / ROW_BYTES as u64..).zip(into.chunks_mut(ROW_BYTES)) {
+            bytes.copy_from_slice(bytemuck::cast_slice(&[row as f32; WIDTH]));
+        }
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// Looks tokens up in a table of `rows` rows, whose source has `stored_rows`.
+fn lookup(rows: usize, stored_rows: u64) -> Graph {
+    let data = Extent::whole(Arc::new(Numbered(stored_rows)));
+    let table = Tensor { dtype: DType::F32, shape: vec![rows, WIDTH], data };
+    describe(&|_: &str| Some(table.clone()), |g| Ok::<_, BuildError>(g.embed(&g.weight("table", rows, WIDTH)?, 1.0)))
+        .unwrap()
+}
+
+#[test]
+fn a_large_matrix_is_read_in_pieces_that_are_reported() {
+    let mut reports = Vec::new();
+    let mut cpu = try_load(&lookup(40 << 10, 40 << 10), Isa::best(), &mut |done| reports.push(done)).unwrap();
+    assert_eq!(reports, [16 << 20, 32 << 20, 40 << 20]);
+    for id in [1, 16_383, 16_384, 40_959] {
+        let step = Step { rows: vec![Row { token: Token::Id(id), index: 0, position: 0 }], ..step(1) };
+        assert_eq!(logits(&mut cpu, &step), [id as f32; WIDTH]);
+    }
+}
+
+#[test]
+fn a_matrix_beyond_the_address_space_is_an_error() {
+    let loaded = try_load(&lookup(1, 1 << 52), Isa::best(), &mut |_| panic!("nothing is read"));
+    assert!(matches!(loaded, Err(BackendError::OutOfMemory(what)) if what.contains("the weights of table")));
 }
 
 #[test]
