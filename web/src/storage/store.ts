@@ -1,4 +1,4 @@
-// What a storage back end offers: folders of small entries, each written whole or not at all.
+// What a storage back end offers: folders of entries of a few megabytes.
 
 import type { StorageKind } from "../types.js";
 
@@ -12,6 +12,7 @@ export interface Store {
   sizes(folder: string): Promise<Map<string, number>>;
   /** `undefined` if there is no such entry. */
   read(folder: string, name: string, start?: number, end?: number): Promise<Uint8Array | undefined>;
+  /** If it is interrupted, a small entry is left as it was, and a large one may have only its start. */
   write(folder: string, name: string, bytes: Uint8Array<ArrayBuffer>): Promise<void>;
   /** Removes one entry, or the whole folder. It need not exist. */
   remove(folder: string, name?: string): Promise<void>;
