@@ -29,8 +29,8 @@ pub use pool::threads::lend_thread;
 
 use crate::{executor::Executor, pool::Pool, program::Program};
 
-/// More rows would only enlarge the buffers. WebAssembly is slower, and its thread hears of nothing during a step.
-const ROWS: usize = if cfg!(target_family = "wasm") { 64 } else { 512 };
+/// More rows would only enlarge the buffers. A browser is slower, and its worker hears of no abort during a step.
+const ROWS: usize = if cfg!(all(target_family = "wasm", target_os = "unknown")) { 64 } else { 512 };
 /// Each output holds a row of logits, which may be a megabyte.
 const LIMITS: Limits = Limits { rows: ROWS, outputs: 64, pages: u32::MAX as usize, steps_in_flight: 1 };
 

@@ -181,6 +181,7 @@ impl<F: BlockFormat> Blocks<F> {
                     Self::accumulate(s, &mut dots[token][half], s.bits(q[half]), x, quad, F::GROUP_LEN / 4);
                 });
             });
+            s.settle(dots);
         });
         let mut products = [pair(s, tile, F::GROUP_LEN / 4); TOKENS];
         unroll!(for token in 0..TOKENS => unroll!(for half in 0..2 => {

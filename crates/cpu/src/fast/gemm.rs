@@ -44,6 +44,9 @@ pub struct Strip<'a, E> {
 /// `c += a · b`, where `c` comes with the distance between its rows.
 #[inline(never)]
 pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
+    if const { S::SLOW_HALVES && size_of::<E>() == 2 } && a.rows > S::FLOAT_TILE_ROWS {
+        return accumulate_converted(s, a, b, (c, c_stride));
+    }
     vectorized!(s, {
         let mut row = 0;
         while row < a.rows {
@@ -58,6 +61,22 @@ pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride):
             };
         }
     });
+}
+
+/// The same, but converts `b` once for all tiles, a part at a time.
+fn accumulate_converted<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
+    let (mut floats, stride) = ([0.0; 512], 2 * S::LANES);
+    for start in (0..a.width).step_by(floats.len() / stride) {
+        let cols = start..a.width.min(start + floats.len() / stride);
+        for (k, floats) in cols.clone().zip(floats.chunks_exact_mut(stride)) {
+            let row = &b.data[k * b.stride..][..stride];
+            unroll!(for half in 0..2 => {
+                // SAFETY: the row has two vectors.
+                s.write(&mut floats[half * S::LANES..], unsafe { E::load(s, row.as_ptr().add(half * S::LANES)) });
+            });
+        }
+        accumulate(s, a.part(0..a.rows, cols), Strip { data: &floats, stride, next: &floats }, (c, c_stride));
+    }
 }
 
 /// Does the first `ROWS` rows, and returns that number.

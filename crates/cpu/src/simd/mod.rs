@@ -51,6 +51,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const FLOAT_TILE_ROWS: usize;
     /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
     const NARROW_SUMS: bool;
+    /// Whether it takes several instructions to convert f16.
+    const SLOW_HALVES: bool = false;
 
     /// Runs `kernel` with the instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -116,6 +118,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn dot_signed(self, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
         unreachable!("wide sums take any unsigned byte")
     }
+
+    /// Makes the compiler compute all of `values` by here, where [`pin`](Self::pin) cannot do that for each.
+    #[inline(always)]
+    fn settle<T: Copy>(self, _values: T) {}
 
     /// Gives `address`, and makes the compiler reach what follows it by constant offsets from there.
     #[inline(always)]

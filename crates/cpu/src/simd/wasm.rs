@@ -24,13 +24,26 @@ impl Simd for Wasm {
     type Ints = v128;
 
     const BANDS: usize = 1;
-    const INT_TILE_TOKENS: usize = 4;
+    // V8 has 15 vector registers on x86-64, and larger tiles spill.
+    const INT_TILE_TOKENS: usize = 2;
     const FLOAT_TILE_ROWS: usize = 4;
     const NARROW_SUMS: bool = RELAXED;
+    const SLOW_HALVES: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()
+    }
+
+    /// There is no inline assembly, so a branch that is never taken asks for the values. Ending it in a trap keeps it
+    /// out of the loop's way.
+    #[inline(always)]
+    fn settle<T: Copy>(self, values: T) {
+        // SAFETY: the pointer comes from a reference.
+        if unsafe { std::ptr::read_volatile(&false) } {
+            std::hint::black_box(values);
+            unreachable();
+        }
     }
 
     /// Left alone, LLVM's loop optimiser forgets that offsets cannot wrap, and so spends an addition on each load.
