@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes a GGUF file with the shape of a real Llama model and random weights, to measure speed with.
 
-The file has no vocabulary, so it takes token ids only. Only numpy is needed.
+Without --vocabulary, the file takes token ids only. Only numpy is needed.
 """
 
 import argparse
@@ -17,6 +17,8 @@ import numpy as np
 ALIGNMENT = 32
 DEVIATION = 0.02
 PIECE_BLOCKS = 1 << 18
+# The types of metadata.
+UINT32, INT32, FLOAT32, STRING, ARRAY = 4, 5, 6, 8, 9
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,28 @@ def write_string(file: BinaryIO, text: str) -> None:
     file.write(struct.pack(f"<Q{len(encoded)}s", len(encoded), encoded))
 
 
-def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor]) -> None:
-    texts = {"general.architecture": "llama", "general.name": name, "tokenizer.ggml.model": "none"}
+def write_vocabulary(file: BinaryIO, size: int) -> None:
+    """Writes three entries: SentencePiece's special tokens, its bytes and made-up words, with scores and types."""
+    normal, unknown, control, byte = 1, 2, 3, 6
+    tokens = [("<unk>", unknown), ("<s>", control), ("</s>", control), *((f"<0x{i:02X}>", byte) for i in range(256))]
+    tokens += [(f"\u2581w{i}", normal) for i in range(len(tokens), size)]
+
+    def begin(name: str, element: int) -> None:
+        write_string(file, f"tokenizer.ggml.{name}")
+        file.write(struct.pack("<IIQ", ARRAY, element, size))
+
+    begin("tokens", STRING)
+    for text, _ in tokens:
+        write_string(file, text)
+    begin("scores", FLOAT32)
+    file.write(bytes(4 * size))
+    begin("token_type", INT32)
+    file.write(struct.pack(f"<{size}i", *(kind for _, kind in tokens)))
+
+
+def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor], *, vocabulary: bool) -> None:
+    tokenizer = "llama" if vocabulary else "none"
+    texts = {"general.architecture": "llama", "general.name": name, "tokenizer.ggml.model": tokenizer}
     numbers: dict[str, int | float] = {
         "block_count": shape.layers,
         "embedding_length": shape.hidden,
@@ -130,15 +152,17 @@ def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor])
         "rope.dimension_count": shape.hidden // shape.heads,
         "rope.freq_base": 5e5,
     }
-    version, uint32, float32, string = 3, 4, 6, 8
-    file.write(struct.pack("<4sIQQ", b"GGUF", version, len(tensors), len(texts) + len(numbers)))
+    version, entries = 3, len(texts) + len(numbers) + (3 if vocabulary else 0)
+    file.write(struct.pack("<4sIQQ", b"GGUF", version, len(tensors), entries))
     for key, text in texts.items():
         write_string(file, key)
-        file.write(struct.pack("<I", string))
+        file.write(struct.pack("<I", STRING))
         write_string(file, text)
     for key, number in numbers.items():
         write_string(file, f"llama.{key}")
-        file.write(struct.pack("<II", uint32, number) if type(number) is int else struct.pack("<If", float32, number))
+        file.write(struct.pack("<II", UINT32, number) if type(number) is int else struct.pack("<If", FLOAT32, number))
+    if vocabulary:
+        write_vocabulary(file, shape.vocab)
     start = 0
     for tensor in tensors:
         write_string(file, f"{tensor.name}.weight")
@@ -148,11 +172,11 @@ def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor])
         start += -start % ALIGNMENT
 
 
-def write_model(path: Path, shape: str, recipe: str) -> None:
+def write_model(path: Path, shape: str, recipe: str, *, vocabulary: bool) -> None:
     tensors = list(list_tensors(SHAPES[shape], recipe))
     rng = np.random.default_rng(1)
     with path.open("wb") as file:
-        write_header(file, f"random {shape} {recipe}", SHAPES[shape], tensors)
+        write_header(file, f"random {shape} {recipe}", SHAPES[shape], tensors, vocabulary=vocabulary)
         for tensor in tensors:
             file.write(bytes(-file.tell() % ALIGNMENT))
             for start in range(0, tensor.blocks, PIECE_BLOCKS):
@@ -164,9 +188,10 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("out", type=Path, help="the file to write")
     parser.add_argument("--type", choices=RECIPES, default="q4_k_m", help="how weights are stored (%(default)s)")
+    parser.add_argument("--vocabulary", action="store_true", help="adds a made-up one, which some engines need")
     args = parser.parse_args()
     try:
-        write_model(args.out, args.shape, args.type)
+        write_model(args.out, args.shape, args.type, vocabulary=args.vocabulary)
     except OSError as error:
         raise SystemExit(f"cannot write {args.out}: {error.strerror}") from error
 
