@@ -5,7 +5,7 @@ import { chatWith, notifyInChat, setUpChat } from "./chat.js";
 import { announce, part } from "./dom.js";
 import { nameOf, watchFiles } from "./files.js";
 import * as format from "./format.js";
-import { askForToken, loadOptions, setDevice, setModel, setUpForm } from "./model-form.js";
+import { askForToken, linkTo, loadOptions, setDevice, setModel, setUpForm } from "./model-form.js";
 import { codeOf, failure, notify, type Notice, type Remedy } from "./notices.js";
 import { reloadGivesThreads, workOffline } from "./offline.js";
 import { isBusy, withProgress } from "./progress.js";
@@ -102,8 +102,7 @@ async function unload(): Promise<void> {
 function warnAbout({ warnings, device, storage }: Model, source: string | File[]): void {
   if (warnings.length > 0) notifyInChat({ kind: "warning", title: "Loaded, with a warning", lines: warnings });
   if (device.kind === "cpu" && storage && storage !== "memory" && typeof source === "string" && reloadGivesThreads()) {
-    const link = new URL(location.href);
-    link.searchParams.set("model", source);
+    const link = linkTo(source);
     notifyInChat({
       kind: "success",
       title: "It can go faster",

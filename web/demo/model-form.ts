@@ -33,6 +33,11 @@ export function setUpForm(link: URLSearchParams, actions: { load: Action; check:
   };
 }
 
+/** The link that fills the form in as it is now, for this model. */
+export function linkTo(id: string): string {
+  return `?${new URLSearchParams({ model: id, device: device.value, ...(hub.value && { hub: hub.value }) })}`;
+}
+
 export function setModel(id: string): void {
   model.value = id;
   refresh();

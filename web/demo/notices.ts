@@ -19,6 +19,9 @@ export const codeOf = (error: unknown) => (error instanceof BlueshiftError ? err
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
+/** A message may also start with the name of a model or a file, which is left as it is. */
+const capitalize = (line: string) => line.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+
 export function failure(title: string, error: unknown, remedy?: Remedy): Notice {
   return { kind: "error", title, lines: [messageOf(error)], remedy };
 }
@@ -36,7 +39,7 @@ export function notify(area: HTMLElement, { kind, title, lines, remedy }: Notice
   const notice = make(
     "div",
     { className: `notice ${kind}` },
-    make("div", { role: "alert" }, make("strong", {}, title), ...lines.map((line) => make("p", {}, line))),
+    make("div", { role: "alert" }, make("strong", {}, title), ...lines.map((line) => make("p", {}, capitalize(line)))),
     make("div", { className: "row" }, ...(remedy ? [button(remedy.label, remedy.run)] : []), button("Dismiss")),
   );
   area.append(notice);
