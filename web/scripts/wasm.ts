@@ -2,6 +2,7 @@
 
 import { execFileSync, type ExecFileSyncOptions } from "node:child_process";
 import { existsSync } from "node:fs";
+import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 
 const TARGET = "wasm32-unknown-unknown";
@@ -18,12 +19,11 @@ const SHARED_MEMORY = [
 ];
 
 export const VARIANTS = {
-  main: { cargo: ["--features=gpu"], rustc: ["-Ctarget-feature=+simd128"], env: {} },
-  // The standard library that ships has no atomics, and rebuilding it is not yet a stable feature of cargo.
+  main: { cargo: ["--features=gpu"], rustc: ["-Ctarget-feature=+simd128"] },
+  // The standard library that ships has no atomics.
   threads: {
     cargo: ["-Zbuild-std=std,panic_abort"],
     rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
-    env: { RUSTC_BOOTSTRAP: "1" },
   },
 };
 
@@ -44,10 +44,13 @@ export function compile(variant: Variant): void {
   if (!existsSync(join(library, TARGET))) run("rustup", ["target", "add", TARGET]);
   if (!existsSync(join(library, "src"))) run("rustup", ["component", "add", "rust-src"]);
 
-  const { cargo, rustc, env } = VARIANTS[variant];
+  const { cargo, rustc } = VARIANTS[variant];
+  // Panic messages name source files, and should not name whoever built them.
+  const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`];
   const crate = ["--locked", "--package=blueshift-web"];
   run("cargo", ["build", ...crate, "--profile=web", `--target=${TARGET}`, ...cargo], {
-    env: { ...process.env, ...env, RUSTFLAGS: rustc.join(" ") },
+    // `build-std` is not yet stable. Were this set for one variant alone, each would rebuild the other's macros.
+    env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
   const module = join(BINDINGS, "..", TARGET, "web/blueshift_web.wasm");
   run("cargo", ["run", ...crate, "--example=bindgen", "--", module, BINDINGS, variant]);

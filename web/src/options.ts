@@ -43,7 +43,7 @@ export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "a
   const base = (globalThis as { location?: Location }).location?.href;
   return {
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
-    storage: oneOf("storage", storage, ["auto", "opfs", "indexeddb", "memory"]),
+    storage: oneOf("storage", storage, ["auto", "opfs", "indexeddb", "disk", "memory"]),
     context: count("context", context, 2 ** 30),
     threads: count("threads", threads, 64),
     headers: parse("headers", () => [...new Headers(headers ?? {})]),

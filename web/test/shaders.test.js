@@ -16,7 +16,7 @@ const ADAPTERS = [
 ];
 
 /** Shaders that are only included by others, and the one for matrix units, which browsers do not have. */
-const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "step", "matmul_units"];
+const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "ranks", "step", "matmul_units"];
 
 async function compileAll([{ vendor, threads, sharedBytes }, models]) {
   const pretend = (object, fields) => {
@@ -34,10 +34,13 @@ async function compileAll([{ vendor, threads, sharedBytes }, models]) {
     });
     return device;
   };
-  const [checks, { createShaderModule }] = [[], GPUDevice.prototype];
+  const [checks, seen, { createShaderModule }] = [[], new Set(), GPUDevice.prototype];
   GPUDevice.prototype.createShaderModule = function ({ code, label }) {
-    const check = createShaderModule.call(this, { code }).getCompilationInfo();
-    checks.push(check.then(({ messages }) => [label, messages.map(({ message }) => message)]));
+    if (!seen.has(code)) {
+      const check = createShaderModule.call(this, { code }).getCompilationInfo();
+      checks.push(check.then(({ messages }) => [label, messages.map(({ message }) => message)]));
+    }
+    seen.add(code);
     return createShaderModule.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
   };
   const { load } = await import("/dist/index.js");

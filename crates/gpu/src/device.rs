@@ -81,17 +81,19 @@ fn max_binding_bytes(limits: &wgpu::Limits) -> u64 {
 pub struct Adapter(wgpu::Adapter);
 
 impl Adapter {
-    /// Every adapter that meets WebGPU's default limits, best first.
-    pub async fn all() -> Vec<Self> {
+    /// Every adapter that meets WebGPU's default limits, best first. In a browser, `navigator.gpu` is read at once.
+    pub fn all() -> impl Future<Output = Vec<Self>> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();
-        let instance = wgpu::Instance::new(descriptor.with_env());
+        Self::all_of(wgpu::Instance::new(descriptor.with_env()))
+    }
+
+    async fn all_of(instance: wgpu::Instance) -> Vec<Self> {
         let found = if cfg!(target_family = "wasm") {
             // A browser shows one adapter, and a laptop's weaker one unless it is asked for the other.
             let power_preference = wgpu::PowerPreference::HighPerformance;
-            Vec::from_iter(
-                instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() }).await,
-            )
+            let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+            Vec::from_iter(instance.request_adapter(&options).await)
         } else {
             instance.enumerate_adapters(wgpu::Backends::all()).await
         };
@@ -259,6 +261,9 @@ impl Device {
     /// Blocks until a submission, or else the latest, is done and its callbacks have run. In a browser, which runs them by
     /// itself, this returns at once.
     pub(crate) fn drive(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        if cfg!(target_family = "wasm") {
+            return Ok(());
+        }
         let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
         // wgpu 31 panics here, outside any error scope, if the driver reports the loss of the device during the wait.
         match catch_unwind(AssertUnwindSafe(|| self.raw.poll(wait))) {

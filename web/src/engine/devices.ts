@@ -103,12 +103,10 @@ function mainMemory(): number | undefined {
 
 /** wgpu looks for a page's `navigator.gpu`, once, as soon as `open` runs. The globals are ours for just that long. */
 async function withNavigator(api: GPU, adapter: GPUAdapter, open: () => Promise<Gpu>): Promise<Gpu> {
-  // The sets of Dawn's Node bindings give arrays where the standard has iterators.
-  if (Array.isArray(adapter.features.values())) {
-    (Object.getPrototypeOf(adapter.features) as Set<string>).values = function (this: Set<string>) {
-      return new Set(this).values();
-    };
-  }
+  // The sets of Dawn's Node bindings can be iterated, but lack this method.
+  (Object.getPrototypeOf(adapter.features) as Set<string>).values ??= function (this: Set<string>) {
+    return new Set(this).values();
+  };
   const gpu = {
     requestAdapter: () => Promise.resolve(adapter),
     wgslLanguageFeatures: new Set(api.wgslLanguageFeatures),

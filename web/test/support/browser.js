@@ -22,7 +22,9 @@ export function launchOptions({ webgpu = false } = {}) {
   const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
   if (!executablePath) throw new Error("Chromium is not on the path; install it, or set CHROMIUM");
   const quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"];
-  return { executablePath, args: [...quiet, ...(webgpu ? ["--enable-unsafe-webgpu"] : [])] };
+  // On a busy machine the software adapter takes so long over a kernel that the watchdog would end it.
+  const gpu = ["--enable-unsafe-webgpu", "--disable-gpu-watchdog"];
+  return { executablePath, args: [...quiet, ...(webgpu ? gpu : [])] };
 }
 
 export const launch = (options) => chromium.launch(launchOptions(options));
