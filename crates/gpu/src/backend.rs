@@ -83,26 +83,36 @@ impl Gpu {
         assert!(step.rows.len() <= self.program.max_rows && step.outputs.len() <= self.program.max_outputs);
         let words = self.encoder.encode(step);
         let shortfalls = self.state.shortfalls(&self.device, step, words.len() as u64);
-        let (staged, mut verdict) = self.device.watch("the cache", || {
-            let grown = shortfalls.iter().try_for_each(|&(id, bytes)| self.state.grow(&self.device, id, bytes));
-            if !shortfalls.is_empty() {
+        let mut verdict = Verdict::default();
+        if !shortfalls.is_empty() {
+            let grown;
+            (grown, verdict) = self.device.watch("the cache", || {
+                let grown = shortfalls.iter().try_for_each(|&(id, bytes)| self.state.grow(&self.device, id, bytes));
                 self.program.replay.bind(&self.device, &self.state);
-            }
-            grown.map(|()| self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, words))
-        });
-        verdict.so_far().and(staged).map(|()| verdict)
+                grown
+            });
+            verdict.so_far().and(grown)?;
+        }
+        self.device.unawaited("a step", || {
+            self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, words);
+            Ok(verdict)
+        })
     }
 
     fn record(&self, step: &Step, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
         let Program { replay, logits, drawn, forward, vocab, .. } = &self.program;
         let (shape, row_bytes) = (Shape::of(step), 4 * *vocab as u64);
         let mut commands = self.device.raw.create_command_encoder(&Default::default());
-        replay.record(&mut commands, 0..*forward, &shape, |_, _| {});
+        // Drawing changes the logits, so those that are wanted are copied before it, between two passes.
+        let split = if step.outputs.iter().any(|output| output.logits) { *forward } else { 0 };
+        if split > 0 {
+            replay.record(&mut commands, 0..split, &shape, |_, _| {});
+        }
         let wanted = (0..).zip(&step.outputs).filter(|(_, output)| output.logits);
         for (to, (from, _)) in (0..).zip(wanted) {
             commands.copy_buffer_to_buffer(logits, from * row_bytes, readback, TOKEN_BYTES + to * row_bytes, row_bytes);
         }
-        replay.record(&mut commands, *forward..replay.len(), &shape, |_, _| {});
+        replay.record(&mut commands, split..replay.len(), &shape, |_, _| {});
         commands.copy_buffer_to_buffer(drawn, 0, readback, 0, drawn.size());
         commands.finish()
     }

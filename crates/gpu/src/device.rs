@@ -252,8 +252,12 @@ impl Device {
         value
     }
 
-    /// [`watch`](Self::watch), for work whose late verdict is not worth a round trip.
+    /// [`watch`](Self::watch), for callers that cannot wait. A browser would answer too late, and does not panic, so there
+    /// an error is left to the scope around this, or to the next work that it spoils.
     pub(crate) fn unawaited<T>(&self, what: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if cfg!(target_family = "wasm") {
+            return work();
+        }
         let (value, mut verdict) = self.watch(what, work);
         verdict.so_far().and(value)
     }
@@ -284,6 +288,7 @@ trait Check: Future<Output = Result<()>> + MaybeSend {}
 impl<T: Future<Output = Result<()>> + MaybeSend> Check for T {}
 
 /// Whether some work on the device was accepted. That is known at once natively, and later in a browser.
+#[derive(Default)]
 pub(crate) struct Verdict(Option<Pin<Box<dyn Check>>>);
 
 impl Verdict {

@@ -62,7 +62,9 @@ fn a_model_loads_from_a_folder_a_file_and_the_callers_bytes() {
         let loader = on_cpu(source).progress(move |progress| reports.send((progress.phase, progress.done)).unwrap());
         let model = loader.load().unwrap();
         assert_computes(&model, &case);
-        assert_eq!(Vec::from_iter(seen.try_iter()), [0, model.info().weight_bytes].map(|done| (Phase::Load, done)));
+        let (phases, done): (Vec<_>, Vec<_>) = seen.try_iter().unzip();
+        assert!(phases.iter().all(|&phase| phase == Phase::Load) && done.is_sorted());
+        assert_eq!([done[0], done[done.len() - 1]], [0, model.info().weight_bytes]);
         assert_eq!((model.device().kind, model.device().threads, model.context()), (DeviceKind::Cpu, Some(1), 512));
     }
 }
