@@ -2,14 +2,19 @@
 
 import { find, part } from "./dom.js";
 
-export function watchFiles(use: (files: File[]) => void, fail: (error: unknown) => void): void {
+interface Chosen {
+  name: string;
+  files: File[];
+}
+
+export function watchFiles(use: (chosen: Chosen) => void, fail: (error: unknown) => void): void {
   for (const id of ["files", "folder"]) {
     const input = find(id, HTMLInputElement);
     part(`pick-${id}`).onclick = () => input.click();
     input.onchange = () => {
       const files = [...(input.files ?? [])];
       input.value = ""; // Or picking the same file again would be no change.
-      if (files.length > 0) use(files);
+      if (files.length > 0) use(named(files));
     };
   }
 
@@ -28,22 +33,22 @@ export function watchFiles(use: (files: File[]) => void, fail: (error: unknown) 
   });
 }
 
-/** What to call a model that is these files. */
-export function nameOf(files: File[]): string {
+function named(files: File[]): Chosen {
   const [first] = files;
-  return first?.webkitRelativePath.split("/")[0] || (first && files.length === 1 ? first.name : "Your files");
+  const name = first?.webkitRelativePath.split("/")[0] || (first && files.length === 1 ? first.name : "Your files");
+  return { name, files };
 }
 
-async function droppedFiles(transfer: DataTransfer): Promise<File[]> {
+async function droppedFiles(transfer: DataTransfer): Promise<Chosen> {
   const entry = transfer.items.length === 1 ? transfer.items[0]?.webkitGetAsEntry() : undefined;
-  if (!entry?.isDirectory) return [...transfer.files];
+  if (!entry?.isDirectory) return named([...transfer.files]);
 
   // A model's files are at the top of its folder. The reader gives them in batches, and then an empty one.
   const reader = (entry as FileSystemDirectoryEntry).createReader();
   const files: File[] = [];
   for (;;) {
     const batch = await new Promise<FileSystemEntry[]>((resolve, reject) => reader.readEntries(resolve, reject));
-    if (batch.length === 0) return files;
+    if (batch.length === 0) return { name: entry.name, files };
     for (const child of batch.filter((child): child is FileSystemFileEntry => child.isFile)) {
       files.push(await new Promise((resolve, reject) => child.file(resolve, reject)));
     }

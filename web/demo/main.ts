@@ -3,7 +3,7 @@
 import { inspect, load, type Inspection, type Model } from "blueshift-llm";
 import { chatWith, notifyInChat, setUpChat } from "./chat.js";
 import { announce, part } from "./dom.js";
-import { nameOf, watchFiles } from "./files.js";
+import { watchFiles } from "./files.js";
 import * as format from "./format.js";
 import { askForToken, linkTo, loadOptions, setDevice, setModel, setUpForm } from "./model-form.js";
 import { codeOf, failure, notify, type Notice, type Remedy } from "./notices.js";
@@ -14,9 +14,9 @@ import { showStored } from "./stored.js";
 
 let model: Model | undefined;
 
-setUpForm(new URLSearchParams(location.search), { load: (id) => void open(id), check: (id) => void check(id) });
+setUpForm(new URLSearchParams(location.search), { load: (id) => void open(id, id), check: (id) => void check(id) });
 watchFiles(
-  (files) => void open(files),
+  ({ files, name }) => void open(files, name),
   (error) => report(failure("The folder could not be read", error)),
 );
 setUpChat();
@@ -38,7 +38,7 @@ function report(notice: Notice): void {
 }
 
 function listStored(): Promise<void> {
-  return showStored((id) => void open(id));
+  return showStored((id) => void open(id, id));
 }
 
 async function check(id: string): Promise<void> {
@@ -66,10 +66,9 @@ function describe({ model, device, fits, problem, stored, downloadBytes, totalBy
   };
 }
 
-async function open(source: string | File[]): Promise<void> {
+async function open(source: string | File[], name: string): Promise<void> {
   if (isBusy()) return;
-  const name = typeof source === "string" ? source : nameOf(source);
-  const again = () => void open(source);
+  const again = () => void open(source, name);
   show("picker");
   part("picker-notices").replaceChildren();
   try {
