@@ -27,8 +27,8 @@ export class Connection {
     }
   }
 
-  private constructor(start: (onCrash: (cause: string) => void) => Thread, caller: CallerApi) {
-    this.#thread = start((cause) => void this.close(new BlueshiftError("internal", `the engine stopped: ${cause}`)));
+  private constructor(start: (onCrash: (error: BlueshiftError) => void) => Thread, caller: CallerApi) {
+    this.#thread = start((error) => void this.close(error));
     this.#peer = new Peer((packet, transfer) => this.#thread.post(packet, transfer), caller);
     this.#thread.listen((packet: Packet) => this.#peer.receive(packet));
   }

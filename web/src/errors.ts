@@ -1,6 +1,6 @@
 /** Why something failed. More codes may be added. */
 export type ErrorCode =
-  /** The `signal` of a `load` or an `inspect` was aborted. */
+  /** The `signal` of `load`, `inspect` or `prefillWithLogits` was aborted. */
   | "aborted"
   /** An argument or an option is not valid. */
   | "invalid-input"
@@ -47,6 +47,10 @@ export class BlueshiftError extends Error {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+export function crash(cause: string): BlueshiftError {
+  return new BlueshiftError("internal", `the engine crashed (${cause}); load the model again`);
 }
 
 /** Gives a foreign error a code. One of ours keeps its own. */

@@ -46,9 +46,9 @@ async function connect<T>(
   const { origin, caller } = describe(source);
   // Bundlers find the files to copy by this very pattern.
   const assets: Assets = {
-    worker: new URL("./worker.js", import.meta.url).href,
-    main: new URL("./main.wasm", import.meta.url).href,
-    threads: new URL("./threads.wasm", import.meta.url).href,
+    worker: address(new URL("./worker.js", import.meta.url)),
+    main: address(new URL("./main.wasm", import.meta.url)),
+    threads: address(new URL("./threads.wasm", import.meta.url)),
   };
   const { signal, worker, gpu } = options;
   const aborted = (): BlueshiftError => new BlueshiftError("aborted", "loading was aborted", { cause: signal?.reason });
@@ -67,6 +67,11 @@ async function connect<T>(
   } finally {
     signal?.removeEventListener("abort", abort);
   }
+}
+
+/** Before version 8, Vite's development server moves this script and leaves its neighbours behind. */
+function address({ href }: URL): string {
+  return href.replace("/node_modules/.vite/deps/", "/node_modules/blueshift-llm/dist/");
 }
 
 /** What the engine is told of a source. The caller's own files stay on this thread, and are read on request. */

@@ -6,6 +6,9 @@ import { checkCallbacks } from "./options.js";
 import type { Loaded, Progress, Token } from "./protocol.js";
 import type { GenerateOptions, Model, Prompt, PromptOptions, Result, Stats, StreamEvent } from "./types.js";
 
+/** Tokenizing takes some 60 bytes for each, and wasm memory is never given back. */
+const MOST_CHARACTERS = 2 ** 22;
+
 const NO_REPLY: Omit<Stats, "memory"> = {
   prefillTokens: 0,
   cachedTokens: 0,
@@ -37,7 +40,8 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
     if (signal?.aborted) abort();
     signal?.addEventListener("abort", abort);
 
-    let [events, running, wake] = [new Array<Progress | Token>(), true, (): void => {}];
+    const events: (Progress | Token)[] = [];
+    let [running, wake] = [true, (): void => {}];
     const onEvent = (event: Progress | Token): void => {
       events.push(event);
       wake();
@@ -72,9 +76,7 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
         }
       }
       const whole = await ending;
-      return seen.tokens.length < whole.result.tokens.length
-        ? { ...whole, result: cutShort(whole.result, seen) }
-        : whole;
+      return seen.tokens.length < whole.result.tokens.length ? cutShort(whole, seen) : whole;
     } finally {
       signal?.removeEventListener("abort", abort);
       abort();
@@ -121,7 +123,9 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
       }
     },
     async prefillWithLogits(prompt, options) {
-      const { logits, ids } = await connection.call("logits", request(prompt, options));
+      const { signal, ...settings } = options ?? {};
+      checkCallbacks(signal, {});
+      const { logits, ids } = await connection.call("logits", request(prompt, settings), { signal });
       return { logits, tokens: [...ids], seqLen: ids.length };
     },
     encode: async (text) => [...(await connection.call("encode", toJson(text)))],
@@ -132,10 +136,13 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
   };
 }
 
-function cutShort(result: Result, seen: Pick<Result, "text" | "tokens">): Result {
+function cutShort({ result, stats }: Ending, seen: Pick<Result, "text" | "tokens">): Ending {
   const completionTokens = seen.tokens.length;
   const usage = { ...result.usage, completionTokens, totalTokens: result.usage.promptTokens + completionTokens };
-  return { ...result, ...seen, usage, finishReason: "aborted" };
+  return {
+    result: { ...result, ...seen, usage, finishReason: "aborted" },
+    stats: { ...stats, decodeTokens: completionTokens },
+  };
 }
 
 /** Keeps what JSON would lose or garble: infinities, typed arrays, and half of a surrogate pair. */
@@ -147,9 +154,13 @@ function toJson(value: unknown): string {
     if (value instanceof Map) return Object.fromEntries(value);
     return ArrayBuffer.isView(value) ? Array.from(value as Uint32Array) : value;
   };
+  let json: string;
   try {
-    return JSON.stringify(value ?? null, keep);
+    json = JSON.stringify(value ?? null, keep);
   } catch (error) {
     throw new BlueshiftError("invalid-input", `a prompt and its options must be plain data: ${messageOf(error)}`);
   }
+  if (json.length <= MOST_CHARACTERS) return json;
+  const message = `the input has ${json.length} characters, and the limit is ${MOST_CHARACTERS}; shorten it`;
+  throw new BlueshiftError("context-length", message);
 }

@@ -1,6 +1,6 @@
 // Workers, as browsers and Node each have them. Node's modules are asked for at run time, so bundlers never see them.
 
-import { messageOf } from "./errors.js";
+import { BlueshiftError, crash, messageOf } from "./errors.js";
 
 /** Tells the engine's own workers from any other that imports it. */
 const WORKER_NAME = "blueshift";
@@ -22,12 +22,12 @@ export function node(): NodeJS.Process | undefined {
   return process?.versions?.node && !("document" in globalThis || "importScripts" in globalThis) ? process : undefined;
 }
 
-export function spawn(url: string, onCrash: (cause: string) => void): Thread {
+export function spawn(url: string, onCrash: (error: BlueshiftError) => void): Thread {
   const threads = node()?.getBuiltinModule("node:worker_threads");
   if (threads) {
     // The flags of the process, such as --input-type, are not for a worker.
     const worker = new threads.Worker(new URL(url), { workerData: WORKER_NAME, execArgv: [] });
-    worker.on("error", (error) => onCrash(messageOf(error)));
+    worker.on("error", (error) => onCrash(crash(messageOf(error))));
     return {
       post: (message, transfer) => worker.postMessage(message, transfer),
       listen: (receive) => worker.on("message", receive as (message: unknown) => void),
@@ -41,7 +41,9 @@ export function spawn(url: string, onCrash: (cause: string) => void): Thread {
   const worker = new Worker(stub || url, { type: "module", name: WORKER_NAME });
   worker.addEventListener("error", (event) => {
     event.preventDefault();
-    onCrash(event.message || `${url} could not start as a worker; check the address and the Content Security Policy`);
+    // A browser does not say why a script did not load.
+    const remedy = "check the connection, that the file is served there, and the Content Security Policy";
+    onCrash(event.message ? crash(event.message) : new BlueshiftError("network", `cannot load ${url}; ${remedy}`));
   });
   const terminate = (): void => {
     worker.terminate();
@@ -68,6 +70,12 @@ function channelOf(port: Worker): Channel {
     post: (message, transfer = []) => port.postMessage(message, transfer),
     listen: (receive) => port.addEventListener("message", (event) => receive(event.data as never)),
   };
+}
+
+/** Hears of the rejections on this thread that nobody handles. */
+export function onStrayRejection(hear: (reason: unknown) => void): void {
+  if (node()) node()?.on("unhandledRejection", hear);
+  else addEventListener("unhandledrejection", (event) => hear(event.reason));
 }
 
 /** Lets waiting messages in. A timer would take 4 ms, and a whole second in a hidden tab. */

@@ -107,6 +107,8 @@ export interface Inspection {
 export interface StoredModel {
   /** Its Hub id or URL, which `load` and `deleteModel` take. */
   id: string;
+  /** The Hub that an id came from. `load` uses the stored copy only for the same one. */
+  hub?: string;
   storage: StorageKind;
   /** What it takes up. */
   bytes: number;
@@ -215,7 +217,7 @@ export type StreamEvent =
   | { type: "done"; result: Result }
   | { type: "error"; error: BlueshiftError };
 
-/** The last reply, all zero before the first, and the memory in use after it. */
+/** The last reply, all zero before the first. `cacheBytes` is what the state of a text of its length takes. */
 export interface Stats extends Performance {
   prefillTokens: number;
   cachedTokens: number;
@@ -246,7 +248,7 @@ export interface Model {
   /** The prompt's ids, and the logits after them with no sampling rule applied. */
   prefillWithLogits(
     prompt: Prompt,
-    options?: PromptOptions,
+    options?: PromptOptions & { signal?: AbortSignal },
   ): Promise<{ logits: Float32Array; tokens: number[]; seqLen: number }>;
 
   /** The ids of a text, with nothing added. */

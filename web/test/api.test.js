@@ -58,6 +58,14 @@ describe("loading", () => {
     await assertLoads("llama", { ...readersOf(path("llama")), "model.safetensors": file });
   });
 
+  test("a model with no tokenizer says so", async () => {
+    const { "config.json": config, "model.safetensors": weights } = readersOf(path("llama"));
+    const model = await load({ "config.json": config, "model.safetensors": weights });
+    assert.match(model.warnings.join(), /no tokenizer/);
+    await assert.rejects(model.generateText("Hi"), coded("unsupported"));
+    await model.unload();
+  });
+
   test("progress goes through its phases, each up to 1", async () => {
     const reports = [];
     await (await load(path("llama"), { onProgress: (...report) => reports.push(report) })).unload();
@@ -208,6 +216,7 @@ describe("a model", () => {
     const { result } = events.pop();
     assert.deepEqual([events.length, result.tokens, result.finishReason], [3, greedy_ids.slice(0, 3), "aborted"]);
     assert.equal(await model.generateText(prompt, { signal: AbortSignal.abort() }), "");
+    await assert.rejects(model.prefillWithLogits(prompt, { signal: AbortSignal.abort() }), coded("aborted"));
   });
 
   test("calls may overlap, and one that is left early disturbs none", async () => {
@@ -226,6 +235,7 @@ describe("a model", () => {
       [{ tokenIds: [1, -1] }, {}, "invalid-input", /tokenIds\[1\] is -1/],
       [{ tokenIds: [] }, {}, "invalid-input", /empty/],
       [{ tokenIds: Array(513).fill(5) }, {}, "context-length", /513/],
+      ["a".repeat(5e6), {}, "context-length", /characters/],
       [undefined, {}, "invalid-input", /prompt is null/],
       [[{ content: "Hi" }], {}, "invalid-input", /prompt\[0\].*role/],
       [circular, {}, "invalid-input", /plain data/],

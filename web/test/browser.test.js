@@ -163,11 +163,40 @@ test("a context that the GPU cannot address is refused before the download", asy
   assert.match(inspection.problem, /a context of at most \d+ tokens/);
 });
 
+test("when wasm memory runs out, the call fails and the next load works, with and without threads", async (t) => {
+  // 32 MiB is enough for a tiny model, but not for the tokens of a long text.
+  const browser = await launch({ args: ["--js-flags=--wasm-max-mem-pages=512"] });
+  const pages = [await open(t, browser), await open(t, browser, isolated)];
+  t.after(() => browser.close());
+  for (const page of pages) {
+    const code = await page.evaluate(async () => {
+      const model = await globalThis.blueshift.load("/models/llama");
+      return model.generateText("word ".repeat(800_000)).catch((error) => error.code);
+    });
+    assert.equal(code, "out-of-memory");
+    // A tokenizer whose file fits, and whose parts do not: this fails in the middle of a future.
+    const loading = await page.evaluate(async () => {
+      const file = (name) => fetch(`/models/llama/${name}`).then((response) => response.blob());
+      const tokenizer = JSON.parse(await (await file("tokenizer.json")).text());
+      tokenizer.model.merges = Array(1_000_000).fill("h e");
+      const files = {
+        "config.json": await file("config.json"),
+        "model.safetensors": await file("model.safetensors"),
+        "tokenizer.json": new Blob([JSON.stringify(tokenizer)]),
+      };
+      return globalThis.blueshift.load(files).catch((error) => error.code);
+    });
+    assert.equal(loading, "out-of-memory");
+    await check(page, "llama");
+  }
+});
+
 test("a missing or damaged wasm file gives a readable error", async (t) => {
   const page = await open(t, withoutGpu);
   for (const [response, code] of [
     [{ status: 404 }, "network"],
-    [{ body: "<!doctype html>" }, "internal"],
+    [{ body: "<!doctype html>", contentType: "text/html" }, "network"],
+    [{ body: "not a module" }, "internal"],
   ]) {
     await page.context().route("**/main.wasm", (route) => route.fulfill(response), { times: 1 });
     assert.equal((await failure(page, "llama")).code, code);

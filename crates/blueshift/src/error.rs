@@ -1,6 +1,6 @@
 //! The one error type. The internal crates' errors are translated here, so that none of their types is public.
 
-use std::fmt;
+use std::{fmt, io};
 
 use blueshift_formats as formats;
 use blueshift_graph::{BackendError, BuildError};
@@ -55,7 +55,8 @@ impl Error {
     }
 
     pub(crate) fn formats(error: formats::Error) -> Self {
-        let kind = match error {
+        let kind = match &error {
+            formats::Error::Io { cause, .. } if cause.kind() == io::ErrorKind::OutOfMemory => ErrorKind::TooLarge,
             formats::Error::Io { .. } | formats::Error::MissingFile { .. } => ErrorKind::Io,
             formats::Error::Unsupported { .. } => ErrorKind::Unsupported,
             _ => ErrorKind::Model,

@@ -105,13 +105,20 @@ impl Generation {
 }
 
 /// Reads `ids` from an empty state, and gives `each` the logits after every token from index `first` on.
-pub async fn evaluate(engine: Arc<Engine>, ids: &[u32], first: usize, mut each: impl FnMut(Vec<f32>)) -> Result<()> {
+/// It asks `go_on` before each step.
+pub async fn evaluate(
+    engine: Arc<Engine>,
+    ids: &[u32],
+    first: usize,
+    go_on: impl AsyncFn() -> bool,
+    mut each: impl FnMut(Vec<f32>),
+) -> Result<()> {
     /// Bounds the logits held at once: 64 MiB with the largest vocabularies.
     const MOST_OUTPUTS: usize = 64;
 
     let mut run = Run::cold(engine);
     let limits = run.limits().await;
-    while run.committed() < ids.len() {
+    while run.committed() < ids.len() && go_on().await {
         let start = run.committed();
         let first = first.max(start);
         let end = chunk_end(start, limits.rows, ids.len()).min(first + limits.outputs.min(MOST_OUTPUTS));

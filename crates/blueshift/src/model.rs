@@ -49,7 +49,7 @@ impl Model {
 
     /// The logits for the token after a prompt, with no sampling rule applied. It neither uses nor fills the cache.
     pub fn logits(&self, prompt: impl Into<Prompt>) -> Result<Vec<f32>> {
-        pollster::block_on(self.logits_async(prompt))
+        pollster::block_on(self.logits_async(prompt, async || true))
     }
 
     /// The natural log-probability of each token but the first, given those before it. The perplexity is `exp` of
@@ -65,12 +65,13 @@ impl Model {
         Stream::new(self, &prompt.into(), options)
     }
 
-    /// [`logits`](Self::logits), for hosts that cannot block.
+    /// [`logits`](Self::logits), for hosts that cannot block. They attend to other things in `go_on`, before each step.
+    /// If it says no, there are no logits.
     #[doc(hidden)]
-    pub async fn logits_async(&self, prompt: impl Into<Prompt>) -> Result<Vec<f32>> {
+    pub async fn logits_async(&self, prompt: impl Into<Prompt>, go_on: impl AsyncFn() -> bool) -> Result<Vec<f32>> {
         let ids = self.prompt_ids(&prompt.into())?;
         let mut last = Vec::new();
-        evaluate(self.0.engine.clone(), &ids, ids.len() - 1, |logits| last = logits).await?;
+        evaluate(self.0.engine.clone(), &ids, ids.len() - 1, go_on, |logits| last = logits).await?;
         Ok(last)
     }
 
@@ -80,7 +81,7 @@ impl Model {
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
         let score = |logits: Vec<f32>| scores.push(Logprobs::new(&logits, ids[scores.len() + 1], 0).chosen);
-        evaluate(self.0.engine.clone(), &ids[..ids.len() - 1], 0, score).await?;
+        evaluate(self.0.engine.clone(), &ids[..ids.len() - 1], 0, async || true, score).await?;
         if let Some(index) = scores.iter().position(|score| !score.is_finite()) {
             let message = format!("the logit of token {} is NaN or infinite; check the model's weights", index + 2);
             return Err(Error::new(ErrorKind::Numerics, message));

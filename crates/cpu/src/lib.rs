@@ -25,7 +25,7 @@ use blueshift_graph::{Backend, BackendError, CacheType, Graph, Limits, Outcome, 
 
 pub use isa::Isa;
 #[cfg(all(target_family = "wasm", target_feature = "atomics"))]
-pub use pool::threads::lend_thread;
+pub use pool::threads::{abandon_thread, lend_thread};
 
 use crate::{executor::Executor, pool::Pool, program::Program};
 

@@ -40,3 +40,10 @@ fn start() {
 pub fn lend_thread() {
     blueshift_cpu::lend_thread();
 }
+
+/// Ends the wait for a lent thread that has trapped.
+#[cfg(target_feature = "atomics")]
+#[wasm_bindgen(js_name = abandonThread)]
+pub fn abandon_thread() {
+    blueshift_cpu::abandon_thread();
+}

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use blueshift::{CacheType, FinishReason, Logprobs, Piece, Prompt};
-use js_sys::Function;
+use js_sys::{Function, Promise};
 use serde_json::json;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
 
 use crate::{
     Result,
@@ -22,6 +23,11 @@ impl Model {
     #[wasm_bindgen(getter)]
     pub fn context(&self) -> usize {
         self.0.context()
+    }
+
+    #[wasm_bindgen(getter, js_name = hasTokenizer)]
+    pub fn has_tokenizer(&self) -> bool {
+        self.0.tokenizer().is_ok()
     }
 
     #[wasm_bindgen(js_name = cacheBytes)]
@@ -41,8 +47,13 @@ impl Model {
         Ok(self.0.tokenize(Request::parse(request)?.prompt)?.ids)
     }
 
-    pub async fn logits(&self, ids: Vec<u32>) -> Result<Vec<f32>> {
-        Ok(self.0.logits_async(Prompt::ids(ids)).await?)
+    /// `go_on` is called before each step, and promises whether to take it.
+    pub async fn logits(&self, ids: Vec<u32>, go_on: Function) -> Result<Vec<f32>> {
+        let go_on = async || {
+            let answer = Promise::resolve(&go_on.call0(&JsValue::NULL).unwrap_or_default());
+            JsFuture::from(answer).await.is_ok_and(|answer| answer.is_truthy())
+        };
+        Ok(self.0.logits_async(Prompt::ids(ids), go_on).await?)
     }
 
     /// `report` is told how much of the prompt is read.

@@ -58,7 +58,7 @@ fn prompt(field: Field, templated: bool) -> Result<Prompt> {
 fn set(options: Options, field: &Field) -> Result<Options> {
     Ok(match &field.name[..] {
         "maxTokens" if field.value == "Infinity" => options,
-        "maxTokens" => options.max_tokens(field.whole()?),
+        "maxTokens" => options.max_tokens(field.whole::<u64>()?.try_into().unwrap_or(usize::MAX)),
         "temperature" => options.temperature(field.number()?),
         "topK" => options.top_k(field.whole()?),
         "topP" => options.top_p(field.number()?),
@@ -100,7 +100,7 @@ impl Field {
 
     pub fn whole<T: TryFrom<u64>>(&self) -> Result<T> {
         let number = self.value.as_u64().ok_or_else(|| self.mistake("a whole number from 0 up"))?;
-        number.try_into().map_err(|_| self.mistake("smaller"))
+        number.try_into().map_err(|_| self.mistake("below 2³²"))
     }
 
     pub fn list<T>(&self, item: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {

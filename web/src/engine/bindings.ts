@@ -30,11 +30,12 @@ export interface Loader {
 
 export interface Model {
   readonly context: number;
+  readonly hasTokenizer: boolean;
   cacheBytes(tokens: number): number;
   encode(json: string): Uint32Array;
   decode(json: string): string;
   tokenize(json: string): Uint32Array;
-  logits(ids: Uint32Array): Promise<Float32Array>;
+  logits(ids: Uint32Array, goOn: () => Promise<boolean>): Promise<Float32Array>;
   reply(json: string, report: Report): Reply;
 }
 
@@ -56,8 +57,9 @@ export interface Bindings {
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
   /** In the `main` variant. */
   Gpu: { open(discrete: boolean, integerDots: boolean): Promise<Gpu> };
-  /** In the `threads` variant. It never returns. */
+  /** In the `threads` variant. It ends only by a trap, which `abandonThread` then reports. */
   lendThread(): void;
+  abandonThread(): void;
 }
 
 /** The build wraps wasm-bindgen's output in such a function, so that each call makes bindings for a new instance. */

@@ -31,7 +31,7 @@ export async function startGpu({ device: wanted, assets }: Request, host: Host):
   if (!api) throw new BlueshiftError("no-gpu", whyNoWebGpu());
   const adapter = await api.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
   if (!adapter) throw new BlueshiftError("no-gpu", "WebGPU offers no adapter; the browser may have blocked the driver");
-  const { vendor, architecture, description, isFallbackAdapter } = adapter.info;
+  const { vendor, architecture, description, isFallbackAdapter } = (adapter.info as GPUAdapterInfo | undefined) ?? {};
   if (isFallbackAdapter && wanted === "auto") {
     throw new BlueshiftError("no-gpu", "the only WebGPU adapter is one in software, which is slower than the CPU");
   }
@@ -40,7 +40,9 @@ export async function startGpu({ device: wanted, assets }: Request, host: Host):
   // A browser does not tell a card from an integrated GPU, but NVIDIA's are cards. Apple's have no integer dot product.
   const integerDots = vendor !== "apple" && Boolean(api.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product"));
   const open = (): Promise<Gpu> => instance.bindings.Gpu.open(vendor === "nvidia", integerDots);
-  const gpu = await instance.run(() => (host.gpu ? withNavigator(host.gpu, adapter, open) : open()));
+  const gpu = await instance
+    .run(() => (host.gpu || node() ? withNavigator(api, adapter, open) : open()))
+    .catch((error: unknown) => Promise.reject(new BlueshiftError("no-gpu", messageOf(error))));
   const { device } = gpu;
   instance.ended.addEventListener("abort", () => device.destroy());
   void device.lost.then(({ message }) => {
@@ -48,7 +50,7 @@ export async function startGpu({ device: wanted, assets }: Request, host: Host):
   });
   const info: DeviceInfo = {
     kind: "gpu",
-    name: description || `${vendor} ${architecture}`.trim() || "GPU",
+    name: description || [vendor, architecture].join(" ").trim() || "GPU",
     reason: wanted === "gpu" ? "The GPU was asked for." : "WebGPU offers a GPU.",
     features: [...adapter.features].sort(),
     maxBufferBytes: Math.min(device.limits.maxBufferSize, device.limits.maxStorageBufferBindingSize),
@@ -64,9 +66,11 @@ export async function startCpu({ threads, assets }: Request, host: Host, reason:
   let obstacle = whyNoThreads(host);
   if (!obstacle) {
     try {
-      return target(await Instance.start("threads", assets), ["simd", "relaxed-simd"], threads ?? likelyCores());
+      const [instance, count] = [await Instance.start("threads", assets), threads ?? likelyCores()];
+      await instance.lend(count - 1, assets.worker);
+      return target(instance, ["simd", "relaxed-simd"], count);
     } catch (error) {
-      obstacle = messageOf(error);
+      obstacle = `threads failed to start (${messageOf(error)})`;
     }
   }
   return target(await Instance.start("main", assets), ["simd"], 1, ` It has one thread, because ${obstacle}.`);
@@ -104,7 +108,7 @@ function mainMemory(): number | undefined {
 /** wgpu looks for a page's `navigator.gpu`, once, as soon as `open` runs. The globals are ours for just that long. */
 async function withNavigator(api: GPU, adapter: GPUAdapter, open: () => Promise<Gpu>): Promise<Gpu> {
   // The sets of Dawn's Node bindings can be iterated, but lack this method.
-  (Object.getPrototypeOf(adapter.features) as Set<string>).values ??= function (this: Set<string>) {
+  (Object.getPrototypeOf(adapter.features) as { values?: unknown }).values ??= function (this: Set<string>) {
     return new Set(this).values();
   };
   const gpu = {

@@ -3,8 +3,8 @@
 import main from "bindings:main";
 import threads from "bindings:threads";
 import { unless } from "../abort.js";
-import { BlueshiftError, messageOf } from "../errors.js";
-import { node, spawn } from "../platform.js";
+import { BlueshiftError, crash, messageOf } from "../errors.js";
+import { node, onStrayRejection, spawn } from "../platform.js";
 import type { Assets, Variant } from "../protocol.js";
 import type { Bindings, Failure } from "./bindings.js";
 
@@ -35,12 +35,17 @@ export class Instance {
           life.abort(translate(error));
         }
       });
+    // With threads they also run in promise callbacks. That variant has a worker to itself, so a stray trap is its own.
+    if (variant === "threads") {
+      onStrayRejection((reason) => reason instanceof WebAssembly.RuntimeError && life.abort(translate(reason)));
+    }
     const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded });
     try {
       const module = await compile(assets[variant]);
       return new Instance(bindings, (await bindings({ module_or_path: module })).memory, module, life);
     } catch (error) {
       if (error instanceof BlueshiftError) throw error;
+      if (error instanceof RangeError) throw outOfMemory();
       const needs = "it needs WebAssembly with SIMD, and 'wasm-unsafe-eval' in a Content Security Policy";
       throw new BlueshiftError("internal", `the engine could not start (${messageOf(error)}); ${needs}`);
     }
@@ -68,12 +73,16 @@ export class Instance {
   /** Starts workers for the CPU's kernels. They end with the instance. */
   async lend(count: number, url: string): Promise<void> {
     const start = (resolve: () => void): void => {
-      const thread = spawn(url, (cause) => this.end(crash(cause)));
+      const thread = spawn(url, (error) => this.end(error));
       this.ended.addEventListener("abort", () => thread.terminate());
       thread.listen(resolve);
       thread.post({ type: "loan", module: this.module, memory: this.memory } satisfies Loan);
     };
-    await this.run(() => Promise.all(Array.from({ length: count }, () => new Promise<void>(start))));
+    const started = this.run(() => Promise.all(Array.from({ length: count }, () => new Promise<void>(start))));
+    await started.catch((error: BlueshiftError) => {
+      this.end(error);
+      throw error;
+    });
   }
 }
 
@@ -82,31 +91,41 @@ export async function join({ module, memory }: Loan, ready: () => void): Promise
   const bindings = threads({ reportPanic: console.error, queueMicrotask });
   await bindings({ module_or_path: module, memory });
   ready();
-  bindings.lendThread();
+  try {
+    bindings.lendThread();
+  } finally {
+    bindings.abandonThread();
+  }
 }
 
 async function compile(url: string): Promise<WebAssembly.Module> {
   const files = url.startsWith("file:") && node()?.getBuiltinModule("node:fs/promises");
   if (files) return WebAssembly.compile(await files.readFile(new URL(url)));
-  const response = await fetch(url).catch(messageOf);
-  if (typeof response === "string" || !response.ok) {
-    const cause = typeof response === "string" ? response : `HTTP ${response.status}`;
-    throw new BlueshiftError("network", `cannot fetch ${url} (${cause}); serve it beside the package's scripts`);
+  try {
+    const response = await fetch(url);
+    const type = response.headers.get("content-type");
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    if (type?.startsWith("text/html")) throw new Error("the server sent a web page");
+    // Only a streamed module gets into the browser's cache of compiled code, and only with this type.
+    if (type === "application/wasm") return await WebAssembly.compileStreaming(response);
+    return await WebAssembly.compile(await response.arrayBuffer());
+  } catch (error) {
+    if (error instanceof WebAssembly.CompileError) throw error;
+    const remedy = "check the connection, and that the file is served there";
+    throw new BlueshiftError("network", `cannot load ${url} (${messageOf(error)}); ${remedy}`);
   }
-  // Only a streamed module gets into the browser's cache of compiled code, and only with this type.
-  const streams = response.headers.get("content-type") === "application/wasm";
-  return streams ? WebAssembly.compileStreaming(response) : WebAssembly.compile(await response.arrayBuffer());
 }
 
-function crash(cause: string): BlueshiftError {
-  return new BlueshiftError("internal", `the engine crashed (${cause}); load the model again`);
+function outOfMemory(): BlueshiftError {
+  const remedy = "load the model again and give it less text, or load a smaller or quantised one";
+  return new BlueshiftError("out-of-memory", `the engine ran out of memory; ${remedy}`);
 }
 
 function translate(error: unknown): BlueshiftError {
   if (error instanceof BlueshiftError) return error;
   // Rust reports every panic first. It traps in silence only when an allocation fails.
   if (error instanceof WebAssembly.RuntimeError && error.message.includes("unreachable")) {
-    return new BlueshiftError("out-of-memory", "the engine ran out of memory; load a smaller or quantised model");
+    return outOfMemory();
   }
   if (error instanceof Error) return crash(error.message);
   return new BlueshiftError((error as Failure).code, (error as Failure).message);

@@ -1,5 +1,6 @@
 // From a request to a model: read the headers, try the device, download, and only then read the weights.
 
+import { unless } from "../abort.js";
 import { BlueshiftError, withCode, type ErrorCode } from "../errors.js";
 import type { CallerApi, Loaded, Request } from "../protocol.js";
 import { openGiven } from "../sources/given.js";
@@ -13,6 +14,8 @@ import type { Instance } from "./instance.js";
 
 /** The failures of a GPU after which `auto` goes on to the CPU. */
 const GPU_FAILURES: ErrorCode[] = ["no-gpu", "device-lost", "out-of-memory"];
+
+const NO_TOKENIZER = "The model has no tokenizer, so it takes and gives token ids only.";
 
 export interface Ready {
   instance: Instance;
@@ -43,16 +46,17 @@ export async function inspect(request: Request, surroundings: Surroundings): Pro
 
 export function load(request: Request, surroundings: Surroundings, report: OnProgress): Promise<Ready> {
   report("init", 0, {});
-  let download: Awaited<ReturnType<Source["download"]>> | undefined;
+  // One download serves the GPU and, if that fails meanwhile, the CPU.
+  let download: ReturnType<Source["download"]> | undefined;
   return onBestDevice(request, surroundings, async ({ target, source, loader, run, info, problem }) => {
     const { instance, device } = target;
     if (problem) throw new BlueshiftError(problem.code, `${source.name}: ${problem.message}`);
     if (!download) {
       if ((await source.measure()).downloadBytes > 0) await run(() => loader.checkTokenizer());
       report("init", 1, {});
-      download = await source.download((detail) => report("download", detail.loaded / (detail.total || 1), detail));
+      download = source.download((detail) => report("download", detail.loaded / (detail.total || 1), detail));
     }
-    await instance.lend((device.threads ?? 1) - 1, request.assets.worker);
+    const { storage, warning } = await unless(instance.ended, () => download!);
 
     // What follows the last weight is the building of kernels and of the tokenizer.
     let warming = false;
@@ -64,8 +68,8 @@ export function load(request: Request, surroundings: Surroundings, report: OnPro
     };
     const model = await run(() => loader.load(onWeights));
     report("warmup", 1, {});
-    const { storage, warning } = download;
-    const facts = { info, device, contextLength: model.context, storage, warnings: warning ? [warning] : [] };
+    const warnings = [warning, !model.hasTokenizer && NO_TOKENIZER].filter((warning) => typeof warning === "string");
+    const facts = { info, device, contextLength: model.context, storage, warnings };
     return { instance, model, facts };
   });
 }
@@ -107,7 +111,8 @@ async function onBestDevice<T>(
     if (request.device === "cpu") return await attempt(startCpu(request, surroundings, "The CPU was asked for."));
     return await attempt(startGpu(request, surroundings)).catch((error: BlueshiftError) => {
       if (request.device === "auto" && GPU_FAILURES.includes(error.code)) {
-        return attempt(startCpu(request, surroundings, `The GPU was passed over: ${error.message}.`));
+        const cause = error.message.replace(/; (use|load) [^;]*$/, "");
+        return attempt(startCpu(request, surroundings, `The GPU was passed over: ${cause}.`));
       }
       throw error.code === "no-gpu" ? new BlueshiftError("no-gpu", `${error.message}; use the device "auto"`) : error;
     });

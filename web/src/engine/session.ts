@@ -31,10 +31,12 @@ export function createSession(host: Omit<Surroundings, "closed">): EngineApi {
         const result = await generate(ready, json, call);
         return { result, memory: memory(ready, result.usage.totalTokens) };
       }),
-    logits: (json) =>
+    logits: (json, { signal }) =>
       use(async (model) => {
         const ids = model.tokenize(json);
-        return { ids, logits: await model.logits(ids) };
+        const logits = await model.logits(ids, () => nextTask().then(() => !signal.aborted));
+        if (signal.aborted) throw new BlueshiftError("aborted", "the call was aborted");
+        return { ids, logits };
       }),
     tokenize: (json) => use((model) => model.tokenize(json)),
     encode: (json) => use((model) => model.encode(json)),

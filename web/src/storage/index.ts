@@ -21,7 +21,8 @@ export function listModels(): Promise<StoredModel[]> {
         const manifest = await new StoreShelf(store, folder).manifest();
         if (!manifest) continue;
         const bytes = [...(await store.sizes(folder)).values()].reduce((sum, size) => sum + size, 0);
-        models.push({ id: manifest.id, storage: store.kind, bytes, complete: manifest.complete });
+        const { id, hub, complete } = manifest;
+        models.push({ id, ...(hub && { hub: hub.url }), storage: store.kind, bytes, complete });
       }
     }
     return models.sort((a, b) => a.id.localeCompare(b.id));

@@ -17,14 +17,14 @@ const TYPES = {
 export const ISOLATED = { "cross-origin-opener-policy": "same-origin", "cross-origin-embedder-policy": "require-corp" };
 
 /** Playwright's options for the Chromium in `CHROMIUM` or on the path. With `webgpu` it has a software adapter. */
-export function launchOptions({ webgpu = false } = {}) {
+export function launchOptions({ webgpu = false, args = [] } = {}) {
   const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
   if (!executablePath) throw new Error("Chromium is not on the path; install it, or set CHROMIUM");
   const quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"];
   // On a busy machine the software adapter takes so long over a kernel that the watchdog would end it.
   const gpu = ["--enable-unsafe-webgpu", "--disable-gpu-watchdog"];
-  return { executablePath, args: [...quiet, ...(webgpu ? gpu : [])] };
+  return { executablePath, args: [...quiet, ...(webgpu ? gpu : []), ...args] };
 }
 
 export const launch = (options) => chromium.launch(launchOptions(options));

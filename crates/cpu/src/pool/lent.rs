@@ -1,20 +1,27 @@
 //! Threads that the host lends, since WebAssembly cannot start any.
 
 use std::{
+    cell::Cell,
     io,
     sync::{
-        Condvar, Mutex,
+        Arc, Condvar, Mutex,
         atomic::{Ordering::SeqCst, fence},
     },
 };
+
+use super::Shared;
 
 /// How often a waiting thread looks before it sleeps. It cannot offer its core to others meanwhile, so this is kept to
 /// what bridges the gap between two ops: under a millisecond.
 pub const LOOKS: u32 = 20_000;
 
-/// Work that no thread has taken yet.
-static WAITING: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
+/// Places in a pool that no thread has taken yet.
+static WAITING: Mutex<Vec<(Arc<Shared>, usize)>> = Mutex::new(Vec::new());
 static POSTED: Condvar = Condvar::new();
+
+thread_local! {
+    static SERVING: Cell<Option<Arc<Shared>>> = const { Cell::new(None) };
+}
 
 /// Gives the calling thread to the CPU back end for good. It must be one that may block, such as a Web Worker.
 ///
@@ -22,16 +29,27 @@ static POSTED: Condvar = Condvar::new();
 /// at any time: until they do, the others do their share.
 pub fn lend_thread() -> ! {
     loop {
-        let work = POSTED.wait_while(WAITING.lock().unwrap(), |waiting| waiting.is_empty()).unwrap().remove(0);
-        work();
+        let (shared, index) =
+            POSTED.wait_while(WAITING.lock().unwrap(), |waiting| waiting.is_empty()).unwrap().remove(0);
+        SERVING.set(Some(shared.clone()));
+        shared.serve(index);
+    }
+}
+
+/// For a lent thread that has trapped. Nothing unwinds here, so its pool would wait for ever: this makes it panic instead.
+pub fn abandon_thread() {
+    if let Some(shared) = SERVING.take() {
+        shared.panicked.store(true, SeqCst);
+        shared.closed.store(true, SeqCst);
+        shared.queues[0].wake();
     }
 }
 
 pub struct Worker;
 
 impl Worker {
-    pub fn start(_: usize, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        WAITING.lock().unwrap().push(Box::new(work));
+    pub(super) fn start(shared: Arc<Shared>, index: usize) -> io::Result<Self> {
+        WAITING.lock().unwrap().push((shared, index));
         POSTED.notify_one();
         Ok(Self)
     }

@@ -108,8 +108,7 @@ impl Pool {
         });
         let mut pool = Self { shared, workers: Vec::new() };
         for index in 1..threads {
-            let shared = pool.shared.clone();
-            let worker = Worker::start(index, move || shared.serve(index));
+            let worker = Worker::start(pool.shared.clone(), index);
             let refused = |error| BackendError::Device(format!("cannot start {threads} threads ({error}); use fewer"));
             pool.workers.push(worker.map_err(refused)?);
         }
@@ -159,7 +158,7 @@ impl Pool {
         // A worker that falls asleep just now is missed. The others then do its share, and the next job wakes it.
         shared.queues[1..threads].iter().for_each(Queue::wake);
         shared.work(0);
-        let finished = || shared.unfinished.load(SeqCst) == 0;
+        let finished = || shared.unfinished.load(SeqCst) == 0 || shared.closed.load(SeqCst);
         while !finished() {
             shared.queues[0].wait(finished);
         }

@@ -2,8 +2,11 @@
 
 use std::{
     io,
+    sync::Arc,
     thread::{self, JoinHandle},
 };
+
+use super::Shared;
 
 /// How often a waiting thread looks before it starts to offer its core to others: some tens of microseconds.
 const SPINS: u32 = 500;
@@ -13,8 +16,8 @@ pub const LOOKS: u32 = 4500;
 pub struct Worker(JoinHandle<()>);
 
 impl Worker {
-    pub fn start(index: usize, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        thread::Builder::new().name(format!("blueshift-{index}")).spawn(work).map(Self)
+    pub(super) fn start(shared: Arc<Shared>, index: usize) -> io::Result<Self> {
+        thread::Builder::new().name(format!("blueshift-{index}")).spawn(move || shared.serve(index)).map(Self)
     }
 
     /// Waits for the work to end.

@@ -96,7 +96,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             var peak = weights{{ h }}.x;
             {% for u in range(value_loads) %}
             let at{{ u }} = {{ u * slices }}u + slice;
-            let seen{{ u }} = at{{ u }} < ROUND && first + at{{ u }} - oldest <= newest - oldest;
+            {# `&&` would be a branch, and SwiftShader's compile time doubles with each one in a loop. #}
+            let seen{{ u }} = (at{{ u }} < ROUND) & (first + at{{ u }} - oldest <= newest - oldest);
             let score{{ u }} = 0.0{% for p in range(parts) %} + dots[{{ h }}][{{ p }}][at{{ u }} % ROUND]{% endfor %};
             peak = max(peak, select(MASKED, score{{ u }}, seen{{ u }}));
             {% endfor %}

@@ -60,7 +60,7 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
         }
         {% for i in range(queries) %}
         {% set own = "min(index + " ~ (i // tile_heads) ~ "u, newest)" %}
-        scores[{{ i }}][thread] = select(MASKED, score{{ i }}, first_visible({{ own }}) <= key && key <= {{ own }});
+        scores[{{ i }}][thread] = select(MASKED, score{{ i }}, (first_visible({{ own }}) <= key) & (key <= {{ own }}));
         {% endfor %}
         workgroupBarrier();
 
