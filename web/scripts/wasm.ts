@@ -47,11 +47,10 @@ export function compile(variant: Variant): void {
   const { cargo, rustc } = VARIANTS[variant];
   // Panic messages name source files, and should not name whoever built them.
   const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`];
-  const crate = ["--locked", "--package=blueshift-web"];
-  run("cargo", ["build", ...crate, "--profile=web", `--target=${TARGET}`, ...cargo], {
+  run("cargo", ["build", "--locked", "--package=blueshift-web", "--profile=web", `--target=${TARGET}`, ...cargo], {
     // `build-std` is not yet stable. Were this set for one variant alone, each would rebuild the other's macros.
     env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
   const module = join(BINDINGS, "..", TARGET, "web/blueshift_web.wasm");
-  run("cargo", ["run", ...crate, "--example=bindgen", "--", module, BINDINGS, variant]);
+  run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, variant]);
 }

@@ -72,10 +72,11 @@ function channelOf(port: Worker): Channel {
   };
 }
 
-/** Hears of the rejections on this thread that nobody handles. */
-export function onStrayRejection(hear: (reason: unknown) => void): void {
-  if (node()) node()?.on("unhandledRejection", hear);
-  else addEventListener("unhandledrejection", (event) => hear(event.reason));
+/** Takes the traps on this thread that end up as rejections which nobody handles. */
+export function onStrayTrap(take: (trap: Error) => void): void {
+  const taken = (reason: unknown): boolean => reason instanceof WebAssembly.RuntimeError && (take(reason), true);
+  if (node()) node()?.on("unhandledRejection", taken);
+  else addEventListener("unhandledrejection", (event) => taken(event.reason) && event.preventDefault());
 }
 
 /** Lets waiting messages in. A timer would take 4 ms, and a whole second in a hidden tab. */

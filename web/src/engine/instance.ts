@@ -4,7 +4,7 @@ import main from "bindings:main";
 import threads from "bindings:threads";
 import { unless } from "../abort.js";
 import { BlueshiftError, crash, messageOf } from "../errors.js";
-import { node, onStrayRejection, spawn } from "../platform.js";
+import { node, onStrayTrap, spawn } from "../platform.js";
 import type { Assets, Variant } from "../protocol.js";
 import type { Bindings, Failure } from "./bindings.js";
 
@@ -36,9 +36,7 @@ export class Instance {
         }
       });
     // With threads they also run in promise callbacks. That variant has a worker to itself, so a stray trap is its own.
-    if (variant === "threads") {
-      onStrayRejection((reason) => reason instanceof WebAssembly.RuntimeError && life.abort(translate(reason)));
-    }
+    if (variant === "threads") onStrayTrap((trap) => life.abort(translate(trap)));
     const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded });
     try {
       const module = await compile(assets[variant]);
