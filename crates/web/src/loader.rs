@@ -37,7 +37,7 @@ impl Loader {
     #[cfg(feature = "gpu")]
     #[wasm_bindgen(js_name = useGpu)]
     pub fn use_gpu(&mut self, gpu: &crate::gpu::Gpu) {
-        self.inner = self.inner.clone().device(Device::Open(gpu.0.clone()));
+        self.inner = self.inner.clone().device(Device::Open(gpu.0.clone().into()));
     }
 
     /// Opens every file that loading would, reads the headers, and says what would keep the model off the device.

@@ -26,7 +26,7 @@ pub enum Device {
     /// For the web front, which opens and tunes the device itself.
     #[cfg(feature = "gpu")]
     #[doc(hidden)]
-    Open(blueshift_gpu::Device),
+    Open(Box<blueshift_gpu::Device>),
 }
 
 /// How the keys and values of attention are stored.

@@ -17,7 +17,7 @@ impl Gpu {
             Device::Wgpu(device, queue) => {
                 return Ok(Some(Self(gpu::Device::adopt(device.clone(), queue.clone(), baseline))));
             }
-            Device::Open(device) => return Ok(Some(Self(device.clone()))),
+            Device::Open(device) => return Ok(Some(Self(gpu::Device::clone(device)))),
             Device::Auto => false,
             Device::Gpu => true,
         };
