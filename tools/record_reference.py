@@ -163,7 +163,10 @@ def record_blocks() -> None:
     """Writes a few blocks of each type, with their values as gguf-py decodes them."""
     samples = []
     for dtype in [*seeded.FLOATS, *seeded.SCALES]:
-        data = seeded.stored(dtype, dtype, 512 if dtype.endswith("_K") else 64, 0.0, 0.05)
+        data = seeded.stored(dtype, dtype, 512 if dtype.endswith(("_K", "_XS")) else 128, 0.0, 0.05)
+        if dtype == "MXFP4":
+            # Exponents: the two whose scales are subnormal, and a large one.
+            data[17::17] = 0, 1, 250
         values = rounded(torch.from_numpy(seeded.decode(data, dtype)), 9)
         samples.append({"dtype": dtype, "hex": data.tobytes().hex(), "values": values})
     write_json(CRATES / "formats" / "tests" / "formats" / "blocks.json", {"samples": samples})

@@ -10,13 +10,22 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-# For each block type: where its f16 scales lie, and the deviation of the weights when a scale is 1.
+# For each block type: where its scales lie, and what the deviation of the weights is divided by to give each.
 SCALES = {
     "Q8_0": {0: 74.0},
     "Q4_0": {0: 4.6},
+    "Q4_1": {0: 4.6, 2: -0.613},
     "Q5_0": {0: 9.2},
+    "Q5_1": {0: 9.2, 2: -0.594},
+    "IQ4_NL": {0: 67.4},
+    "MXFP4": {0: 4.3},
+    "Q2_K": {80: 13.9, 82: 9.25},
+    "Q3_K": {108: 43.3},
     "Q4_K": {0: 258.0, 2: 34.4},
+    "Q5_K": {0: 527.0, 2: 34.0},
     "Q6_K": {208: 1367.0},
+    "Q8_K": {0: 74.0},
+    "IQ4_XS": {0: 1246.0},
 }
 FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
@@ -46,10 +55,17 @@ def stored(name: str, dtype: str, count: int, mean: float, deviation: float) -> 
     blocks = draws[:, 2:].copy().view(np.uint8)[:, :block_bytes].copy()
     for offset, spread in SCALES[dtype].items():
         scales = factor * (np.float32(deviation) / np.float32(spread))
-        blocks[:, offset : offset + 2] = scales.astype("<f2").view(np.uint8).reshape(-1, 2)
+        if dtype == "MXFP4":
+            fields = ((scales.view(np.uint32) >> 23) + 1).astype(np.uint8)
+        else:
+            fields = scales.astype("<f4" if dtype == "Q8_K" else "<f2").view(np.uint8)
+        blocks[:, offset : offset + len(fields) // len(blocks)] = fields.reshape(len(blocks), -1)
     return blocks.reshape(-1)
 
 
 def decode(data: Bytes, dtype: str) -> Floats:
-    """The weights as gguf-py decodes them."""
+    """The weights as gguf-py decodes them. It has no decoder for Q8_K, which follows ggml's `block_q8_K`."""
+    if dtype == "Q8_K":
+        blocks = data.view([("d", "<f4", 1), ("qs", "i1", 256), ("bsums", "<i2", 16)])
+        return np.array(blocks["d"] * blocks["qs"], dtype=np.float32).reshape(-1)
     return np.array(gguf.dequantize(data, gguf.GGMLQuantizationType[dtype]), dtype=np.float32)

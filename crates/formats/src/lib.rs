@@ -14,7 +14,7 @@ mod table;
 
 pub use checkpoint::Checkpoint;
 pub use config::{Activation, Config, Family, Generation, Layer, Rope, RopeScaling};
-pub use dtype::{DType, q4_k_scale_and_min};
+pub use dtype::{DType, fields};
 pub use error::{Error, Result};
 pub use folder::{Folder, read_text};
 pub use source::{Extent, Pending, Source, Tensor};

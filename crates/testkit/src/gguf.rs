@@ -62,11 +62,20 @@ fn dtype_id(dtype: DType) -> u32 {
         DType::F32 => 0,
         DType::F16 => 1,
         DType::Q4_0 => 2,
+        DType::Q4_1 => 3,
         DType::Q5_0 => 6,
+        DType::Q5_1 => 7,
         DType::Q8_0 => 8,
+        DType::Q2_K => 10,
+        DType::Q3_K => 11,
         DType::Q4_K => 12,
+        DType::Q5_K => 13,
         DType::Q6_K => 14,
+        DType::Q8_K => 15,
+        DType::IQ4_NL => 20,
+        DType::IQ4_XS => 23,
         DType::BF16 => 30,
+        DType::MXFP4 => 39,
     }
 }
 

@@ -59,29 +59,50 @@ impl Rng {
         assert!(len.is_multiple_of(dtype.block_len()), "{len} weights are no whole number of {dtype} blocks");
         let mut bytes = vec![0; dtype.bytes(len)];
         for block in bytes.chunks_exact_mut(dtype.block_bytes()) {
-            match dtype {
-                DType::F32 | DType::F16 | DType::BF16 => encode(dtype, self.normal() * deviation + mean, block),
-                DType::Q8_0 => self.block(block, &[(0, deviation / 74.0)]),
-                DType::Q4_0 => self.block(block, &[(0, deviation / 4.6)]),
-                DType::Q5_0 => self.block(block, &[(0, deviation / 9.2)]),
-                // A `dmin` of 7.5 `d` centres the weights on zero.
-                DType::Q4_K => self.block(block, &[(0, deviation / 258.0), (2, deviation / 34.4)]),
-                DType::Q6_K => self.block(block, &[(208, deviation / 1367.0)]),
+            match scales(dtype) {
+                [] => encode(dtype, self.normal() * deviation + mean, block),
+                _ => self.block(dtype, deviation, block),
             }
         }
         bytes
     }
 
-    /// Random bytes, with f16 scales at the given offsets. The scales share a sign, and a factor from 0.5 to 1.5.
-    fn block(&mut self, block: &mut [u8], scales: &[(usize, f32)]) {
+    /// Random bytes but for the scales, which share a sign, and a factor from 0.5 to 1.5.
+    fn block(&mut self, dtype: DType, deviation: f32, block: &mut [u8]) {
         let sign = if self.bits() & 1 == 0 { 1.0 } else { -1.0 };
         let factor = sign * (self.uniform() + 0.5);
         for chunk in block.chunks_mut(8) {
             chunk.copy_from_slice(&self.bits().to_le_bytes()[..chunk.len()]);
         }
-        for &(offset, scale) in scales {
-            encode(DType::F16, factor * scale, &mut block[offset..offset + 2]);
+        for &(offset, spread) in scales(dtype) {
+            let (scale, field) = (factor * (deviation / spread), &mut block[offset..]);
+            match dtype {
+                DType::MXFP4 => field[0] = ((scale.to_bits() >> 23) + 1) as u8,
+                DType::Q8_K => encode(DType::F32, scale, &mut field[..4]),
+                _ => encode(DType::F16, scale, &mut field[..2]),
+            }
         }
+    }
+}
+
+/// Where a block's scales lie, and what the deviation of the weights is divided by to give each. A second scale is that
+/// of the minimums, and centres the weights on zero.
+fn scales(dtype: DType) -> &'static [(usize, f32)] {
+    match dtype {
+        DType::F32 | DType::F16 | DType::BF16 => &[],
+        DType::Q8_0 | DType::Q8_K => &[(0, 74.0)],
+        DType::Q4_0 => &[(0, 4.6)],
+        DType::Q4_1 => &[(0, 4.6), (2, -0.613)],
+        DType::Q5_0 => &[(0, 9.2)],
+        DType::Q5_1 => &[(0, 9.2), (2, -0.594)],
+        DType::IQ4_NL => &[(0, 67.4)],
+        DType::MXFP4 => &[(0, 4.3)],
+        DType::Q2_K => &[(80, 13.9), (82, 9.25)],
+        DType::Q3_K => &[(108, 43.3)],
+        DType::Q4_K => &[(0, 258.0), (2, 34.4)],
+        DType::Q5_K => &[(0, 527.0), (2, 34.0)],
+        DType::Q6_K => &[(208, 1367.0)],
+        DType::IQ4_XS => &[(0, 1246.0)],
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     formats::{Cursor, FloatFormat},
     gemm,
     input::Tokens,
-    product::{BandRows, Method, prefetch},
+    product::{BandRows, Method, Tile, prefetch},
 };
 use crate::{
     memory::LINE_BYTES,
@@ -40,11 +40,7 @@ impl<F: FloatFormat> Floats<F> {
 }
 
 impl<F: FloatFormat> Method for Floats<F> {
-    const TILE_COLS: usize = 128;
-
-    fn tile_tokens<S: Simd>() -> usize {
-        S::FLOAT_TILE_ROWS
-    }
+    type Tile = FloatTile;
 
     #[inline(always)]
     fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats {
@@ -98,6 +94,16 @@ impl<F: FloatFormat> Method for Floats<F> {
             let cols = s.transpose(sets);
             unroll!(for i in 0..4 => s.write(&mut tile[2 * i * S::LANES..], s.with_bits(cols[i])));
         }
+    }
+}
+
+pub struct FloatTile;
+
+impl Tile for FloatTile {
+    const COLS: usize = 128;
+
+    fn tokens<S: Simd>() -> usize {
+        S::FLOAT_TILE_ROWS
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ mod blocks;
 mod floats;
 mod formats;
 mod gemm;
+mod groups;
 mod input;
 mod math;
 mod product;

@@ -30,11 +30,7 @@ const PREFETCH_BYTES: usize = 2048;
 
 /// The arithmetic for one kind of weights.
 pub trait Method {
-    /// Columns in a tile.
-    const TILE_COLS: usize;
-
-    /// The most tokens that [`multiply`](Self::multiply) holds in registers.
-    fn tile_tokens<S: Simd>() -> usize;
+    type Tile: Tile;
 
     /// Multiplies the first token with the row in each band, and leaves each result spread over its band. It prefetches
     /// from `ahead` as many bytes as it reads.
@@ -42,6 +38,15 @@ pub trait Method {
 
     /// Fills one half of a tile from a vector's worth of rows. Band `b` of `rows[i]` goes to lane `4b + i`.
     fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]);
+}
+
+/// Unpacked weights. Formats that unpack alike share the code that multiplies them.
+pub trait Tile {
+    /// Columns in a tile.
+    const COLS: usize;
+
+    /// The most tokens that [`multiply`](Self::multiply) holds in registers.
+    fn tokens<S: Simd>() -> usize;
 
     /// Adds the products with a tile to `sums`, which has two vectors for each token.
     fn multiply<S: Simd>(
@@ -185,9 +190,18 @@ impl<S: Simd> Job<'_, S> {
             DType::BF16 => multiply::<S, Floats<formats::BF16>>,
             DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
             DType::Q4_0 => multiply::<S, Blocks<formats::Small<formats::Q4_0>>>,
+            DType::Q4_1 => multiply::<S, Blocks<formats::Small<formats::Q4_1>>>,
             DType::Q5_0 => multiply::<S, Blocks<formats::Small<formats::Q5_0>>>,
+            DType::Q5_1 => multiply::<S, Blocks<formats::Small<formats::Q5_1>>>,
+            DType::IQ4_NL => multiply::<S, Blocks<formats::Small<formats::IQ4_NL>>>,
+            DType::MXFP4 => multiply::<S, Blocks<formats::Small<formats::MXFP4>>>,
+            DType::Q2_K => multiply::<S, Blocks<formats::Q2_K>>,
+            DType::Q3_K => multiply::<S, Blocks<formats::Q3_K>>,
             DType::Q4_K => multiply::<S, Blocks<formats::Q4_K>>,
+            DType::Q5_K => multiply::<S, Blocks<formats::Q5_K>>,
             DType::Q6_K => multiply::<S, Blocks<formats::Q6_K>>,
+            DType::Q8_K => multiply::<S, Blocks<formats::Q8_K>>,
+            DType::IQ4_XS => multiply::<S, Blocks<formats::IQ4_XS>>,
         };
         sums.fill(0.0);
         if let Some(bias) = &segment.bias {
@@ -209,8 +223,25 @@ fn multiply<S: Simd, M: Method>(
     if input.rows == 1 {
         vectorized!(s, stream::<S, M>(s, rows, *input, sums));
     } else {
-        vectorized!(s, tiles::<S, M>(s, rows, *input, tokens.clone(), tile, sums));
+        let unpack: Unpack<S> = |s, rows, cols, half, tile| vectorized!(s, M::unpack(s, rows, cols, half, tile));
+        multiply_tiles::<S, M::Tile>(s, rows, unpack, input, tokens, tile, sums);
     }
+}
+
+/// [`Method::unpack`].
+type Unpack<S> = fn(S, &[BandRows; 4], Range<usize>, usize, &mut [f32]);
+
+#[inline(never)]
+fn multiply_tiles<S: Simd, T: Tile>(
+    s: S,
+    rows: Rows,
+    unpack: Unpack<S>,
+    input: &Tokens,
+    tokens: &Range<usize>,
+    tile: &mut [f32],
+    sums: &mut [f32],
+) {
+    vectorized!(s, tiles::<S, T>(s, rows, unpack, *input, tokens.clone(), tile, sums));
 }
 
 #[inline(always)]
@@ -226,9 +257,10 @@ fn stream<S: Simd, M: Method>(s: S, rows: Rows, input: Tokens, sums: &mut [f32])
 }
 
 #[inline(always)]
-fn tiles<S: Simd, M: Method>(
+fn tiles<S: Simd, T: Tile>(
     s: S,
     rows: Rows,
+    unpack: Unpack<S>,
     input: Tokens,
     tokens: Range<usize>,
     tile: &mut [f32],
@@ -237,18 +269,18 @@ fn tiles<S: Simd, M: Method>(
     let mut halves = [[rows.bands(0, 0); 4]; 2];
     unroll!(for i in 0..8 => halves[i / 4][i % 4] = rows.bands(i / 4 * S::LANES + i % 4, 4));
     // The next task's rows, which follow these, are prefetched a little at a time.
-    let rounds = input.cols.div_ceil(M::TILE_COLS) * tokens.len().div_ceil(M::tile_tokens::<S>());
+    let rounds = input.cols.div_ceil(T::COLS) * tokens.len().div_ceil(T::tokens::<S>());
     let (mut line, share) = (0, rows.bytes.len().div_ceil(rounds * LINE_BYTES));
-    for start in (0..input.cols).step_by(M::TILE_COLS) {
-        let cols = start..input.cols.min(start + M::TILE_COLS);
+    for start in (0..input.cols).step_by(T::COLS) {
+        let cols = start..input.cols.min(start + T::COLS);
         for (half, rows) in halves.iter().enumerate() {
-            M::unpack(s, rows, cols.clone(), half, tile);
+            unpack(s, rows, cols.clone(), half, tile);
         }
-        for first in tokens.clone().step_by(M::tile_tokens::<S>()) {
+        for first in tokens.clone().step_by(T::tokens::<S>()) {
             prefetch(s, rows.bytes.as_ptr_range().end, line..line + share);
             line += share;
             let sums = &mut sums[(first - tokens.start) * 2 * S::LANES..];
-            M::multiply(s, tile, cols.clone(), &input, first..tokens.end.min(first + M::tile_tokens::<S>()), sums);
+            T::multiply(s, tile, cols.clone(), &input, first..tokens.end.min(first + T::tokens::<S>()), sums);
         }
     }
 }

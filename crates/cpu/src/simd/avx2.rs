@@ -87,7 +87,7 @@ impl Simd for Avx2 {
         fn add_ints(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
         fn shift_left(a: __m256i, bits: i32) -> __m256i { _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
         fn shift_right(a: __m256i, bits: i32) -> __m256i { _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits)) }
-        fn shuffle(a: __m256i, indices: [u8; 16]) -> __m256i { _mm256_shuffle_epi8(a, self.constant(indices)) }
+        fn pick(a: __m256i, indices: __m256i) -> __m256i { _mm256_shuffle_epi8(a, indices) }
         fn add_where(a: __m256i, b: __m256i, flags: __m256i, mask: __m256i) -> __m256i {
             _mm256_add_epi8(a, _mm256_and_si256(b, _mm256_cmpeq_epi8(_mm256_and_si256(flags, mask), mask)))
         }

@@ -88,7 +88,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn add_ints(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
         fn shift_left(a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
         fn shift_right(a: __m512i, bits: i32) -> __m512i { _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits)) }
-        fn shuffle(a: __m512i, indices: [u8; 16]) -> __m512i { _mm512_shuffle_epi8(a, self.constant(indices)) }
+        fn pick(a: __m512i, indices: __m512i) -> __m512i { _mm512_shuffle_epi8(a, indices) }
         fn add_where(a: __m512i, b: __m512i, flags: __m512i, mask: __m512i) -> __m512i {
             // If LLVM can see that no bits carry, it makes this an `or`, which has no mask for bytes.
             let a = self.pin(a);

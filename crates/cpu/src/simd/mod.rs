@@ -102,8 +102,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shift_left(self, a: Self::Ints, bits: i32) -> Self::Ints;
     /// Shifts in zeros.
     fn shift_right(self, a: Self::Ints, bits: i32) -> Self::Ints;
-    /// Picks bytes from within each band. An index of `0x80` gives zero.
-    fn shuffle(self, a: Self::Ints, indices: [u8; 16]) -> Self::Ints;
+    /// Picks bytes from within each band. An index is under 16, or `0x80`, which gives zero.
+    fn pick(self, a: Self::Ints, indices: Self::Ints) -> Self::Ints;
     /// Adds the byte of `b` to that of `a` wherever the byte of `flags` has the one bit of `mask`. No sum may overflow.
     fn add_where(self, a: Self::Ints, b: Self::Ints, flags: Self::Ints, mask: Self::Ints) -> Self::Ints;
     /// Within each band, `a₀ b₀ a₁ b₁` and `a₂ b₂ a₃ b₃`.
@@ -144,6 +144,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn constant(self, band: [u8; 16]) -> Self::Ints {
         // SAFETY: the array has 16 bytes.
         unsafe { self.broadcast(band.as_ptr()) }
+    }
+
+    /// [`pick`](Self::pick), alike in every band.
+    #[inline(always)]
+    fn shuffle(self, a: Self::Ints, indices: [u8; 16]) -> Self::Ints {
+        self.pick(a, self.constant(indices))
     }
 
     /// Moves the first four and the last four 16-bit numbers of each band to the upper halves of lanes.

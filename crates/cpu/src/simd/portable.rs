@@ -109,8 +109,8 @@ impl Simd for Portable {
         fn convert_halves(self, a: Ints) -> Floats {
             cast::<_, [[u16; 4]; 2]>(a)[0].map(half_to_f32)
         }
-        fn shuffle(self, a: Ints, indices: [u8; 16]) -> Ints {
-            let a: [u8; 16] = cast(a);
+        fn pick(self, a: Ints, indices: Ints) -> Ints {
+            let [a, indices]: [[u8; 16]; 2] = [cast(a), cast(indices)];
             cast::<[u8; 16], _>(from_fn(|i| a.get(usize::from(indices[i])).copied().unwrap_or(0)))
         }
     }

@@ -105,8 +105,7 @@ impl Simd for Wasm {
         fn add_ints(a: v128, b: v128) -> v128 { i32x4_add(a, b) }
         fn shift_left(a: v128, bits: i32) -> v128 { i32x4_shl(a, bits as u32) }
         fn shift_right(a: v128, bits: i32) -> v128 { u32x4_shr(a, bits as u32) }
-        fn shuffle(a: v128, indices: [u8; 16]) -> v128 {
-            let indices = self.constant(indices);
+        fn pick(a: v128, indices: v128) -> v128 {
             if RELAXED { i8x16_relaxed_swizzle(a, indices) } else { i8x16_swizzle(a, indices) }
         }
         fn raise_halves(a: v128) -> [v128; 2] {

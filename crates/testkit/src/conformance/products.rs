@@ -25,22 +25,25 @@ struct Fused {
 const PLAIN: Fused = Fused { norm: false, bias: false, ending: Ending::Plain, size: 1.0 };
 
 impl Suite<'_> {
-    /// Each weight type under each epilogue, at sizes that are no multiple of a tile.
+    /// Each weight type at sizes that are no multiple of a tile. An epilogue does not depend on the type, so the block
+    /// types all take the widest case, and the others in turn.
     pub fn products(&self) {
         let gated = |activation| Fused { ending: Ending::Gated(activation), ..PLAIN };
-        let cases = DType::ALL.into_iter().flat_map(|dtype| {
+        let cases = DType::ALL.into_iter().enumerate().flat_map(|(index, dtype)| {
             let cols = match dtype.block_len() {
-                1 => [5, 67, 555, 256],
-                32 => [32, 96, 576, 256],
-                _ => [256, 512, 768, 256],
+                1 => [5, 67, 256, 555],
+                32 => [32, 96, 256, 576],
+                _ => [256, 512, 256, 768],
             };
-            [
+            let cases = [
                 // Gemma's activations are beyond the range of f16.
                 self.product(&[(dtype, 37)], cols[0], Fused { size: 1e6, ..PLAIN }),
                 self.product(&[(dtype, 70)], cols[1], Fused { bias: true, ending: Ending::Add, ..PLAIN }),
-                self.product(&[(dtype, 51); 2], cols[2], Fused { norm: true, size: 0.3, ..gated(Activation::Silu) }),
-                self.product(&[(dtype, 64); 2], cols[3], Fused { bias: true, ..gated(Activation::GeluTanh) }),
-            ]
+                self.product(&[(dtype, 64); 2], cols[2], Fused { bias: true, ..gated(Activation::GeluTanh) }),
+                self.product(&[(dtype, 51); 2], cols[3], Fused { norm: true, size: 0.3, ..gated(Activation::Silu) }),
+            ];
+            let taken = move |turn| !dtype.is_quantized() || turn == 3 || turn == index % 3;
+            cases.into_iter().enumerate().filter_map(move |(turn, case)| taken(turn).then_some(case))
         });
         let saturated = DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()).map(|dtype| self.saturated(dtype));
         self.compare(cases.chain(saturated));
@@ -53,8 +56,13 @@ impl Suite<'_> {
         let mut segment = g.segment(dtype, [4, 256], false);
         let mut bytes = segment.tensor.data.mapped().expect("it is in memory").to_vec();
         let quants = match dtype {
-            DType::Q4_K => 16..144,
+            DType::MXFP4 => 1..17,
+            DType::Q2_K => 16..80,
+            DType::Q3_K => 0..96,
             DType::Q6_K => 0..192,
+            DType::Q4_1 | DType::Q5_1 | DType::Q8_K => 4..dtype.block_bytes(),
+            DType::IQ4_XS => 8..136,
+            DType::Q4_K | DType::Q5_K => 16..dtype.block_bytes(),
             _ => 2..dtype.block_bytes(),
         };
         for (row, byte) in bytes.chunks_mut(dtype.bytes(256)).zip([0x00, 0x7f, 0x80, 0xff]) {
@@ -74,6 +82,7 @@ impl Suite<'_> {
             self.product(&[(Q4_K, 64), (Q4_K, 16), (Q6_K, 16)], 2304, normed),
             self.product(&[(Q5_0, 33), (Q5_0, 1), (Q8_0, 7)], 160, Fused { bias: true, ..normed }),
             self.product(&[(Q6_K, 9), (BF16, 35), (Q4_0, 3)], 256, Fused { ending: Ending::Add, ..PLAIN }),
+            self.product(&[(Q2_K, 5), (IQ4_XS, 18), (IQ4_NL, 7), (MXFP4, 3)], 512, PLAIN),
             self.product(&[(F16, 1), (F32, 18), (BF16, 301)], 41, Fused { bias: true, ..normed }),
         ]);
     }
