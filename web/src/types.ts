@@ -16,6 +16,8 @@ export interface RangeReader {
  * - One GGUF file, as a `Blob` or a reader.
  * - The `File`s that a user picked or dropped: a GGUF file, or the contents of a folder.
  * - The files of a folder by their names, such as `config.json`.
+ *
+ * A split GGUF model is given by its type in a Hub id, by the URL or path of its first part, or as all of its files.
  */
 export type ModelSource = string | URL | Blob | RangeReader | Iterable<File> | Record<string, Blob | RangeReader>;
 

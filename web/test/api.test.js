@@ -49,6 +49,12 @@ describe("loading", () => {
     await assertLoads("llama", readersOf(path("llama")));
   });
 
+  test("from the first part of a split GGUF model", async () => {
+    await assertLoads("llama", path("split-00001-of-00003.gguf"));
+    await assert.rejects(load(path("split-00002-of-00003.gguf")), { message: /give the first/ });
+    await assert.rejects(load(await openAsBlob(path("split-00001-of-00003.gguf"))), { message: /2 of 3.*missing/ });
+  });
+
   test("weights that lie beyond 4 GB in their file", async () => {
     const bytes = readFileSync(path("llama/model.safetensors"));
     const [end, gap] = [8 + Number(bytes.readBigUInt64LE()), 5e9];

@@ -52,6 +52,13 @@ const folders = {
   "a/empty": folder("empty", { "config.json": "{}", "chat_template.jinja": "" }),
 };
 
+/** A model whose third part is missing. */
+const PARTS = {
+  "q/m 1-Q8_0-00001-of-00003.gguf": GGUF["model.gguf"],
+  "q/m 1-Q8_0-00002-of-00003.gguf": Buffer.from("GGUF, the second part"),
+};
+folders["a/split"] = folder("split", PARTS);
+
 /** A file of 5 GB that takes no space, with a word near its end. */
 const FAR = 5_000_000_000;
 function sparse(name) {
@@ -318,6 +325,50 @@ describe("plain URLs", () => {
     const attempt = () => client.get(`${site}tokenizer.json`, undefined, (reply) => collect(reply, Infinity));
     for (hub.faults of [{ silent: true }, { stallAfter: 10 }]) {
       await assert.rejects(client.retry("it", attempt), { code: "network", message: /fallen silent/ });
+    }
+  });
+});
+
+describe("split GGUF models", () => {
+  const [first, second] = Object.keys(PARTS);
+  const files = (...names) => names.map((name) => new File([PARTS[name] ?? ""], name));
+  async function assertParts(source) {
+    const later = await source.open("-00002-of-00003.gguf");
+    assert.equal(await source.open("-00003-of-00003.gguf"), undefined);
+    assert.deepEqual(Buffer.from(await later.read(0, later.size)), PARTS[second]);
+    const model = await readModel(source);
+    assertFiles(model, GGUF);
+    assert.equal(model.totalBytes, PARTS[first].length + PARTS[second].length);
+    return model;
+  }
+
+  test("from a path", async () => assertParts(await openPath(join(folders["a/split"], first))));
+
+  test("from a Hub id or a URL, and then from the disk", async () => {
+    for (const address of [
+      "a/split",
+      "a/split:q8_0",
+      `a/split:${first}`,
+      `${hub.url}/files/a/split/${first}?token=t`,
+    ]) {
+      assert.equal((await assertParts(await open(address, { storage: "disk" }))).stored, false);
+      assert.equal((await assertParts(await open(address, { storage: "disk" }))).stored, true);
+    }
+    await assert.rejects(open(`a/split:${second}`), { code: "not-found", message: /colon: .*00001-of-00003\.gguf$/ });
+  });
+
+  test("from files in any order", async () => {
+    const given = gather(files(second, first));
+    const readers = new Map([...given.files].map(([name, file]) => [name, blobReader(file)]));
+    await assertParts(openGiven(given.name, given.format, readers));
+    assert.throws(() => gather(files(first, "other-00002-of-00003.gguf")), { message: /several/ });
+  });
+
+  test("a name without a number leads to no other part", async () => {
+    const [path, url] = [join(folders["a/gguf"], "blob"), `${hub.url}/files/a/gguf/blob`];
+    for (const source of [await openPath(path), await open(url), await open("a/gguf")]) {
+      assert.equal(await source.open("-00002-of-00003.gguf"), undefined);
+      await source.close();
     }
   });
 });

@@ -58,6 +58,7 @@ impl Error {
         let kind = match &error {
             formats::Error::Io { cause, .. } if cause.kind() == io::ErrorKind::OutOfMemory => ErrorKind::TooLarge,
             formats::Error::Io { .. } | formats::Error::MissingFile { .. } => ErrorKind::Io,
+            formats::Error::MissingPart { .. } => ErrorKind::Io,
             formats::Error::Unsupported { .. } => ErrorKind::Unsupported,
             _ => ErrorKind::Model,
         };

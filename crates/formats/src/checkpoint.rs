@@ -23,7 +23,12 @@ impl Checkpoint {
 
     /// Opens a GGUF file.
     pub async fn from_gguf(source: Arc<dyn Source>) -> Result<Self> {
-        gguf::open(source).await
+        Self::from_gguf_parts(&gguf::Parts::single(source)).await
+    }
+
+    /// Opens a GGUF model that may be split over several files.
+    pub async fn from_gguf_parts(parts: &gguf::Parts) -> Result<Self> {
+        gguf::open(parts).await
     }
 
     /// The hyperparameters.

@@ -4,6 +4,8 @@
 
 use std::{fmt, io};
 
+use crate::gguf::Parts;
+
 /// The result of reading a checkpoint.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -19,6 +21,21 @@ pub enum Error {
     /// A file that the model needs is absent.
     #[error("the model has no {file}; give a complete Hugging Face folder with safetensors weights, or a .gguf file")]
     MissingFile { file: String },
+
+    /// A part of a split GGUF model is absent.
+    #[error(
+        "part {number} of {count} of this split model is missing; it belongs beside the first, under the same name \
+        but for the ending {}",
+        Parts::ending(*number, *count)
+    )]
+    MissingPart { number: u32, count: u32 },
+
+    /// A split GGUF model was given by another part than its first.
+    #[error(
+        "this is part {number} of {count} of a split model; give the first, whose name ends in {}",
+        Parts::ending(1, *count)
+    )]
+    LaterPart { number: u32, count: u32 },
 
     /// A file holds a Git LFS pointer in place of its content.
     #[error("{file} is a Git LFS pointer, not the real file; run `git lfs pull` in its repository")]

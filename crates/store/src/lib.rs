@@ -5,10 +5,11 @@
 
 mod hub;
 mod local;
+mod parts;
 
 use std::{io, path::Path, sync::Arc};
 
-use blueshift_formats::{Folder, Source};
+use blueshift_formats::{Folder, gguf::Parts};
 pub use hub::{Hub, OnProgress, Progress};
 
 /// A model's files.
@@ -16,8 +17,8 @@ pub use hub::{Hub, OnProgress, Progress};
 pub enum Location {
     /// A Hugging Face folder. Opening one of its files may block on a download.
     Folder(Arc<dyn Folder>),
-    /// A GGUF file.
-    Gguf(Arc<dyn Source>),
+    /// A GGUF model. Opening a later part may block on a download.
+    Gguf(Parts),
 }
 
 /// Opens a folder, a GGUF file or a Hub id: `owner/name`, then optionally `@revision`, then optionally `:Q4_K_M` for
@@ -73,7 +74,7 @@ pub enum Error {
     Transfer { what: String, cause: String },
 
     /// No GGUF file of the repository has the tag.
-    #[error("{repository} has no single GGUF file for {tag:?}; add `:` and a type or file name. It has: {files}")]
+    #[error("{repository} has no GGUF file for {tag:?}; add `:` and a type or file name. It has: {files}")]
     NoSuchGguf { repository: String, tag: String, files: String },
 }
 

@@ -10,7 +10,7 @@ use std::{
 use blueshift_formats::{Folder, Pending, Source};
 use memmap2::Mmap;
 
-use crate::{Error, Location, Result};
+use crate::{Error, Location, Result, parts};
 
 pub(crate) fn open(path: &Path) -> Result<Location> {
     if path.is_dir() {
@@ -19,8 +19,9 @@ pub(crate) fn open(path: &Path) -> Result<Location> {
     let file = map(path)?.ok_or_else(|| Error::NoSuchPath { path: path.display().to_string() })?;
     // The GGUF reader has the better words for a pointer, and for a damaged file that was meant to be GGUF.
     let starts_with = |magic: &[u8]| file.mapped().is_some_and(|bytes| bytes.starts_with(magic));
-    if starts_with(b"GGUF") || starts_with(b"version https://git-lfs") || is_named_gguf(&path.to_string_lossy()) {
-        return Ok(Location::Gguf(file));
+    let name = path.to_string_lossy();
+    if starts_with(b"GGUF") || starts_with(b"version https://git-lfs") || is_named_gguf(&name) {
+        return Ok(Location::Gguf(parts::beside(file, &name, |name: &str| map(name.as_ref()))));
     }
     Err(Error::NotGguf { path: path.display().to_string() })
 }

@@ -1,4 +1,5 @@
 //! Writes every tiny checkpoint into a directory, as a folder and as a GGUF file, to try with other programs.
+//! The Llama is also written in three parts.
 
 use std::{env, fs, io, path::PathBuf};
 
@@ -7,6 +8,9 @@ fn main() -> io::Result<()> {
     for case in blueshift_testkit::cases() {
         case.write_folder(&directory.join(case.name))?;
         fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
+    }
+    for (ending, part) in blueshift_testkit::case("llama").gguf().split(3) {
+        fs::write(directory.join(format!("split{ending}")), part.bytes())?;
     }
     Ok(())
 }

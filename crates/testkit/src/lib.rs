@@ -13,6 +13,7 @@ mod run;
 mod safetensors;
 mod skip;
 mod source;
+mod split;
 mod tokenizer;
 
 pub use case::{Case, Files, case, cases};

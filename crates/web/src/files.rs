@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use blueshift::internal::Files;
-use blueshift_formats::{Folder, Pending, Source};
+use blueshift_formats::{Folder, Pending, Source, gguf::Parts};
 use js_sys::Uint8Array;
 use send_wrapper::SendWrapper;
 use wasm_bindgen::prelude::*;
@@ -12,7 +12,7 @@ use wasm_bindgen::prelude::*;
 extern "C" {
     #[derive(Clone)]
     pub type HostFiles;
-    /// The one file of a GGUF model.
+    /// The only or first file of a GGUF model. `open` gives the later parts.
     #[wasm_bindgen(method, getter)]
     fn gguf(this: &HostFiles) -> Option<Reader>;
     #[wasm_bindgen(method, catch)]
@@ -34,7 +34,7 @@ fn local<T>(value: T) -> Arc<Local<T>> {
 
 pub fn adopt(files: HostFiles) -> Files {
     match files.gguf() {
-        Some(file) => Files::Gguf(local(file)),
+        Some(file) => Files::Gguf(Parts { first: local(file), later: Some(local(files)) }),
         None => Files::Folder(local(files)),
     }
 }

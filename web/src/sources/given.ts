@@ -3,6 +3,7 @@
 import { BlueshiftError, messageOf } from "../errors.js";
 import type { ModelSource, RangeReader } from "../types.js";
 import { isNamedGguf } from "./address.js";
+import { endingOf, ggufPath, isLaterPart } from "./parts.js";
 import { GGUF, type Reader, type Source } from "./source.js";
 
 export interface Gathered {
@@ -26,8 +27,7 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
   const roots = entries.flatMap(([path]) => (baseName(path) === CONFIG ? [path.slice(0, -CONFIG.length)] : []));
   const weights = entries.filter(([path]) => path.endsWith(".safetensors"));
   const whole = roots.filter((root) => weights.some(([path]) => path === root + baseName(path)));
-  if (whole.length === 0 && ggufs.length > 1) throw several(ggufs.map(([path]) => path));
-  if (whole.length === 0 && ggufs[0]) return single(ggufs[0]);
+  if (whole.length === 0 && ggufs.length > 0) return gatherGguf(ggufs);
 
   const candidates = (whole.length > 0 ? whole : roots).sort((a, b) => a.length - b.length);
   const root = candidates[0];
@@ -43,6 +43,20 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
   const inside = entries.filter(([path]) => path.startsWith(root));
   const files = new Map(inside.map(([path, file]) => [path.slice(root.length), file]));
   return { name: root.slice(0, -1) || "the given files", format: "folder", files };
+}
+
+/** One GGUF file, or the parts of one model. If the first part is absent, the engine says so. */
+function gatherGguf(ggufs: Entry[]): Gathered {
+  const firsts = ggufs.filter(([path]) => !isLaterPart(path));
+  if (firsts.length > 1) throw several(firsts.map(([path]) => path));
+  const first = firsts[0] ?? ggufs[0]!;
+  const model = single(first);
+  for (const [path, file] of ggufs.filter((entry) => entry !== first)) {
+    const ending = endingOf(path)!;
+    if (ggufPath(first[0], ending) !== path) throw several([first[0], path]);
+    model.files.set(ending, file);
+  }
+  return model;
 }
 
 function entriesOf(source: unknown): Entry[] {

@@ -3,8 +3,9 @@
 import { BlueshiftError } from "../errors.js";
 import { type HubAddress, isNamedGguf } from "./address.js";
 import { type Client, collect, type Reply } from "./http.js";
+import { ggufPath, isLaterPart, unsplit } from "./parts.js";
 import { keyOf, type Origin, RemoteFile } from "./remote-file.js";
-import { GGUF, type RemoteOptions } from "./source.js";
+import type { RemoteOptions } from "./source.js";
 
 const DEFAULT_GGUF = "Q4_K_M";
 const MAX_LISTING_BYTES = 64 * 2 ** 20;
@@ -58,7 +59,7 @@ export async function openHub(
 
   const gguf = chooseGguf([...listing.keys()], repository, tag);
   const find = (name: string) => {
-    const entry = listing.get(gguf && name === GGUF ? gguf : name);
+    const entry = listing.get((gguf && ggufPath(gguf, name)) ?? name);
     if (!entry) return undefined;
     const { path, size } = entry;
     // The Hub masks the hashes of a gated repository.
@@ -76,11 +77,13 @@ export async function openHub(
 export function chooseGguf(names: string[], repository: string, tag: string | undefined): string | undefined {
   if (!tag && (names.some((name) => name.endsWith(".safetensors")) || !names.some(isNamedGguf))) return undefined;
   // Projectors for pictures are GGUF files too.
-  const all = names.filter((name) => isNamedGguf(name) && !name.includes("mmproj")).sort();
-  // The name is the tag, or ends in it as a word: `F16` is not `BF16`. The plainest name wins.
+  const all = names.filter((name) => isNamedGguf(name) && !name.includes("mmproj") && !isLaterPart(name)).sort();
+  // The name is the tag, or ends in it as a word: `F16` is not `BF16`. The number of a part may follow.
+  // The plainest name wins.
   const ending = `${(tag ?? DEFAULT_GGUF).toLowerCase().replace(/\.gguf$/, "")}.gguf`;
-  const fits = (name: string) =>
+  const endsInTag = (name: string) =>
     name.toLowerCase().endsWith(ending) && !/[\p{L}\p{N}]$/u.test(name.slice(0, -ending.length));
+  const fits = (name: string) => endsInTag(name) || endsInTag(unsplit(name));
   const chosen = all.filter(fits).sort((a, b) => a.length - b.length)[0] ?? (!tag && all.length === 1 && all[0]);
   if (chosen) return chosen;
   const choices = all.length > 0 ? `name one after a colon: ${all.slice(0, 40).join(", ")}` : "it has none at all";

@@ -4,6 +4,7 @@ import type { FileHandle } from "node:fs/promises";
 import { BlueshiftError, messageOf } from "../errors.js";
 import { isNamedGguf } from "./address.js";
 import { localSource } from "./given.js";
+import { ggufPath } from "./parts.js";
 import { GGUF, type Reader, type Source } from "./source.js";
 
 export async function openPath(path: string): Promise<Source> {
@@ -40,7 +41,12 @@ export async function openPath(path: string): Promise<Source> {
     await close();
     throw new BlueshiftError("invalid-model", `${path} is not a GGUF file; for safetensors, give the model's folder`);
   }
-  return { ...localSource(path, "gguf", (name) => Promise.resolve(name === GGUF ? file : undefined)), close };
+  const openPart = async (name: string) => {
+    if (name === GGUF) return file;
+    const part = ggufPath(path, name);
+    return part === undefined ? undefined : open(part);
+  };
+  return { ...localSource(path, "gguf", openPart), close };
 }
 
 async function readExactly(handle: FileHandle, offset: number, length: number): Promise<Uint8Array> {

@@ -4,6 +4,7 @@ import { BlueshiftError } from "../errors.js";
 import type { Manifest } from "../storage/shelf.js";
 import { isNamedGguf, type UrlAddress } from "./address.js";
 import { type Client, collect, type Reply, Unanswered } from "./http.js";
+import { endingOf, ggufPath } from "./parts.js";
 import { type Probe, probe, type Target } from "./probe.js";
 import { KEPT_BYTES, type Origin, RemoteFile } from "./remote-file.js";
 import { GGUF, type RemoteOptions } from "./source.js";
@@ -51,6 +52,9 @@ export class Site {
   }
 
   private async find(name: string): Promise<RemoteFile | undefined> {
+    const path = ggufPath(this.address.url.pathname.split("/").pop()!, name) ?? name;
+    // Without a number in its URL, a first part does not say where the others are.
+    if (path === endingOf(name)) return undefined;
     const found = await this.probe(name);
     if (!found) return undefined;
     const { key, validator, packed } = found;
@@ -58,7 +62,6 @@ export class Site {
     const size = found.size ?? this.stored?.files.find((file) => file.key === key)?.size;
     const { bytes, length } = size === undefined ? await this.count(target) : { bytes: found.start, length: size };
     const resumable = validator !== undefined || length === found.start.length;
-    const path = name === GGUF ? this.address.url.pathname.split("/").pop()! : name;
     const about = { ...target, name, path, size: length, key, validator, resumable, packed };
     return new RemoteFile(about, this.client, this.sha256, bytes);
   }
@@ -95,7 +98,7 @@ export class Site {
     const within = (base: string | URL) => {
       const url = new URL(base);
       const path = name.split("/").map(encodeURIComponent).join("/");
-      if (name !== GGUF) url.pathname = `${url.pathname.replace(/\/$/, "")}/${path}`;
+      url.pathname = ggufPath(url.pathname, name) ?? `${url.pathname.replace(/\/$/, "")}/${path}`;
       return url.href;
     };
     const what = within(this.address.id);

@@ -8,7 +8,10 @@ export interface Reader {
   read(offset: number, length: number): Promise<Uint8Array>;
 }
 
-/** The name by which the one file of a `gguf` source is opened, whatever it is really called. */
+/**
+ * The name by which the only or first file of a `gguf` source is opened, whatever it is really called. A later part is
+ * opened by the ending of its name, such as `-00002-of-00003.gguf`.
+ */
 export const GGUF = "model.gguf";
 
 /** The engine opens the files that it needs, reads their headers, calls `download`, and then reads the rest. */

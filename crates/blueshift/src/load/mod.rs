@@ -191,8 +191,8 @@ impl Loader {
         let tokenizer = async {
             match files {
                 Files::Folder(folder) => Tokenizer::from_folder(&*folder, self.host).await,
-                Files::Gguf(file) => {
-                    Tokenizer::from_gguf(&Metadata::read(file).await.map_err(Error::formats)?, self.host)
+                Files::Gguf(parts) => {
+                    Tokenizer::from_gguf(&Metadata::read(parts.first).await.map_err(Error::formats)?, self.host)
                 }
             }
         };
@@ -319,7 +319,7 @@ fn gpu_memory(gpu: &Gpu, machine: &Machine) -> Option<u64> {
 async fn open(files: &Files) -> Result<(Checkpoint, Graph)> {
     let checkpoint = match files {
         Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
-        Files::Gguf(file) => Checkpoint::from_gguf(file.clone()).await,
+        Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
     };
     let checkpoint = checkpoint.map_err(Error::formats)?;
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?.optimized();

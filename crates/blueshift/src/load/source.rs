@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
-use blueshift_formats::{self as formats, Folder, Pending};
+use blueshift_formats::{self as formats, Folder, Pending, gguf::Parts};
 
 use super::Report;
 use crate::Result;
@@ -12,6 +12,8 @@ use crate::Result;
 /// A string or a path converts to one. It names a Hugging Face folder, a GGUF file, or a repository of the Hugging Face
 /// Hub: `owner/name`, `owner/name@revision`, or `owner/name:Q4_K_M` for one GGUF file of it. A path that exists wins
 /// over a Hub id. Downloads go to the usual cache, and honour `HF_HOME`, `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
+///
+/// A split GGUF model is named by its first part, `…-00001-of-00003.gguf`, or by its type in a Hub id.
 #[derive(Clone)]
 pub struct Source(Origin);
 
@@ -27,8 +29,8 @@ enum Origin {
 pub enum Files {
     /// A Hugging Face folder.
     Folder(Arc<dyn Folder>),
-    /// A GGUF file.
-    Gguf(Arc<dyn formats::Source>),
+    /// A GGUF file, or several.
+    Gguf(Parts),
 }
 
 /// The bytes of one file, wherever the caller keeps them. They must not change while a model uses them.
@@ -84,7 +86,7 @@ impl<B: ByteSource> formats::Source for Supplied<B> {
 impl Source {
     /// A GGUF file of the caller's.
     pub fn gguf(bytes: impl ByteSource) -> Self {
-        Files::Gguf(Arc::new(Supplied(bytes))).into()
+        Files::Gguf(Parts::single(Arc::new(Supplied(bytes)))).into()
     }
 
     /// The files of a Hugging Face folder, by names such as `config.json` and `model.safetensors`.
@@ -163,7 +165,7 @@ mod native {
         hub.on_progress = Some(Arc::new(on_progress));
         Ok(match store::open(name, &hub).map_err(Error::store)? {
             Location::Folder(folder) => Files::Folder(folder),
-            Location::Gguf(file) => Files::Gguf(file),
+            Location::Gguf(parts) => Files::Gguf(parts),
         })
     }
 }

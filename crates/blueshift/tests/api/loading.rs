@@ -52,6 +52,20 @@ impl ByteSource for Ranged {
 }
 
 #[test]
+fn a_split_model_loads_from_its_first_part() {
+    let (case, directory) = (case("llama-odd"), tempfile::tempdir().unwrap());
+    let path = |ending: &str| directory.path().join(format!("model{ending}"));
+    for (ending, part) in case.gguf().split(2) {
+        fs::write(path(&ending), part.bytes()).unwrap();
+    }
+    let [first, second] = ["-00001-of-00002.gguf", "-00002-of-00002.gguf"].map(path);
+    assert_computes(&on_cpu(&first).load().unwrap(), &case);
+    assert_fails(on_cpu(&second).load(), ErrorKind::Model, "give the first");
+    fs::remove_file(second).unwrap();
+    assert_fails(on_cpu(&first).load(), ErrorKind::Io, "part 2 of 2 of this split model is missing");
+}
+
+#[test]
 fn a_model_loads_from_a_folder_a_file_and_the_callers_bytes() {
     let (case, directory) = (case("llama-odd"), tempfile::tempdir().unwrap());
     let file = directory.path().join("model.gguf");

@@ -34,10 +34,6 @@ pub(super) struct Keys<'a> {
 impl<'a> Keys<'a> {
     /// Refuses what the metadata alone shows to be unusable.
     pub fn new(metadata: &'a Metadata) -> Result<Self> {
-        if let Some(parts @ 2..) = metadata.get::<u32>("split.count")? {
-            let what = format!("a GGUF model split into {parts} files");
-            return Err(Error::unsupported(what, "join them with `llama-gguf-split --merge`"));
-        }
         if let Some(kind @ ("adapter" | "mmproj" | "imatrix")) = metadata.get("general.type")? {
             return Err(Error::unsupported(format!("a GGUF file of the type {kind:?}"), "give the model's own file"));
         }

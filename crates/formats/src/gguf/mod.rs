@@ -3,12 +3,14 @@
 mod config;
 mod header;
 mod metadata;
+mod split;
 mod tensors;
 
 use std::sync::Arc;
 
 use header::Header;
 pub use metadata::{FromValue, Metadata, Value};
+pub use split::Parts;
 
 use crate::{Checkpoint, Extent, Generation, Result, Source};
 
@@ -22,15 +24,18 @@ const END_TOKEN_TEXTS: [&str; 8] =
 impl Metadata {
     /// Reads a file's metadata and nothing else, so it works on a bare vocabulary and on any architecture.
     pub async fn read(source: Arc<dyn Source>) -> Result<Self> {
-        Ok(Header::read(&Extent::whole(source)).await?.metadata)
+        let metadata = Header::read(&Extent::whole(source)).await?.metadata;
+        split::require_first(&metadata).map(|()| metadata)
     }
 }
 
-pub(crate) async fn open(source: Arc<dyn Source>) -> Result<Checkpoint> {
-    let file = Extent::whole(source);
-    let Header { metadata, tensors, data_offset } = Header::read(&file).await?;
+pub(crate) async fn open(parts: &Parts) -> Result<Checkpoint> {
+    let first = Extent::whole(parts.first.clone());
+    let Header { metadata, tensors, data_offset } = Header::read(&first).await?;
+    split::require_first(&metadata)?;
     let keys = config::Keys::new(&metadata)?;
-    let mut stored = tensors::locate(&file, data_offset, tensors)?;
+    let mut stored = tensors::locate(&first, data_offset, tensors)?;
+    parts.add_later(&metadata, &mut stored).await?;
     let config = keys.config(&mut stored).await?;
     Ok(Checkpoint {
         tensors: tensors::rename(stored, &config)?,

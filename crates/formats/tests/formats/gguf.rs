@@ -136,7 +136,6 @@ fn settings_are_refused_by_name() {
         ("general.architecture", "mamba".into(), &["\"mamba\"", "llama, gemma3, lfm2"]),
         ("general.type", "adapter".into(), &["adapter"]),
         ("general.alignment", 0.into(), &["general.alignment"]),
-        ("split.count", 3.into(), &["split into 3", "--merge"]),
         ("llama.expert_count", 8.into(), &["llama.expert_count = 8"]),
         ("llama.attention.causal", false.into(), &["llama.attention.causal"]),
         ("llama.attention.sliding_window", 64.into(), &["llama.attention.sliding_window"]),

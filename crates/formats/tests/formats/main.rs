@@ -4,6 +4,7 @@ mod blocks;
 mod folder;
 mod gguf;
 mod settings;
+mod split;
 
 use blueshift_formats::{Checkpoint, Result};
 

@@ -16,13 +16,13 @@ use std::{
     time::Duration,
 };
 
-use blueshift_formats::{Folder, Pending, Source};
+use blueshift_formats::{Folder, Pending, Source, gguf::Parts};
 use cache::Cache;
 use client::Client;
 pub(crate) use id::Id;
 pub use settings::{Hub, OnProgress, Progress};
 
-use crate::{Error, Location, Result, local};
+use crate::{Error, Location, Result, local, parts};
 
 const DEFAULT_GGUF: &str = "Q4_K_M";
 
@@ -84,32 +84,41 @@ impl Snapshot {
         download::fetch(&self.client, &self.cache, &self.commit, name).map(Some)
     }
 
-    fn gguf(&self, id: &Id) -> Result<Arc<dyn Source>> {
+    fn gguf(self, id: &Id) -> Result<Parts> {
         let tag = id.tag.as_deref().unwrap_or(DEFAULT_GGUF);
         let cached = self.cache.files(&self.commit);
         let names =
             if self.listing.get().is_none() && tagged(&cached, tag).is_some() { &cached } else { self.listing() };
         let all: Vec<_> = model_ggufs(names).collect();
         let only = all.first().copied().filter(|_| all.len() == 1 && id.tag.is_none());
-        let file = tagged(names, tag).or(only).map(|name| self.file(name)).transpose()?.flatten();
-        file.ok_or_else(|| Error::NoSuchGguf {
+        let name = tagged(names, tag).or(only).map(String::from);
+        let file = name.as_deref().map(|name| self.file(name)).transpose()?.flatten();
+        let (file, name) = file.zip(name).ok_or_else(|| Error::NoSuchGguf {
             repository: id.repository.clone(),
             tag: tag.into(),
             files: if all.is_empty() { "none".into() } else { all[..all.len().min(40)].join(", ") },
-        })
+        })?;
+        Ok(parts::beside(file, &name, move |name: &str| self.file(name)))
     }
 }
 
-/// Leaves out the projectors for pictures, which are GGUF files too.
+/// Leaves out the projectors for pictures, which are GGUF files too, and the later parts of split models.
 fn model_ggufs(names: &BTreeSet<String>) -> impl Iterator<Item = &str> {
-    names.iter().map(String::as_str).filter(|name| local::is_named_gguf(name) && !name.contains("mmproj"))
+    let ggufs = names.iter().map(String::as_str).filter(|name| local::is_named_gguf(name));
+    ggufs.filter(|name| !name.contains("mmproj") && !matches!(Parts::parse_name(name), Some((_, 2..))))
 }
 
-/// The file that is named `tag`, or whose name ends in it as a word: `F16` is not `BF16`. The plainest name wins.
+/// The file that is named `tag`, or whose name ends in it as a word: `F16` is not `BF16`. The number of a part may
+/// follow. The plainest name wins.
 fn tagged<'a>(names: &'a BTreeSet<String>, tag: &str) -> Option<&'a str> {
-    let ending = tag.to_ascii_lowercase().trim_end_matches(".gguf").to_owned() + ".gguf";
+    let tag = tag.to_ascii_lowercase();
+    let ends_in_tag = |stem: &str| {
+        stem.strip_suffix(tag.trim_end_matches(".gguf")).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
+    };
     let fits = |name: &&str| {
-        name.to_ascii_lowercase().strip_suffix(&ending).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
+        let name = name.to_ascii_lowercase();
+        ends_in_tag(name.trim_end_matches(".gguf"))
+            || Parts::parse_name(&name).is_some_and(|(stem, _)| ends_in_tag(stem))
     };
     model_ggufs(names).filter(fits).min_by_key(|name| name.len())
 }

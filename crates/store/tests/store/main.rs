@@ -9,16 +9,20 @@ use std::{
     thread,
 };
 
+use blueshift_formats::gguf::Parts;
 use blueshift_store::{Hub, Location, open};
 use mock::{COMMIT, LARGE, LARGE_HASH, Mock, SMALL_HASH};
 
 const FOLDER: [&str; 3] = ["config.json", "model.safetensors", "onnx/model.onnx"];
 
-/// A file of a folder, or the GGUF file itself.
+/// A file of a folder or a later part of a GGUF model, or with no name the GGUF file itself.
 fn read(model: impl AsRef<Path>, hub: &Hub, name: &str) -> Result<Option<Vec<u8>>, String> {
     let file = match open(model, hub).map_err(|error| error.to_string())? {
-        Location::Folder(folder) => pollster::block_on(folder.open(name)).map_err(|error| error.to_string())?,
-        Location::Gguf(file) => Some(file),
+        Location::Gguf(parts) if name.is_empty() => Some(parts.first),
+        Location::Folder(folder) | Location::Gguf(Parts { later: Some(folder), .. }) => {
+            pollster::block_on(folder.open(name)).map_err(|error| error.to_string())?
+        }
+        Location::Gguf(_) => None,
     };
     Ok(file.map(|file| file.mapped().unwrap().to_vec()))
 }
@@ -181,6 +185,22 @@ fn a_tag_picks_one_gguf() {
         assert_eq!(read(model, &Hub { offline: true, ..mock.hub.clone() }, ""), Ok(Some(LARGE.into())));
     }
     assert_fails(read("a/b:Q4_K", &Mock::new(&files).hub, ""), "It has: m-BF16.gguf, ");
+}
+
+#[test]
+fn a_split_gguf_is_found_by_its_first_part_and_fetched_as_needed() {
+    let files = ["Q8_0/m-Q8_0-00001-of-00003.gguf", "Q8_0/m-Q8_0-00002-of-00003.gguf"];
+    for model in ["a/b", "a/b:q8_0", "a/b:m-Q8_0-00001-of-00003.gguf"] {
+        let mock = Mock::new(&files);
+        assert_eq!(read(model, &mock.hub, ""), Ok(Some(LARGE.into())));
+        assert!(!mock.requests().concat().contains(files[1]));
+        assert_eq!(read(model, &mock.hub, "-00002-of-00003.gguf"), Ok(Some(LARGE.into())));
+        assert_eq!(mock.requests()[0], format!("hub HEAD /a/b/resolve/COMMIT/{} +token", files[1]));
+        assert_eq!(read(model, &mock.hub, "-00003-of-00003.gguf"), Ok(None));
+        let offline = Hub { offline: true, ..mock.hub.clone() };
+        assert_eq!(read(model, &offline, "-00002-of-00003.gguf"), Ok(Some(LARGE.into())));
+    }
+    assert_fails(read(format!("a/b:{}", files[1]), &Mock::new(&files).hub, ""), &format!("It has: {}", files[0]));
 }
 
 #[test]
