@@ -163,7 +163,10 @@ def record_blocks() -> None:
     """Writes a few blocks of each type, with their values as gguf-py decodes them."""
     samples = []
     for dtype in [*seeded.FLOATS, *seeded.SCALES]:
-        data = seeded.stored(dtype, dtype, 512 if dtype.endswith(("_K", "_XS")) else 128, 0.0, 0.05)
+        data = seeded.stored(dtype, dtype, 512 if dtype.endswith(("_K", "_XS", "FP8")) else 128, 0.0, 0.05)
+        if dtype == "FP8":
+            # Every code but the two of NaN.
+            data.reshape(-1, 36)[:8, 4:].flat = [code - (code % 128 == 127) for code in range(256)]
         if dtype == "MXFP4":
             # Exponents: the two whose scales are subnormal, and a large one.
             data[17::17] = 0, 1, 250

@@ -12,6 +12,7 @@ Bytes = NDArray[np.uint8]
 
 # For each block type: where its scales lie, and what the deviation of the weights is divided by to give each.
 SCALES = {
+    "FP8": {0: 107.0},
     "Q8_0": {0: 74.0},
     "Q4_0": {0: 4.6},
     "Q4_1": {0: 4.6, 2: -0.613},
@@ -48,23 +49,29 @@ def stored(name: str, dtype: str, count: int, mean: float, deviation: float) -> 
         values = (sums - np.float32(131070)) / np.float32(37837) * np.float32(deviation) + np.float32(mean)
         return np.asarray(torch.from_numpy(values).to(FLOATS[dtype]).view(torch.uint8), dtype=np.uint8)
 
-    block_len, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[dtype]]
+    block_len, block_bytes = (32, 36) if dtype == "FP8" else gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[dtype]]
     draws = bits(name, count // block_len * (2 + math.ceil(block_bytes / 8))).reshape(count // block_len, -1)
     sign = np.where(draws[:, 0] % 2 == 0, np.float32(1), np.float32(-1))
     factor = sign * ((draws[:, 1] >> np.uint64(40)).astype(np.float32) / np.float32(2**24) + np.float32(0.5))
     blocks = draws[:, 2:].copy().view(np.uint8)[:, :block_bytes].copy()
+    if dtype == "FP8":
+        blocks[blocks % 128 == 127] -= 1  # NaN becomes the largest number.
     for offset, spread in SCALES[dtype].items():
         scales = factor * (np.float32(deviation) / np.float32(spread))
         if dtype == "MXFP4":
             fields = ((scales.view(np.uint32) >> 23) + 1).astype(np.uint8)
         else:
-            fields = scales.astype("<f4" if dtype == "Q8_K" else "<f2").view(np.uint8)
+            fields = scales.astype("<f4" if dtype in ("FP8", "Q8_K") else "<f2").view(np.uint8)
         blocks[:, offset : offset + len(fields) // len(blocks)] = fields.reshape(len(blocks), -1)
     return blocks.reshape(-1)
 
 
 def decode(data: Bytes, dtype: str) -> Floats:
-    """The weights as gguf-py decodes them. It has no decoder for Q8_K, which follows ggml's `block_q8_K`."""
+    """The weights as gguf-py decodes them. It has no FP8, which is PyTorch's, nor Q8_K, which follows ggml's layout."""
+    if dtype == "FP8":
+        rows = torch.from_numpy(data).reshape(-1, 36)
+        values = rows[:, :4].contiguous().view(torch.float32) * rows[:, 4:].view(torch.float8_e4m3fn).float()
+        return np.array(values.numpy(), dtype=np.float32).reshape(-1)
     if dtype == "Q8_K":
         blocks = data.view([("d", "<f4", 1), ("qs", "i1", 256), ("bsums", "<i2", 16)])
         return np.array(blocks["d"] * blocks["qs"], dtype=np.float32).reshape(-1)

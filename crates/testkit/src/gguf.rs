@@ -76,6 +76,7 @@ fn dtype_id(dtype: DType) -> u32 {
         DType::IQ4_XS => 23,
         DType::BF16 => 30,
         DType::MXFP4 => 39,
+        DType::FP8 => panic!("GGUF has no type for {dtype}"),
     }
 }
 

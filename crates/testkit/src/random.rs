@@ -74,11 +74,15 @@ impl Rng {
         for chunk in block.chunks_mut(8) {
             chunk.copy_from_slice(&self.bits().to_le_bytes()[..chunk.len()]);
         }
+        if dtype == DType::FP8 {
+            // NaN becomes the largest number.
+            block.iter_mut().for_each(|byte| *byte -= u8::from(*byte & 127 == 127));
+        }
         for &(offset, spread) in scales(dtype) {
             let (scale, field) = (factor * (deviation / spread), &mut block[offset..]);
             match dtype {
                 DType::MXFP4 => field[0] = ((scale.to_bits() >> 23) + 1) as u8,
-                DType::Q8_K => encode(DType::F32, scale, &mut field[..4]),
+                DType::FP8 | DType::Q8_K => encode(DType::F32, scale, &mut field[..4]),
                 _ => encode(DType::F16, scale, &mut field[..2]),
             }
         }
@@ -90,6 +94,7 @@ impl Rng {
 fn scales(dtype: DType) -> &'static [(usize, f32)] {
     match dtype {
         DType::F32 | DType::F16 | DType::BF16 => &[],
+        DType::FP8 => &[(0, 107.0)],
         DType::Q8_0 | DType::Q8_K => &[(0, 74.0)],
         DType::Q4_0 => &[(0, 4.6)],
         DType::Q4_1 => &[(0, 4.6), (2, -0.613)],

@@ -188,6 +188,7 @@ impl<S: Simd> Job<'_, S> {
             DType::F32 => multiply::<S, Floats<formats::F32>>,
             DType::F16 => multiply::<S, Floats<formats::F16>>,
             DType::BF16 => multiply::<S, Floats<formats::BF16>>,
+            DType::FP8 => multiply::<S, Floats<formats::FP8>>,
             DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
             DType::Q4_0 => multiply::<S, Blocks<formats::Small<formats::Q4_0>>>,
             DType::Q4_1 => multiply::<S, Blocks<formats::Small<formats::Q4_1>>>,

@@ -13,6 +13,7 @@ pub fn decoder(dtype: DType) -> fn(&[u8], &mut [f32]) {
         DType::F32 => |b, out| out[0] = float_at(b, 0),
         DType::F16 => |b, out| out[0] = half_at(b, 0),
         DType::BF16 => |b, out| out[0] = bf16::from_le_bytes([b[0], b[1]]).to_f32(),
+        DType::FP8 => |b, out| fill(out, |i| float_at(b, 0) * e4m3(b[4 + i])),
         DType::Q8_0 => |b, out| scaled(out, half_at(b, 0), |i| b[2 + i] as i8),
         DType::Q4_0 => |b, out| scaled(out, half_at(b, 0), |i| nibble(&b[2..], i) as i8 - 8),
         DType::Q4_1 => |b, out| raised(out, b, |i| nibble(&b[4..], i)),
@@ -68,6 +69,17 @@ fn lowered(out: &mut [f32], halves: &[u8], scale_and_min: impl Fn(usize) -> (u8,
         let (scale, min) = scale_and_min(i);
         d * f32::from(scale) * f32::from(q(i)) - dmin * f32::from(min)
     });
+}
+
+/// A sign, four bits of exponent with a bias of 7, and three of fraction. There is no infinity.
+fn e4m3(byte: u8) -> f32 {
+    let (exponent, fraction) = (byte >> 3 & 15, u32::from(byte & 7));
+    let magnitude = match (exponent, fraction) {
+        (15, 7) => f32::NAN,
+        (0, _) => fraction as f32 / 512.0,
+        _ => ((8 + fraction) << exponent) as f32 / 1024.0,
+    };
+    if byte < 128 { magnitude } else { -magnitude }
 }
 
 fn nibble(bytes: &[u8], i: usize) -> u8 {

@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! Blocks of 32
+//! FP8      d, f32 | 32 × E4M3                                            d·q
 //! Q8_0     d | 32 × i8                                                   d·q
 //! Q4_0     d | 32 nibbles                                                d·(q − 8)
 //! Q4_1     d | m | 32 nibbles                                            d·q + m
@@ -21,6 +22,8 @@
 //! Q8_K     d, f32 | 256 × i8 | 16 sums, unused                           d·q
 //! IQ4_XS   d | 8 × 6-bit scale | 256 nibbles                             d·(scale − 32)·level[q]
 //! ```
+//!
+//! All but FP8 are GGUF's. FP8 is how the engine holds 8-bit floats whose scales a checkpoint keeps in another tensor.
 
 mod decode;
 pub mod fields;
@@ -28,12 +31,13 @@ pub mod fields;
 use std::fmt;
 
 /// How the elements of a tensor are stored.
-#[allow(non_camel_case_types, missing_docs, reason = "the names are GGUF's, and the module describes each")]
+#[allow(non_camel_case_types, missing_docs, reason = "the names are the usual ones, and the module describes each")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum DType {
     F32,
     F16,
     BF16,
+    FP8,
     Q8_0,
     Q4_0,
     Q4_1,
@@ -52,9 +56,9 @@ pub enum DType {
 
 impl DType {
     /// Every type.
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 18] = {
         use DType::*;
-        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL, MXFP4, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, Q8_K, IQ4_XS]
+        [F32, F16, BF16, FP8, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL, MXFP4, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, Q8_K, IQ4_XS]
     };
 
     /// The weights and the bytes in one block.
@@ -62,6 +66,7 @@ impl DType {
         match self {
             Self::F32 => (1, 4),
             Self::F16 | Self::BF16 => (1, 2),
+            Self::FP8 => (32, 36),
             Self::Q8_0 => (32, 34),
             Self::Q4_0 | Self::IQ4_NL => (32, 18),
             Self::Q4_1 => (32, 20),
@@ -90,7 +95,7 @@ impl DType {
 
     /// Whether weights are small integers that share scales.
     pub const fn is_quantized(self) -> bool {
-        self.block_len() > 1
+        !matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::FP8)
     }
 
     /// The bytes that `len` weights take, where `len` is a whole number of blocks.

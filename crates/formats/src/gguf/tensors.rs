@@ -46,9 +46,10 @@ pub(super) fn locate(file: &Extent, data_offset: u64, entries: Vec<Entry<u32>>) 
     let typed = |Entry { name, dtype: id, shape, offset }| {
         let known = TYPE_NAMES.split(' ').nth(id as usize).filter(|&name| name != "-");
         let type_name = known.map_or_else(|| format!("number {id}"), String::from);
-        match DType::ALL.into_iter().find(|dtype| dtype.to_string() == type_name) {
+        let stored = || DType::ALL.into_iter().filter(|&dtype| dtype != DType::FP8);
+        match stored().find(|dtype| dtype.to_string() == type_name) {
             Some(dtype) => Ok(Entry { name, dtype, shape, offset }),
-            None => Err(table::unsupported_type(&name, &type_name, &DType::ALL)),
+            None => Err(table::unsupported_type(&name, &type_name, &stored().collect::<Vec<_>>())),
         }
     };
     let mut tensors = Tensors::new();

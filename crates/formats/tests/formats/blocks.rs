@@ -17,7 +17,7 @@ struct Sample {
 }
 
 #[test]
-fn every_type_decodes_exactly_as_in_gguf_py() {
+fn every_type_decodes_exactly_as_in_the_reference() {
     let Recording { samples } = serde_json::from_str(include_str!("blocks.json")).unwrap();
     for dtype in DType::ALL {
         let Sample { hex, values, .. } = samples.iter().find(|sample| sample.dtype == dtype.to_string()).unwrap();
@@ -27,6 +27,13 @@ fn every_type_decodes_exactly_as_in_gguf_py() {
         dtype.decode(&bytes, &mut decoded);
         assert_eq!(&decoded, values, "{dtype}");
     }
+}
+
+#[test]
+fn fp8_has_two_codes_for_nan() {
+    let mut decoded = [0.0; 32];
+    DType::FP8.decode(&[&1f32.to_le_bytes()[..], &[0x7f, 0xff].repeat(16)].concat(), &mut decoded);
+    assert!(decoded.iter().all(|value| value.is_nan()));
 }
 
 #[test]

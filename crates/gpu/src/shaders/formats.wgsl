@@ -98,6 +98,12 @@ fn weights_{{ T }}(bits: Bits_{{ T }}, j: u32) -> vec4f {
     {% if layout.quantized %}
     let scales = scales_{{ T }}(bits);
     return scales[j / 4u] * floats(quants_{{ T }}(bits, j)) - scales[2u + j / 4u];
+    {% elif T == "FP8" %}
+    // The bits of an E4M3 number make an f16 that is 256 times too small. NaN, with all bits set, carries into its top.
+    let bytes = vec2u(bits.quads[j / 4u][j % 4u]) << vec2u(8, 0);
+    let magnitudes = (bytes >> vec2u(1)) & vec2u(0x3f803f80u);
+    let pairs = magnitudes | ((magnitudes + 0x00800080u) & vec2u(0x40004000u)) | (bytes & vec2u(0x80008000u));
+    return vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y)).xzyw * (bitcast<f32>(bits.own) * 256.0);
     {% elif T == "F32" %}
     return bitcast<vec4f>(bits.quads[j]);
     {% else %}

@@ -8,6 +8,7 @@
 //!         quads of 16 bytes     words of bits         own bits         a word for 8 groups
 //! F32     8 × 4 floats
 //! F16     4 × 8 floats
+//! FP8     2 × 16 floats                               d, f32
 //! Q8_0    2 × 16 bytes                                d
 //! Q4_0    32 nibbles                                  d                                       also IQ4_NL
 //! Q4_1    32 nibbles                                  d, m
@@ -56,6 +57,7 @@ impl Layout {
         let (quads, bit_words, own_bytes) = match dtype {
             DType::F32 => (8, 0, 0),
             DType::F16 | DType::BF16 => (4, 0, 0),
+            DType::FP8 => (2, 0, 4),
             DType::Q8_0 => (2, 0, 2),
             DType::Q4_0 | DType::IQ4_NL | DType::MXFP4 | DType::Q4_K | DType::IQ4_XS => (1, 0, 2),
             DType::Q4_1 => (1, 0, 4),
@@ -94,7 +96,7 @@ impl Layout {
         }
     }
 
-    /// A bound on the magnitude of a stored row's weights, which is exact for floats.
+    /// A bound on the magnitude of a stored row's weights, which is exact for plain floats.
     pub fn peak(&self, stored: &[u8]) -> f32 {
         // Without their signs, the bits of floats are in the order of their magnitudes.
         let magnitude = |field: &[u8]| u16::from_le_bytes([field[0], field[1]]) & 0x7fff;
@@ -107,6 +109,7 @@ impl Layout {
             DType::F32 => float(4),
             DType::F16 => f16::from_bits(halves()).to_f32(),
             DType::BF16 => bf16::from_bits(halves()).to_f32(),
+            DType::FP8 => float(self.dtype.block_bytes()) * 448.0,
             DType::Q8_0 | DType::IQ4_NL => scale(0) * 128.0,
             DType::Q4_0 => scale(0) * 8.0,
             DType::Q4_1 => scale(0) * 15.0 + scale(2),
@@ -138,7 +141,7 @@ impl Layout {
                 let quants = row.head::<2>(group, block);
                 row.quads(group, quants);
             }),
-            DType::Q4_1 => blocks.for_each(|(group, block)| {
+            DType::FP8 | DType::Q4_1 => blocks.for_each(|(group, block)| {
                 let quants = row.head::<4>(group, block);
                 row.quads(group, quants);
             }),

@@ -42,7 +42,7 @@ impl Suite<'_> {
                 self.product(&[(dtype, 64); 2], cols[2], Fused { bias: true, ..gated(Activation::GeluTanh) }),
                 self.product(&[(dtype, 51); 2], cols[3], Fused { norm: true, size: 0.3, ..gated(Activation::Silu) }),
             ];
-            let taken = move |turn| !dtype.is_quantized() || turn == 3 || turn == index % 3;
+            let taken = move |turn| dtype.block_len() == 1 || turn == 3 || turn == index % 3;
             cases.into_iter().enumerate().filter_map(move |(turn, case)| taken(turn).then_some(case))
         });
         let saturated = DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()).map(|dtype| self.saturated(dtype));

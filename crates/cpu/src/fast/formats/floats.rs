@@ -23,9 +23,7 @@ impl FloatFormat for F16 {
 
     #[inline(always)]
     fn unpack<S: Simd>(weights: Cursor<S>, index: usize) -> [S::Floats; 2] {
-        let (s, halves) = (weights.simd, weights.at(16 * index));
-        let later = s.shuffle(halves, [8, 9, 10, 11, 12, 13, 14, 15, O, O, O, O, O, O, O, O]);
-        [s.convert_halves(halves), s.convert_halves(later)]
+        eight_halves(weights.simd, weights.at(16 * index))
     }
 }
 
@@ -39,4 +37,31 @@ impl FloatFormat for BF16 {
         let (s, [first, later]) = (weights.simd, weights.simd.raise_halves(weights.at(16 * index)));
         [s.with_bits(first), s.with_bits(later)]
     }
+}
+
+pub struct FP8;
+
+impl FloatFormat for FP8 {
+    const DTYPE: DType = DType::FP8;
+
+    /// The bits of an E4M3 number make an f16 that is 256 times too small.
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Cursor<S>, index: usize) -> [S::Floats; 2] {
+        let (s, at) = (block.simd, index as u8 % 2 * 8);
+        let both = |bits: u32| s.splat_int((bits << 16 | bits) as i32);
+        let indices = [O, at, O, at + 1, O, at + 2, O, at + 3, O, at + 4, O, at + 5, O, at + 6, O, at + 7];
+        let bytes = s.shuffle(block.at(4 + index / 2 * 16), indices);
+        let magnitudes = s.and(s.shift_right(bytes, 1), both(0x3f80));
+        // Only NaN, which has all bits set, carries into the top of the exponent.
+        let carries = s.and(s.add_ints(magnitudes, both(0x0080)), both(0x4000));
+        let [first, later] = eight_halves(s, s.or(s.or(magnitudes, carries), s.and(bytes, both(0x8000))));
+        let scale = s.mul(s.spread(s.with_bits(block.at(0)), 0), s.splat(256.0));
+        [s.mul(first, scale), s.mul(later, scale)]
+    }
+}
+
+#[inline(always)]
+fn eight_halves<S: Simd>(s: S, halves: S::Ints) -> [S::Floats; 2] {
+    let later = s.shuffle(halves, [8, 9, 10, 11, 12, 13, 14, 15, O, O, O, O, O, O, O, O]);
+    [s.convert_halves(halves), s.convert_halves(later)]
 }

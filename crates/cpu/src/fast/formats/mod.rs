@@ -41,11 +41,11 @@ impl<S: Simd> Cursor<S> {
     }
 }
 
-/// A format of plain floats.
+/// A format of floats, whose products are computed in f32.
 pub trait FloatFormat {
     const DTYPE: DType;
 
-    /// Weights `8·index..8·index + 8`.
+    /// Weights `8·index..8·index + 8` of a span of 32.
     fn unpack<S: Simd>(weights: Cursor<S>, index: usize) -> [S::Floats; 2];
 }
 
