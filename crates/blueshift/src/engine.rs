@@ -75,6 +75,16 @@ impl Run {
         self.keep = false;
     }
 
+    /// Whether all that is cached is void once the sequence has `length` tokens.
+    pub fn is_void_at(&self, length: usize) -> bool {
+        self.engine.books().cache.stock.layout.stretches.void_at(length)
+    }
+
+    /// Goes back to an empty state. No step may be in flight.
+    pub fn restart(&mut self) {
+        self.engine.books().cache.free(mem::take(&mut self.sequence));
+    }
+
     pub async fn limits(&self) -> Limits {
         self.engine.backend.lock().await.limits()
     }
@@ -97,16 +107,26 @@ impl Run {
     ///
     /// With no room, the oldest kept sequences make way. Running ahead is not worth that: if steps are in flight, the
     /// answer is `None`, and the caller tries again after finishing one.
-    pub async fn submit(&mut self, tokens: &[Token], outputs: impl Fn(u32) -> Vec<Output>) -> Result<Option<u32>> {
+    pub async fn submit(
+        &mut self,
+        tokens: &[Token],
+        prompt_len: usize,
+        outputs: impl Fn(u32) -> Vec<Output>,
+    ) -> Result<Option<u32>> {
         let mut backend = self.engine.backend.lock().await;
         self.engine.discard_abandoned(&mut **backend);
         let start = self.planned() as u32;
+        let length = prompt_len.max(self.planned() + tokens.len());
         loop {
             let reservation = self.sequence.reserve(&mut self.engine.books().cache.stock, tokens.len());
             let submitted = reservation.map(|reservation| {
                 let rows = (start..).zip(tokens).map(|(index, &token)| Row { token, index, position: index }).collect();
-                let sequence =
-                    graph::Sequence { rows: 0..tokens.len(), pages: reservation.pages, slots: reservation.slots };
+                let sequence = graph::Sequence {
+                    rows: 0..tokens.len(),
+                    length,
+                    pages: reservation.pages,
+                    slots: reservation.slots,
+                };
                 let step = Step { rows, sequences: vec![sequence], outputs: outputs(reservation.cell) };
                 (backend.submit(&step), reservation.cell)
             });

@@ -28,6 +28,8 @@ pub struct Generation {
     /// The tokens that follow those, from the steps in flight.
     cells: VecDeque<u32>,
     prompt_len: usize,
+    /// The tokens that are read in chunks: the prompt, and the reply so far if the sequence had to be read again.
+    given_len: usize,
     /// The length of prompt and reply together at which generation ends.
     full_len: usize,
 }
@@ -35,7 +37,15 @@ pub struct Generation {
 impl Generation {
     pub fn new(engine: Arc<Engine>, prompt: Vec<u32>, new_tokens: usize, sampler: Sampler) -> Self {
         let (run, prompt_len) = (Run::resuming(engine, &prompt), prompt.len());
-        Self { run, sampler, tokens: prompt, cells: VecDeque::new(), prompt_len, full_len: prompt_len + new_tokens }
+        Self {
+            run,
+            sampler,
+            tokens: prompt,
+            cells: VecDeque::new(),
+            prompt_len,
+            given_len: prompt_len,
+            full_len: prompt_len + new_tokens,
+        }
     }
 
     /// The number of tokens that the model has read.
@@ -62,7 +72,7 @@ impl Generation {
     async fn step(&mut self) -> Result<Option<Drawn>> {
         let limits = self.run.limits().await;
         while self.submit_next(&limits).await? {}
-        let Some(outcome) = self.run.finish(&self.tokens, self.prompt_len).await?.pop() else { return Ok(None) };
+        let Some(outcome) = self.run.finish(&self.tokens, self.given_len).await?.pop() else { return Ok(None) };
         let Some(id) = outcome.token else {
             let cause = "no token can be chosen: each logit is NaN, infinite or banned by the logit bias";
             return Err(Error::new(ErrorKind::Numerics, format!("{cause}; check the bias and the model's weights")));
@@ -75,9 +85,16 @@ impl Generation {
 
     /// Submits one more step if one is due, and says whether it did.
     async fn submit_next(&mut self, limits: &Limits) -> Result<bool> {
+        if (self.given_len..self.rows()).contains(&self.run.planned()) && self.run.is_void_at(self.run.planned() + 1) {
+            if self.run.in_flight() > 0 {
+                return Ok(false);
+            }
+            self.run.restart();
+            self.given_len = self.tokens.len();
+        }
         let start = self.run.planned();
-        let (end, depth) = if start < self.prompt_len {
-            (chunk_end(start, limits.rows, self.prompt_len), limits.steps_in_flight.min(CHUNKS_IN_FLIGHT))
+        let (end, depth) = if start < self.given_len {
+            (chunk_end(start, limits.rows, self.given_len), limits.steps_in_flight.min(CHUNKS_IN_FLIGHT))
         } else {
             (start + 1, limits.steps_in_flight)
         };
@@ -90,7 +107,7 @@ impl Generation {
             None => Token::Cell(self.cells[index - self.tokens.len()]),
         };
         let sampler = &self.sampler;
-        let samples = (self.prompt_len..self.full_len).contains(&end);
+        let samples = (self.given_len..self.full_len).contains(&end);
         let output = |cell| {
             let recent = sampler.recent(end).map(token).collect();
             let generated = sampler.generated(self.prompt_len..end).map(token).collect();
@@ -98,7 +115,8 @@ impl Generation {
             Output { row: end - start - 1, logits: sampler.logprobs.is_some(), sample: Some(sample) }
         };
         let rows: Vec<_> = (start..end).map(token).collect();
-        let cell = self.run.submit(&rows, |cell| samples.then(|| output(cell)).into_iter().collect()).await?;
+        let cell =
+            self.run.submit(&rows, self.given_len, |cell| samples.then(|| output(cell)).into_iter().collect()).await?;
         self.cells.extend(cell.filter(|_| samples));
         Ok(cell.is_some())
     }
@@ -124,7 +142,7 @@ pub async fn evaluate(
         let end = chunk_end(start, limits.rows, ids.len()).min(first + limits.outputs.min(MOST_OUTPUTS));
         let rows: Vec<_> = ids[start..end].iter().copied().map(Token::Id).collect();
         let output = |index| Output { row: index - start, logits: true, sample: None };
-        run.submit(&rows, |_| (first..end).map(output).collect()).await?;
+        run.submit(&rows, ids.len(), |_| (first..end).map(output).collect()).await?;
         run.finish(ids, ids.len()).await?.into_iter().filter_map(|outcome| outcome.logits).for_each(&mut each);
     }
     Ok(())

@@ -36,23 +36,27 @@ impl Element for f16 {
 /// A rotary embedding's angles for the rows of a step, worked out once for all layers.
 pub struct Turns {
     pairing: Pairing,
-    /// `[rows, head_dim / 2]`.
+    pairs: usize,
+    /// `[rows, pairs]`.
     angles: Vec<[f32; 2]>,
 }
 
 impl Turns {
     pub fn new(rope: &Rope) -> Self {
-        Self { pairing: rope.pairing, angles: Vec::new() }
+        Self { pairing: rope.pairing, pairs: rope.width() / 2, angles: Vec::new() }
     }
 
     pub fn update(&mut self, rope: &Rope, step: &Step) {
         self.angles.clear();
-        self.angles.extend(step.rows.iter().flat_map(|row| rope.turns(row.position)));
+        for sequence in &step.sequences {
+            let rotation = rope.at(sequence.length);
+            self.angles.extend(step.rows[sequence.rows.clone()].iter().flat_map(|row| rotation.turns(row.position)));
+        }
     }
 
     #[inline(always)]
     fn rotate(&self, row: usize, head: &mut [f32]) {
-        let pairs = head.len() / 2;
+        let pairs = self.pairs;
         let angles = &self.angles[row * pairs..][..pairs];
         let turn =
             |a: &mut f32, b: &mut f32, &[cos, sin]: &[f32; 2]| (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
@@ -73,7 +77,7 @@ pub struct Heads<'a> {
     /// `[rows, heads, head_dim]`.
     pub values: Matrix<'a>,
     pub norm: Option<&'a Norm>,
-    pub turns: &'a Turns,
+    pub turns: Option<&'a Turns>,
 }
 
 impl Heads<'_> {
@@ -84,7 +88,9 @@ impl Heads<'_> {
         if let Some(norm) = self.norm {
             normalize(norm, out);
         }
-        self.turns.rotate(row, out);
+        if let Some(turns) = self.turns {
+            turns.rotate(row, out);
+        }
     }
 }
 
@@ -93,6 +99,8 @@ pub struct Layer<'a> {
     pub step: &'a Step,
     pub queries: Heads<'a>,
     pub scale: f32,
+    pub cap: Option<f32>,
+    pub sinks: Option<&'a [f32]>,
     pub layout: Layout,
     pub pages: &'a Pages,
 }

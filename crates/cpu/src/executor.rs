@@ -1,14 +1,15 @@
 //! Runs a step: reserves all the memory that it needs, computes each node in turn, and samples.
 
-use blueshift_graph::{BackendError, CELLS, CacheType, Graph, Outcome, Rows, Step, Token, Value, sampling};
+use blueshift_graph::{BackendError, CELLS, CacheType, Function, Graph, Outcome, Rows, Step, Token, Value, sampling};
 
 use crate::{
     attention::{Entries, Heads, Layer, Turns, Writer},
-    conv,
-    kernels::Kernels,
-    memory::{Buffer, Disjoint, Matrix, add_to, multiply_by},
+    kernels::{Kernels, Operands},
+    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by},
     pool::Pool,
     program::{Op, Program, locate},
+    recurrent::Recurrence,
+    routing::route,
     state::{Pages, Slots},
 };
 
@@ -65,7 +66,7 @@ impl Executor {
         for (buffer, &(rows, width)) in self.buffers.iter_mut().zip(&self.program.buffers.shapes) {
             buffer.reserve(count(step, rows).saturating_mul(width), "the activations")?;
         }
-        let (extremes, threads) = (self.program.extremes, self.pool.threads());
+        let (extremes, threads) = (&self.program.extremes, self.pool.threads());
         self.kernels.reserve(extremes, step.rows.len().max(step.outputs.len()), threads)?;
         self.writer.plan(step, extremes.head_dim, threads);
         self.turns.iter_mut().zip(&self.program.ropes).for_each(|(turns, rope)| turns.update(rope, step));
@@ -84,8 +85,9 @@ impl Executor {
             });
         };
         match &program.nodes[index].op {
-            Op::Embed { table, scale } => pool.rows(out, table[0].cols, |row, out| {
+            Op::Embed { table, scale, by_position } => pool.rows(out, table[0].cols, |row, out| {
                 let id = match step.rows[row].token {
+                    _ if *by_position => step.rows[row].position,
                     Token::Id(id) => id,
                     Token::Cell(cell) => cells[cell as usize],
                 };
@@ -95,24 +97,56 @@ impl Executor {
                 out.iter_mut().for_each(|value| *value *= scale);
             }),
             Op::Norm { x, norm, add } => edit(*x, &|row, out| {
-                kernels.normalize(norm, out);
+                out.chunks_exact_mut(norm.factors.len()).for_each(|head| kernels.normalize(norm, head));
                 add.inspect(|&add| add_to(out, view(add).row(row)));
             }),
-            Op::Linear { x, product, add } => kernels.multiply(pool, product, view(*x), add.map(view), out),
+            Op::LayerNorm { x, norm, bias } => edit(*x, &|_, out| {
+                let mean = out.iter().sum::<f32>() / out.len() as f32;
+                out.iter_mut().for_each(|x| *x -= mean);
+                kernels.normalize(norm, out);
+                add_to(out, bias);
+            }),
+            Op::Linear { x, product, add } => {
+                let routes = product.bank.and_then(|bank| bank.routes).map(view);
+                kernels.multiply(pool, &Operands { product, x: view(*x), add: add.map(view), routes }, out);
+            }
             Op::Map { x, function } => edit(*x, &|_, out| kernels.apply(*function, out)),
             Op::Add(a, b) => edit(*a, &|row, out| add_to(out, view(*b).row(row))),
             Op::Mul(a, b) => edit(*a, &|row, out| multiply_by(out, view(*b).row(row))),
+            &Op::Gate { gate, x, activation } => pool.rows(out, x.width, |row, out| {
+                out[..gate.width].copy_from_slice(view(gate).row(row));
+                kernels.apply(Function::Activation(activation), &mut out[..gate.width]);
+                let first = out[0];
+                out[gate.width..].fill(first);
+                out.iter_mut().zip(view(x).row(row)).for_each(|(out, &x)| *out *= activation.gated(x));
+            }),
+            &Op::Join { a, b, heads } => pool.rows(out, a.width + b.width, |row, out| {
+                let [a, b] = [a, b].map(|part| view(part).row(row).chunks_exact(part.width / heads));
+                for ((out, a), b) in out.chunks_exact_mut(out.len() / heads).zip(a).zip(b) {
+                    out[..a.len()].copy_from_slice(a);
+                    out[a.len()..].copy_from_slice(b);
+                }
+            }),
+            Op::Route { logits, routing, bias } => pool.rows(out, 2 * routing.picks, |row, out| {
+                route(routing, bias.as_deref(), view(*logits).row(row), out);
+            }),
+            &Op::Mix { x, weights, add } => pool.rows(out, x.width / weights.width, |row, out| {
+                out.fill(0.0);
+                let picks = view(x).row(row).chunks_exact(out.len()).zip(view(weights).row(row));
+                picks.for_each(|(x, &weight)| add_scaled(out, weight, x));
+                add.inspect(|&add| add_to(out, view(add).row(row)));
+            }),
             Op::Attention(op) => {
-                let (layout, turns) = (pages.layouts[op.cache], &turns[op.rope]);
+                let (layout, turns) = (pages.layouts[op.cache], op.rope.map(|rope| &turns[rope]));
                 let keys = Heads { values: view(op.k), norm: op.k_norm.as_ref(), turns };
                 writer.write(pool, pages, &Entries { step, layout, keys, values: view(op.v), kernels: &**kernels });
                 let queries = Heads { values: view(op.q), norm: op.q_norm.as_ref(), turns };
-                kernels.attend(pool, &Layer { step, queries, scale: op.scale, layout, pages }, out);
+                let (scale, cap, sinks) = (op.scale, op.cap, op.sinks.as_deref());
+                kernels.attend(pool, &Layer { step, queries, scale, cap, sinks, layout, pages }, out);
             }
-            Op::Conv(op) => {
-                let (gate_in, gate_out) = (op.gate_in.map(view), op.gate_out.map(view));
-                conv::run(pool, op, &conv::Inputs { x: view(op.x), gate_in, gate_out }, step, slots, out);
-            }
+            Op::Conv(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.conv(op, out),
+            Op::Delta(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.delta(op, out),
+            Op::Scan(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.scan(op, out),
             Op::Gather(x) => {
                 pool.rows(out, x.width, |output, out| out.copy_from_slice(view(*x).row(step.outputs[output].row)));
             }

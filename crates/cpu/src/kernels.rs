@@ -7,17 +7,18 @@ use crate::{
     memory::Matrix,
     pool::Pool,
     program::{Extremes, Norm, Product},
+    recurrent::Update,
 };
 
 /// The results are row-major and packed. No method is called with zero rows.
 pub trait Kernels: Send + Sync {
     /// Makes room for a step of `rows` rows, so that nothing can fail once the step has begun.
-    fn reserve(&mut self, _extremes: Extremes, _rows: usize, _threads: usize) -> Result<(), BackendError> {
+    fn reserve(&mut self, _extremes: &Extremes, _rows: usize, _threads: usize) -> Result<(), BackendError> {
         Ok(())
     }
 
-    /// Computes a linear op. `add` is the value of an adding epilogue.
-    fn multiply(&mut self, pool: &mut Pool, product: &Product, x: Matrix, add: Option<Matrix>, out: &mut [f32]);
+    /// Computes a linear op.
+    fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]);
 
     /// Attends over a cache that already holds the step's keys and values.
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]);
@@ -27,4 +28,38 @@ pub trait Kernels: Send + Sync {
 
     /// Applies a function in place.
     fn apply(&self, function: Function, x: &mut [f32]);
+
+    /// `eˣ` in place.
+    fn exp(&self, x: &mut [f32]);
+
+    /// [`Update::apply`], with the widest vectors that there are.
+    fn remember(&self, update: Update, state: &mut [f32], out: &mut [f32]);
+}
+
+/// A product with what it reads. A *token* is one pick of one row, and without a bank simply a row.
+pub struct Operands<'a> {
+    pub product: &'a Product,
+    pub x: Matrix<'a>,
+    /// The value of an adding epilogue.
+    pub add: Option<Matrix<'a>>,
+    pub routes: Option<Matrix<'a>>,
+}
+
+impl Operands<'_> {
+    pub fn tokens(&self) -> usize {
+        self.x.rows * self.product.picks()
+    }
+
+    /// What a token multiplies.
+    #[inline]
+    pub fn input(&self, token: usize) -> &[f32] {
+        let (picks, stride) = (self.product.picks(), self.product.bank.map_or(0, |bank| bank.stride));
+        &self.x.row(token / picks)[token % picks * stride..][..self.product.segments[0].cols]
+    }
+
+    /// The number of the matrix that it multiplies by.
+    pub fn matrix(&self, token: usize) -> usize {
+        let picks = self.product.picks();
+        self.routes.map_or(token % picks, |routes| routes.row(token / picks)[token % picks] as usize)
+    }
 }

@@ -5,7 +5,6 @@
 //! format.
 
 mod attention;
-mod conv;
 mod executor;
 mod fast;
 mod isa;
@@ -14,6 +13,8 @@ mod memory;
 mod oracle;
 mod pool;
 mod program;
+mod recurrent;
+mod routing;
 mod simd;
 mod state;
 mod weights;

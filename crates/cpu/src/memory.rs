@@ -105,6 +105,12 @@ pub fn add_to(x: &mut [f32], y: &[f32]) {
     x.iter_mut().zip(y).for_each(|(x, y)| *x += y);
 }
 
+/// `x += factor · y`, for each element.
+#[inline(always)]
+pub fn add_scaled(x: &mut [f32], factor: f32, y: &[f32]) {
+    x.iter_mut().zip(y).for_each(|(x, y)| *x += factor * y);
+}
+
 /// `x *= y`, for each element.
 #[inline(always)]
 pub fn multiply_by(x: &mut [f32], y: &[f32]) {

@@ -1,43 +1,42 @@
 //! The scalar kernels, which follow the definitions of the ops word for word. All others are tested against them.
 
+use std::collections::BTreeMap;
+
 use blueshift_graph::{Activation, CacheType, Function, PAGE_TOKENS};
 use half::f16;
 
 use crate::{
     attention::{Element, Layer},
-    kernels::Kernels,
-    memory::Matrix,
+    kernels::{Kernels, Operands},
     pool::Pool,
-    program::{Norm, Product, locate},
+    program::{Norm, Segment, locate},
+    recurrent::Update,
 };
 
 pub struct Oracle;
 
 impl Kernels for Oracle {
-    fn multiply(&mut self, pool: &mut Pool, product: &Product, x: Matrix, add: Option<Matrix>, out: &mut [f32]) {
-        let mut inputs: Vec<_> = (0..x.rows).map(|row| x.row(row).to_vec()).collect();
-        if let Some(norm) = &product.norm {
-            inputs.iter_mut().for_each(|input| self.normalize(norm, input));
-        }
-        // `[out, rows]`, so that a row of weights is decoded once.
-        let mut sums = vec![0.0; product.segments.iter().map(|segment| segment.rows).sum::<usize>() * x.rows];
-        pool.rows(&mut sums, x.rows, |col, sums| {
-            let (segment, row) = locate(&product.segments, col);
-            let mut weights = vec![0.0; x.width];
-            segment.decode_row(row, &mut weights);
-            let bias = segment.bias.as_ref().map_or(0.0, |bias| bias[row]);
-            sums.iter_mut().zip(&inputs).for_each(|(sum, input)| *sum = dot(input, &weights) + bias);
-        });
-        let width = out.len() / x.rows;
-        pool.rows(out, width, |row, out| {
-            let sum = |col: usize| sums[col * x.rows + row];
-            for (col, out) in out.iter_mut().enumerate() {
-                *out = match product.gate {
-                    Some(activation) => activate(activation, sum(col)) * sum(width + col),
-                    None => sum(col) + add.map_or(0.0, |add| add.row(row)[col]),
-                };
+    fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
+        let Operands { product, add, .. } = *operands;
+        let width = out.len() / operands.tokens();
+        let mut by_matrix = BTreeMap::<_, Vec<_>>::new();
+        (0..operands.tokens()).for_each(|token| by_matrix.entry(operands.matrix(token)).or_default().push(token));
+        for (matrix, tokens) in by_matrix {
+            let mut inputs: Vec<_> = tokens.iter().map(|&token| operands.input(token).to_vec()).collect();
+            if let Some(norm) = &product.norm {
+                inputs.iter_mut().for_each(|input| self.normalize(norm, input));
             }
-        });
+            let sums = sums(pool, &product.segments[product.matrix(matrix)], &inputs);
+            for (index, &token) in tokens.iter().enumerate() {
+                let sum = |col: usize| sums[col * tokens.len() + index];
+                for (col, out) in out[token * width..][..width].iter_mut().enumerate() {
+                    *out = match product.gate {
+                        Some(activation) => activate(activation, sum(col)) * activation.gated(sum(width + col)),
+                        None => sum(col) + add.map_or(0.0, |add| add.row(token)[col]),
+                    };
+                }
+            }
+        }
     }
 
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]) {
@@ -58,10 +57,31 @@ impl Kernels for Oracle {
         for x in x {
             *x = match function {
                 Function::Activation(activation) => activate(activation, *x),
-                Function::SoftCap(cap) => cap * (*x / cap).tanh(),
+                Function::SoftCap(cap) => soft_cap(cap, *x),
             };
         }
     }
+
+    fn exp(&self, x: &mut [f32]) {
+        x.iter_mut().for_each(|x| *x = x.exp());
+    }
+
+    fn remember(&self, update: Update, state: &mut [f32], out: &mut [f32]) {
+        update.apply(state, out);
+    }
+}
+
+/// `[out, inputs]`, so that a row of weights is decoded once.
+fn sums(pool: &mut Pool, segments: &[Segment], inputs: &[Vec<f32>]) -> Vec<f32> {
+    let mut sums = vec![0.0; segments.iter().map(|segment| segment.rows).sum::<usize>() * inputs.len()];
+    pool.rows(&mut sums, inputs.len(), |col, sums| {
+        let (segment, row) = locate(segments, col);
+        let mut weights = vec![0.0; segment.cols];
+        segment.decode_row(row, &mut weights);
+        let bias = segment.bias.as_ref().map_or(0.0, |bias| bias[row]);
+        sums.iter_mut().zip(inputs).for_each(|(sum, input)| *sum = dot(input, &weights) + bias);
+    });
+    sums
 }
 
 fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
@@ -74,7 +94,9 @@ fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let mut query = vec![0.0; head_dim];
     layer.queries.read(row, head, &mut query, |norm, x| Oracle.normalize(norm, x));
     let score = |index| layer.scale * query.iter().zip(key(index)).map(|(q, &k)| q * k.into()).sum::<f32>();
-    let scores: Vec<f32> = layer.visible(row).map(score).collect();
+    let capped = |score| layer.cap.map_or(score, |cap| soft_cap(cap, score));
+    let sink = layer.sinks.map(|sinks| sinks[head]);
+    let scores: Vec<f32> = layer.visible(row).map(score).map(capped).chain(sink).collect();
     let max = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let total: f32 = scores.iter().map(|score| (score - max).exp()).sum();
     out.fill(0.0);
@@ -86,11 +108,31 @@ fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
 
 fn activate(activation: Activation, x: f32) -> f32 {
     match activation {
-        Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::Silu => x * sigmoid(x),
+        Activation::Gelu => x / 2.0 * (1.0 + libm::erff(x / std::f32::consts::SQRT_2)),
+        Activation::Relu => x.clamp(0.0, f32::INFINITY),
+        Activation::Sigmoid => sigmoid(x),
+        Activation::ClampedSilu { slope, limit } => {
+            let bounded = x.clamp(f32::NEG_INFINITY, limit);
+            bounded * sigmoid(slope * bounded)
+        }
         Activation::GeluTanh => {
             x / 2.0 * (1.0 + (std::f32::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
         }
     }
+}
+
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// `ln(1 + eˣ)`.
+pub fn softplus(x: f32) -> f32 {
+    if x > 20.0 { x } else { x.exp().ln_1p() }
+}
+
+fn soft_cap(cap: f32, x: f32) -> f32 {
+    cap * (x / cap).tanh()
 }
 
 /// Sixteen running sums round less than one, and do not wait for each other.

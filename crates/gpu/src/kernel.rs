@@ -16,8 +16,9 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
-        "adjust" "combine" "conv" "decode" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "macros" "matmul"
-        "matmul_units" "matvec" "norm" "peaks" "prefill" "ranks" "step" "store"
+        "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
+        "macros" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "prefill" "ranks" "route" "scan" "sort" "step"
+        "store"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -51,6 +52,20 @@ pub struct Operand {
     pub stride: usize,
     pub start: usize,
     pub width: usize,
+    /// How many of the operand's rows lie in one row of the buffer, and how far apart.
+    pub pieces: (usize, usize),
+}
+
+impl Operand {
+    /// A whole buffer.
+    pub fn packed(buffer: wgpu::Buffer, width: usize) -> Self {
+        Self { buffer, stride: width, start: 0, width, pieces: (1, 0) }
+    }
+
+    /// Takes each row as `count` rows of `width` columns, which start `apart` columns from each other.
+    pub fn in_pieces(&self, count: usize, width: usize, apart: usize) -> Self {
+        Self { width, pieces: (count, apart), ..self.clone() }
+    }
 }
 
 /// An f32 as a WGSL literal.
@@ -103,23 +118,34 @@ impl Kernel {
 
     /// Binds an operand, if there is one, for the macro `at`.
     pub fn input(self, name: &'static str, operand: impl Into<Option<Operand>>) -> Self {
-        operand.into().iter().fold(self, |kernel, x| kernel.describe(name, x, false).reads(name, "f32", &x.buffer))
+        operand
+            .into()
+            .iter()
+            .fold(self, |kernel, x| kernel.describe(name, name, x, false).reads(name, "f32", &x.buffer))
+    }
+
+    /// Names an operand in the buffer that is already bound as `binding`.
+    pub fn input_within(self, name: &'static str, binding: &str, operand: &Operand) -> Self {
+        self.describe(name, binding, operand, false)
     }
 
     /// Binds the operand `x`, for the macro `quads`.
     pub fn input_quads(self, x: &Operand) -> Self {
-        let aligned = [x.stride, x.start, x.width].iter().all(|n| n.is_multiple_of(4));
-        self.describe("x", x, aligned).reads("x", if aligned { "vec4f" } else { "f32" }, &x.buffer)
+        let aligned = [x.stride, x.start, x.width, x.pieces.1].iter().all(|n| n.is_multiple_of(4));
+        self.describe("x", "x", x, aligned).reads("x", if aligned { "vec4f" } else { "f32" }, &x.buffer)
     }
 
     /// Binds the operand `out`.
     pub fn output(self, out: &Operand) -> Self {
-        self.describe("out", out, false).writes("out", "f32", &out.buffer)
+        self.describe("out", "out", out, false).writes("out", "f32", &out.buffer)
     }
 
-    fn describe(self, name: &'static str, operand: &Operand, aligned: bool) -> Self {
-        let Operand { stride, start, width, .. } = *operand;
-        self.with(Value::from_pairs([(name, context! { name, stride, start, width, aligned })]))
+    fn describe(self, name: &'static str, binding: &str, operand: &Operand, aligned: bool) -> Self {
+        let Operand { stride, start, width, pieces: (pieces, apart), .. } = *operand;
+        self.with(Value::from_pairs([(
+            name,
+            context! { name => binding, stride, start, width, pieces, apart, aligned },
+        )]))
     }
 
     fn bind(mut self, name: &str, ty: &str, resource: Resource, written: bool) -> Self {

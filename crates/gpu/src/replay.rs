@@ -14,6 +14,10 @@ use crate::{
 pub trait Grid: Fn(&Shape) -> [usize; 3] + Send + 'static {}
 impl<T: Fn(&Shape) -> [usize; 3] + Send + 'static> Grid for T {}
 
+/// How many rows of a step something applies to.
+pub trait Count: Fn(&Shape) -> usize + Send + 'static {}
+impl<T: Fn(&Shape) -> usize + Send + 'static> Count for T {}
+
 pub struct Dispatch {
     /// The node's name and the template's.
     label: String,

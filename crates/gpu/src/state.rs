@@ -6,7 +6,8 @@ use blueshift_graph::{Cache, CacheType, Graph, PAGE_TOKENS, Step};
 use crate::{Device, Result};
 
 /// Pages and slots at load. Short replies then never wait for growth.
-const FIRST_UNITS: u64 = 16;
+const FIRST_PAGES: u64 = 16;
+const FIRST_SLOTS: u64 = 6;
 
 /// Buffers double until they hold this much together. From there on they grow by a quarter, to fit small devices.
 const DOUBLING_BYTES: u64 = 512 << 20;
@@ -55,10 +56,10 @@ impl State {
         let mut entries = vec![(Growing::Step, Unit::Word, 4, step_bytes / 4)];
         for (i, cache) in graph.caches.iter().enumerate() {
             let (page, bytes) = (Unit::Page { kind: cache.kind }, page_bytes(cache, cache_type));
-            entries.extend([Growing::Keys(i), Growing::Values(i)].map(|id| (id, page, bytes, FIRST_UNITS)));
+            entries.extend([Growing::Keys(i), Growing::Values(i)].map(|id| (id, page, bytes, FIRST_PAGES)));
         }
         let slots = graph.states.iter().enumerate();
-        entries.extend(slots.map(|(i, len)| (Growing::Slots(i), Unit::Slot, 4 * *len as u64, FIRST_UNITS)));
+        entries.extend(slots.map(|(i, len)| (Growing::Slots(i), Unit::Slot, 4 * *len as u64, FIRST_SLOTS)));
         let entry = |(id, unit, unit_bytes, units): (_, _, u64, u64)| {
             let units = units.min(device.tuning.binding_bytes / unit_bytes).max(1);
             Ok(Entry { id, unit, unit_bytes, buffer: device.storage("the cache", units * unit_bytes)? })

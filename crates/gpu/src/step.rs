@@ -10,12 +10,15 @@ pub const NONE: u32 = u32::MAX;
 
 const OUTPUT_WORDS: usize = 17;
 const HEADER_WORDS: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
-const FIXED_FIELDS: usize = 6;
+const FIXED_FIELDS: usize = 8;
+/// The field in which the record of row `n` has the first row of sequence `n`.
+const FIRST_ROW: usize = 7;
 
 /// What decides which dispatches a step needs, and their sizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub rows: usize,
+    pub sequences: usize,
     pub outputs: usize,
     /// Whether every sequence has a single row, as in decode.
     pub lone_rows: bool,
@@ -32,6 +35,7 @@ impl Shape {
         let mut samples = step.outputs.iter().filter_map(|output| output.sample.as_ref());
         Self {
             rows: step.rows.len(),
+            sequences: step.sequences.len(),
             outputs: step.outputs.len(),
             lone_rows: step.rows.len() == step.sequences.len(),
             keys: step.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0),
@@ -68,7 +72,7 @@ impl Encoder {
 
     /// The first field of a rotary embedding's cosines and sines.
     pub fn turns_at(&self, rope: usize) -> usize {
-        self.table_at(self.kinds) + self.ropes[..rope].iter().map(|r| 2 * r.inverse_frequencies.len()).sum::<usize>()
+        self.table_at(self.kinds) + self.ropes[..rope].iter().map(Rope::width).sum::<usize>()
     }
 
     fn row_words(&self) -> usize {
@@ -91,20 +95,32 @@ impl Encoder {
         self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
         self.words[..2].copy_from_slice(&[step.rows.len() as u32, step.outputs.len() as u32]);
 
-        for sequence in &step.sequences {
+        for (number, sequence) in step.sequences.iter().enumerate() {
             let tables: Vec<_> =
                 sequence.pages.iter().map(|table| (self.append(table.pages.clone())[0], table)).collect();
+            let rotations: Vec<_> = self.ropes.iter().map(|rope| rope.at(sequence.length)).collect();
             let (start, end) = (sequence.rows.start as u32, sequence.rows.end as u32);
             for (i, row) in sequence.rows.clone().zip(&step.rows[sequence.rows.clone()]) {
                 let slots = sequence.slots;
-                let fixed = [token_word(row.token), row.index, start, end, slots.read.unwrap_or(NONE), slots.write];
+                let fixed = [
+                    token_word(row.token),
+                    row.index,
+                    start,
+                    end,
+                    slots.read.unwrap_or(NONE),
+                    slots.write,
+                    row.position,
+                    0,
+                ];
                 let pages = tables
                     .iter()
                     .flat_map(|(at, table)| [at.wrapping_sub(table.skipped as u32), table.page(row.index as usize)]);
-                let turns = self.ropes.iter().flat_map(|rope| rope.turns(row.position)).flatten().map(f32::to_bits);
+                let turns =
+                    rotations.iter().flat_map(|rotation| rotation.turns(row.position)).flatten().map(f32::to_bits);
                 let record = &mut self.words[HEADER_WORDS + i * row_words..][..row_words];
                 record.iter_mut().zip(fixed.into_iter().chain(pages).chain(turns)).for_each(|(to, word)| *to = word);
             }
+            self.words[HEADER_WORDS + number * row_words + FIRST_ROW] = start;
         }
 
         for (i, output) in step.outputs.iter().enumerate() {

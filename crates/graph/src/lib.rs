@@ -12,10 +12,10 @@ pub mod sampling;
 mod step;
 
 pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Ticket};
-pub use builder::{BuildError, Heads, Scope, describe};
+pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe};
 pub use ir::{
-    Activation, Attention, Cache, Conv, Epilogue, Function, Graph, Linear, Node, Norm, Op, Pairing, Rope, Rows,
-    Segment, Value, Weight,
+    Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,
+    Op, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Value, Weight,
 };
 pub use passes::Buffers;
 pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};

@@ -41,7 +41,7 @@ pub struct Row {
     pub token: Token,
     /// Its place in its sequence's cache. A sequence's rows have consecutive indices.
     pub index: u32,
-    /// Its place for the rotary embedding.
+    /// Its place for rotary and learned embeddings.
     pub position: u32,
 }
 
@@ -58,6 +58,8 @@ impl Row {
 pub struct Sequence {
     /// Its rows. There is at least one.
     pub rows: Range<usize>,
+    /// The length that a [`Stretch`](crate::Stretch) goes by: the whole prompt's while that is read, and then all tokens'.
+    pub length: usize,
     /// A table for each of [`Graph::windows`](crate::Graph::windows), covering every index that its rows see.
     pub pages: Vec<PageTable>,
     /// Its recurrent state. A graph with none ignores this.

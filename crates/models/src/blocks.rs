@@ -57,9 +57,10 @@ pub fn attention(
     let q = g.affine("q_proj", x, heads * head_dim, biased)?; // [tokens, heads, head_dim]
     let k = g.affine("k_proj", x, kv_heads * head_dim, biased)?; // [tokens, kv_heads, head_dim]
     let v = g.affine("v_proj", x, kv_heads * head_dim, biased)?;
-    let rope = rope::rotation(cfg, rope);
-    let y =
-        g.attention(q, k, v, Heads { head_dim, q_norm, k_norm, rope, scale: cfg.attention_scale, window: *window })?;
+    let mut settings = Heads::new(head_dim);
+    (settings.q_norm, settings.k_norm, settings.rope) = (q_norm, k_norm, Some(rope::rotation(cfg, rope)));
+    (settings.scale, settings.window) = (cfg.attention_scale, *window);
+    let y = g.attention(q, k, v, settings)?;
     g.affine(output, y, cfg.hidden, biased)
 }
 
@@ -74,7 +75,6 @@ pub fn gated_mlp(g: &mut Scope, cfg: &Config, [gate, up, down]: [&str; 3], x: Va
     };
     let gate = g.affine(gate, x, cfg.intermediate, cfg.mlp_bias)?; // [tokens, intermediate]
     let up = g.affine(up, x, cfg.intermediate, cfg.mlp_bias)?;
-    let gate = g.activate(gate, activation);
-    let y = g.mul(gate, up);
+    let y = g.gate(activation, gate, up);
     g.affine(down, y, cfg.hidden, cfg.mlp_bias)
 }

@@ -9,15 +9,9 @@ use blueshift_formats::{self as formats, Config, RopeScaling};
 use blueshift_graph::{Pairing, Rope};
 
 pub fn rotation(cfg: &Config, rope: &formats::Rope) -> Rope {
-    let inverse_frequency = |pair: usize| {
-        // In f64, so that the platform's `powf` does not decide the last bit.
-        let power = f64::from(rope.theta).powf(f64::from((2 * pair) as f32 / cfg.head_dim as f32));
-        scaled(1.0 / power as f32, pair, &rope.scaling)
-    };
-    Rope {
-        inverse_frequencies: (0..cfg.head_dim / 2).map(inverse_frequency).collect(),
-        pairing: if cfg.rope_interleaved { Pairing::Adjacent } else { Pairing::Halves },
-    }
+    let plain = Rope::frequencies(rope.theta, cfg.head_dim).into_iter().enumerate();
+    let pairing = if cfg.rope_interleaved { Pairing::Adjacent } else { Pairing::Halves };
+    Rope::new(plain.map(|(pair, frequency)| scaled(frequency, pair, &rope.scaling)).collect(), pairing)
 }
 
 fn scaled(frequency: f32, pair: usize, scaling: &RopeScaling) -> f32 {

@@ -5,24 +5,29 @@ use blueshift_graph::{Backend, Graph, Output, PAGE_TOKENS, PageTable, Row, Seque
 use crate::{Expected, Tolerance};
 
 impl Expected {
-    /// Runs the prompt and the greedy continuation on a back end that was loaded with `graph`, and checks both.
-    /// Gives the error of the logits. `what` names the run in a failure.
+    /// Runs the prompt and the greedy continuation on a back end that was loaded with `graph`, and checks both. It also
+    /// checks the prompt in chunks, and token by token. Gives the error of the logits. `what` names the run in a failure.
     pub async fn check(&self, what: &str, backend: &mut dyn Backend, graph: &Graph, tolerance: Tolerance) -> f32 {
-        let mut run = Run { backend, kinds: graph.windows.len(), len: 0, slot: None };
-        let mut logits = Vec::new();
-        for chunk in self.prompt_ids.chunks(run.backend.limits().rows) {
-            logits = run.feed(chunk).await;
+        let most_rows = backend.limits().rows;
+        let mut run = Run { backend, graph, len: 0, slot: None };
+        for rows in [1, 23] {
+            let logits = run.start(&self.prompt_ids, rows).await;
+            self.assert_logits(&format!("{what}, {rows} at a time"), &logits, tolerance);
         }
+        let mut logits = run.start(&self.prompt_ids, most_rows).await;
         self.assert_logits(what, &logits, tolerance);
         let error = self.logit_error(&logits);
 
-        let mut ids = Vec::new();
-        while ids.len() < self.greedy_ids.len() {
+        let mut ids = self.prompt_ids.clone();
+        for _ in &self.greedy_ids {
             let (best, _) = (0..).zip(&logits).max_by(|a, b| a.1.total_cmp(b.1)).expect("some logits");
             ids.push(best);
-            logits = run.feed(&[best]).await;
+            logits = match graph.stretches().void_at(ids.len()) {
+                true => run.start(&ids, most_rows).await,
+                false => run.feed(&[best], ids.len()).await,
+            };
         }
-        self.assert_greedy(what, &ids, tolerance);
+        self.assert_greedy(what, &ids[self.prompt_ids.len()..], tolerance);
         error
     }
 }
@@ -30,14 +35,24 @@ impl Expected {
 /// One sequence, which keeps its pages in order and alternates between two slots.
 struct Run<'a> {
     backend: &'a mut dyn Backend,
-    kinds: usize,
+    graph: &'a Graph,
     len: u32,
     slot: Option<u32>,
 }
 
 impl Run<'_> {
+    /// Begins anew with `ids`, `rows` at a time, and gives the logits after the last.
+    async fn start(&mut self, ids: &[u32], rows: usize) -> Vec<f32> {
+        (self.len, self.slot) = (0, None);
+        let mut logits = Vec::new();
+        for chunk in ids.chunks(rows) {
+            logits = self.feed(chunk, ids.len()).await;
+        }
+        logits
+    }
+
     /// Appends `ids`, and gives the logits after the last.
-    async fn feed(&mut self, ids: &[u32]) -> Vec<f32> {
+    async fn feed(&mut self, ids: &[u32], length: usize) -> Vec<f32> {
         let rows = (self.len..).zip(ids).map(|(index, &id)| Row { token: Token::Id(id), index, position: index });
         self.len += ids.len() as u32;
         let table = PageTable { skipped: 0, pages: (0..self.len.div_ceil(PAGE_TOKENS as u32)).collect() };
@@ -45,7 +60,12 @@ impl Run<'_> {
         self.slot = Some(slots.write);
         let step = Step {
             rows: rows.collect(),
-            sequences: vec![Sequence { rows: 0..ids.len(), pages: vec![table; self.kinds], slots }],
+            sequences: vec![Sequence {
+                rows: 0..ids.len(),
+                length,
+                pages: vec![table; self.graph.windows.len()],
+                slots,
+            }],
             outputs: vec![Output { row: ids.len() - 1, logits: true, sample: None }],
         };
         let ticket = self.backend.submit(&step).expect("the step is accepted");

@@ -45,6 +45,10 @@ pub struct Sequence {
     reserved: VecDeque<(Checkpoint, u32)>,
     /// The last chunk of each prompt that the tokens begin with.
     last_chunks: Vec<Range<usize>>,
+    /// How the first step's keys were rotated, as a [`Stretches::key`](blueshift_graph::Stretches::key).
+    rotation: usize,
+    /// The number of tokens from the start that were all rotated so.
+    rotated_alike: usize,
 }
 
 impl Sequence {
@@ -100,6 +104,13 @@ impl Sequence {
         stock.cells.give([cell]);
         self.tokens.extend(&tokens[rows.clone()]);
         self.checkpoints.push(after);
+        let rotation = stock.layout.stretches.key(prompt_len.max(rows.end));
+        if rows.start == 0 {
+            self.rotation = rotation;
+        }
+        if rotation == self.rotation {
+            self.rotated_alike = rows.end;
+        }
         if rows.end == prompt_len {
             self.last_chunks.push(rows);
         }
@@ -120,6 +131,7 @@ impl Sequence {
     pub fn truncate(&mut self, stock: &mut Stock, len: usize) {
         while self.retract(stock) {}
         self.tokens.truncate(len);
+        self.rotated_alike = self.rotated_alike.min(len);
         self.last_chunks.retain(|chunk| chunk.end <= len);
         self.release_checkpoints(stock, |at| at > len);
         self.release_pages_from(stock, len);
@@ -127,7 +139,8 @@ impl Sequence {
 
     /// How much of this sequence `prompt` can use. At least its last token is left, whose logits are not kept.
     pub fn resumption(&self, stock: &Stock, prompt: &[u32]) -> Resumption {
-        let common = self.tokens.iter().zip(prompt).take_while(|(ours, theirs)| ours == theirs).count();
+        let alike = if stock.layout.stretches.key(prompt.len()) == self.rotation { self.rotated_alike } else { 0 };
+        let common = self.tokens[..alike].iter().zip(prompt).take_while(|(ours, theirs)| ours == theirs).count();
         let repeated = self.last_chunks.iter().find(|chunk| chunk.end == prompt.len() && chunk.end == common);
         let continues = self.last_chunks.last().is_some_and(|chunk| chunk.end <= common);
         let usable = common.min(prompt.len() - 1);

@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use blueshift_graph::{CELLS, CacheType, Graph, Limits, PAGE_TOKENS};
+use blueshift_graph::{CELLS, CacheType, Graph, Limits, PAGE_TOKENS, Stretches};
 
 use super::{CHUNKS_IN_FLIGHT, SLACK_TOKENS};
 
@@ -14,6 +14,7 @@ pub struct Layout {
     pub kinds: Vec<Kind>,
     /// Zero if the model has no recurrent layer.
     pub slot_bytes: u64,
+    pub stretches: Stretches,
 }
 
 /// One kind of page.
@@ -27,7 +28,11 @@ impl Layout {
     pub fn of(graph: &Graph, cache_type: CacheType) -> Self {
         let kind = |(kind, &window)| Kind { window, page_bytes: graph.page_bytes(kind, cache_type) };
         let slot_values: u64 = graph.states.iter().map(|&values| values as u64).sum();
-        Self { kinds: graph.windows.iter().enumerate().map(kind).collect(), slot_bytes: 4 * slot_values }
+        Self {
+            kinds: graph.windows.iter().enumerate().map(kind).collect(),
+            slot_bytes: 4 * slot_values,
+            stretches: graph.stretches(),
+        }
     }
 
     /// The most that one sequence holds at any time on its way to `tokens`.

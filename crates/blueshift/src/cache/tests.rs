@@ -11,7 +11,11 @@ use crate::engine::chunk_end;
 const LIMITS: Limits = Limits { rows: 2 * PAGE_TOKENS, outputs: 1, pages: usize::MAX, steps_in_flight: 4 };
 
 fn layout(windows: &[Option<usize>], slot_bytes: u64) -> Layout {
-    Layout { kinds: windows.iter().map(|&window| Kind { window, page_bytes: 100 }).collect(), slot_bytes }
+    Layout {
+        kinds: windows.iter().map(|&window| Kind { window, page_bytes: 100 }).collect(),
+        slot_bytes,
+        stretches: Default::default(),
+    }
 }
 
 fn dense() -> Layout {

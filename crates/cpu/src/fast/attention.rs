@@ -6,7 +6,7 @@
 
 use std::{f32::consts::LOG2_E, ops::Range};
 
-use blueshift_graph::{BackendError, CacheType, PAGE_TOKENS};
+use blueshift_graph::{BackendError, CacheType, Function, PAGE_TOKENS};
 use half::f16;
 
 use super::{
@@ -40,7 +40,7 @@ fn split(state: &mut [f32]) -> (&mut [f32], &mut f32, &mut f32) {
     (values, max, total)
 }
 
-pub fn scratch_len(extremes: Extremes) -> usize {
+pub fn scratch_len(extremes: &Extremes) -> usize {
     QUERIES.max(extremes.group) * (PAGE_TOKENS + state_len(extremes.head_dim) + extremes.head_dim)
 }
 
@@ -60,7 +60,7 @@ struct Task<'a> {
 }
 
 impl Plan {
-    pub fn reserve(&mut self, extremes: Extremes, threads: usize) -> Result<(), BackendError> {
+    pub fn reserve(&mut self, extremes: &Extremes, threads: usize) -> Result<(), BackendError> {
         let states = 2 * TASKS_PER_THREAD * threads * QUERIES.max(extremes.group);
         self.partial.reserve(states * state_len(extremes.head_dim), "attention")
     }
@@ -159,6 +159,9 @@ impl Task<'_> {
                 let keys = Strip { data: &keys[key..], stride: PAGE_TOKENS, next: &values[key..] };
                 gemm::accumulate(s, queries, keys, (&mut scores[key..], PAGE_TOKENS));
             }
+            if let Some(cap) = layer.cap {
+                math::apply(s, Function::SoftCap(cap * LOG2_E), scores);
+            }
             let by_row = scores.chunks_mut(group * PAGE_TOKENS).zip(states.chunks_mut(group * state_len));
             for (row, (scores, states)) in self.rows.clone().zip(by_row) {
                 let visible = within(layer.visible(row));
@@ -187,8 +190,9 @@ impl Task<'_> {
             let (row, head) = (self.rows.start + index / group, self.kv_head * group + index % group);
             // SAFETY: this head of this row belongs to this task.
             let out = unsafe { out.part(row * self.layer.queries.values.width + head * head_dim, head_dim) };
-            let (values, _, total) = split(state);
-            let reciprocal = total.recip();
+            let (values, max, total) = split(state);
+            let sunk = self.layer.sinks.map_or(0.0, |sinks| (sinks[head] * LOG2_E - *max).exp2());
+            let reciprocal = (*total + sunk).recip();
             out.iter_mut().zip(values).for_each(|(out, value)| *out = *value * reciprocal);
         }
     }

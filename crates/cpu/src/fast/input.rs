@@ -8,9 +8,10 @@ use blueshift_graph::BackendError;
 
 use super::math::{self, ROUNDER};
 use crate::{
+    kernels::Operands,
     memory::{Buffer, Disjoint, LINE_BYTES, Matrix},
     pool::Pool,
-    program::{Extremes, Product},
+    program::{Extremes, InputShape},
     simd::{Simd, unroll, vectorized},
 };
 
@@ -42,6 +43,14 @@ pub struct Tokens<'a> {
 }
 
 impl<'a> Tokens<'a> {
+    /// One of the rows.
+    #[inline(always)]
+    pub fn only(&self, row: usize) -> Self {
+        let data = self.floats.data.get(row * self.floats.stride..).unwrap_or_default();
+        let quantized = self.quantized.get(row * Layout { cols: self.cols }.stride()..).unwrap_or_default();
+        Self { rows: 1, cols: self.cols, floats: Matrix { data, rows: 1, ..self.floats }, quantized }
+    }
+
     /// Some quantised rows.
     #[inline(always)]
     pub fn quantized(&self, first: usize, count: usize) -> (&'a [u8], Layout) {
@@ -109,31 +118,38 @@ fn float_stride(cols: usize) -> usize {
 }
 
 impl Input {
-    pub fn reserve(&mut self, extremes: Extremes, rows: usize) -> Result<(), BackendError> {
-        self.floats.reserve(rows.saturating_mul(float_stride(extremes.float_cols)), "the activations")?;
-        self.quantized.reserve(rows.saturating_mul(Layout { cols: extremes.block_cols }.stride()), "the activations")
+    pub fn reserve(&mut self, extremes: &Extremes, rows: usize) -> Result<(), BackendError> {
+        extremes.inputs.iter().try_for_each(|&InputShape { cols, picks, quantized }| {
+            let len = |stride: usize| (rows * picks).saturating_mul(stride);
+            match quantized {
+                true => self.quantized.reserve(len(Layout { cols }.stride()), "the activations"),
+                false => self.floats.reserve(len(float_stride(cols)), "the activations"),
+            }
+        })
     }
 
-    /// Takes `x`, in the forms that the product's segments need.
+    /// Takes the tokens that `order` lists, in the forms that the product's segments need.
     pub fn prepare<S: Simd>(
         &mut self,
         s: S,
         pool: &mut Pool,
         scratch: &mut [Buffer<f32>],
-        op: &Product,
-        x: Matrix,
+        operands: &Operands,
+        order: &[usize],
     ) -> Tokens<'_> {
+        let op = operands.product;
+        let (rows, cols) = (order.len(), op.segments[0].cols);
         let needs = |quantized| op.segments.iter().any(|segment| segment.dtype.is_quantized() == quantized);
         let floats = needs(false).then(|| Disjoint::new(&mut self.floats));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
-        let (layout, stride) = (Layout { cols: x.width }, float_stride(x.width));
-        pool.run_with(scratch, x.rows, |row, scratch| {
+        let (layout, stride) = (Layout { cols }, float_stride(cols));
+        pool.run_with(scratch, rows, |row, scratch| {
             vectorized!(s, {
-                let mut values = x.row(row);
+                let mut values = operands.input(order[row]);
                 if floats.is_some() || op.norm.is_some() {
                     // SAFETY: a row belongs to one task.
                     let padded = floats.as_ref().map(|floats| unsafe { floats.part(row * stride, stride) });
-                    let (copy, padding) = padded.unwrap_or_else(|| &mut scratch[..x.width]).split_at_mut(x.width);
+                    let (copy, padding) = padded.unwrap_or_else(|| &mut scratch[..cols]).split_at_mut(cols);
                     copy.copy_from_slice(values);
                     padding.fill(0.0);
                     if let Some(norm) = &op.norm {
@@ -147,8 +163,8 @@ impl Input {
                 }
             });
         });
-        let floats = Matrix { data: &self.floats, rows: x.rows, width: x.width.next_multiple_of(32), stride };
-        Tokens { rows: x.rows, cols: x.width, floats, quantized: &self.quantized }
+        let floats = Matrix { data: &self.floats, rows, width: cols.next_multiple_of(32), stride };
+        Tokens { rows, cols, floats, quantized: &self.quantized }
     }
 }
 

@@ -48,21 +48,41 @@ pub fn normalize<S: Simd>(s: S, norm: &Norm, x: &mut [f32]) {
 
 #[inline(always)]
 pub fn apply<S: Simd>(s: S, function: Function, x: &mut [f32]) {
+    map(
+        s,
+        x,
+        #[inline(always)]
+        |x| evaluate(s, function, x),
+    );
+}
+
+#[inline(always)]
+pub fn exp<S: Simd>(s: S, x: &mut [f32]) {
+    map(
+        s,
+        x,
+        #[inline(always)]
+        |x| exp2(s, s.mul(x, s.splat(LOG2_E))),
+    );
+}
+
+#[inline(always)]
+fn map<S: Simd>(s: S, x: &mut [f32], function: impl Fn(S::Floats) -> S::Floats) {
     let mut chunks = x.chunks_exact_mut(S::LANES);
     for chunk in &mut chunks {
-        s.write(chunk, evaluate(s, function, s.read(chunk)));
+        s.write(chunk, function(s.read(chunk)));
     }
     let rest = chunks.into_remainder();
     if !rest.is_empty() {
         let mut padded = [0.0; MOST_LANES];
         padded[..rest.len()].copy_from_slice(rest);
-        let result = evaluate(s, function, s.read(&padded));
+        let result = function(s.read(&padded));
         s.write(&mut padded, result);
         rest.copy_from_slice(&padded[..rest.len()]);
     }
 }
 
-/// Each function is a sigmoid in disguise, since `tanh(x) = 2·sigmoid(2x) − 1`.
+/// Most functions are a sigmoid in disguise, since `tanh(x) = 2·sigmoid(2x) − 1`.
 #[inline(always)]
 fn evaluate<S: Simd>(s: S, function: Function, x: S::Floats) -> S::Floats {
     match function {
@@ -71,8 +91,28 @@ fn evaluate<S: Simd>(s: S, function: Function, x: S::Floats) -> S::Floats {
             let cubic = s.mul(x, s.mul_add(s.mul(x, x), s.splat(0.044715), s.splat(1.0)));
             times_sigmoid(s, x, 2.0 * FRAC_2_PI.sqrt(), cubic)
         }
+        Function::Activation(Activation::Gelu) => gelu(s, x),
+        Function::Activation(Activation::Relu) => s.max(s.splat(0.0), x),
+        Function::Activation(Activation::Sigmoid) => times_sigmoid(s, s.splat(1.0), 1.0, x),
+        Function::Activation(Activation::ClampedSilu { slope, limit }) => {
+            let bounded = s.min(s.splat(limit), x);
+            times_sigmoid(s, bounded, slope, bounded)
+        }
         Function::SoftCap(cap) => s.sub(times_sigmoid(s, s.splat(2.0 * cap), 2.0 / cap, x), s.splat(cap)),
     }
+}
+
+/// With the normal distribution's tail to within 7.5e-8 (Abramowitz and Stegun, 26.2.17).
+#[inline(always)]
+fn gelu<S: Simd>(s: S, x: S::Floats) -> S::Floats {
+    /// Over `√(2π)`, highest power first.
+    const SERIES: [f32; 5] = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
+    let size = s.max(x, s.sub(s.splat(0.0), x));
+    let t = s.div(s.splat(1.0), s.mul_add(size, s.splat(0.231_641_9), s.splat(1.0)));
+    let mut sum = s.splat(0.0);
+    unroll!(for term in 0..5 => sum = s.mul(s.add(sum, s.splat(SERIES[term])), t));
+    let tail = s.mul(sum, exp2(s, s.mul(s.mul(x, x), s.splat(-LOG2_E / 2.0))));
+    s.sub(s.max(s.splat(0.0), x), s.mul(size, tail))
 }
 
 /// `factor · sigmoid(slope · x)`.

@@ -9,21 +9,24 @@ mod groups;
 mod input;
 mod math;
 mod product;
+mod tasks;
 
 use blueshift_graph::{BackendError, Function};
 
 use crate::{
     attention::Layer,
-    kernels::Kernels,
-    memory::{Buffer, Matrix},
+    kernels::{Kernels, Operands},
+    memory::Buffer,
     pool::Pool,
-    program::{Extremes, Norm, Product},
+    program::{Extremes, Norm},
+    recurrent::Update,
     simd::{Simd, vectorized},
 };
 
 pub struct Fast<S> {
     simd: S,
     input: input::Input,
+    tasks: tasks::Tasks,
     attention: attention::Plan,
     /// One for each thread, used by whichever kernel is running.
     scratch: Vec<Buffer<f32>>,
@@ -31,22 +34,30 @@ pub struct Fast<S> {
 
 impl<S: Simd> Fast<S> {
     pub fn boxed(simd: S) -> Box<dyn Kernels> {
-        Box::new(Self { simd, input: Default::default(), attention: Default::default(), scratch: Vec::new() })
+        Box::new(Self {
+            simd,
+            input: Default::default(),
+            tasks: Default::default(),
+            attention: Default::default(),
+            scratch: Vec::new(),
+        })
     }
 }
 
 impl<S: Simd> Kernels for Fast<S> {
-    fn reserve(&mut self, extremes: Extremes, rows: usize, threads: usize) -> Result<(), BackendError> {
+    fn reserve(&mut self, extremes: &Extremes, rows: usize, threads: usize) -> Result<(), BackendError> {
         self.input.reserve(extremes, rows)?;
         self.attention.reserve(extremes, threads)?;
-        let len = product::SCRATCH_LEN.max(extremes.block_cols).max(attention::scratch_len(extremes));
+        let cols = extremes.inputs.iter().map(|input| input.cols);
+        let len = cols.fold(product::SCRATCH_LEN.max(attention::scratch_len(extremes)), usize::max);
         self.scratch.resize_with(threads, Buffer::default);
         self.scratch.iter_mut().try_for_each(|scratch| scratch.reserve(len, "the threads' work"))
     }
 
-    fn multiply(&mut self, pool: &mut Pool, product: &Product, x: Matrix, add: Option<Matrix>, out: &mut [f32]) {
-        let input = self.input.prepare(self.simd, pool, &mut self.scratch, product, x);
-        product::Job { simd: self.simd, product, input, add }.run(pool, &mut self.scratch, out);
+    fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
+        self.tasks.plan(operands, pool.threads(), 2 * S::LANES);
+        let input = self.input.prepare(self.simd, pool, &mut self.scratch, operands, &self.tasks.order);
+        product::Job { simd: self.simd, operands, tasks: &self.tasks, input }.run(pool, &mut self.scratch, out);
     }
 
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]) {
@@ -59,5 +70,13 @@ impl<S: Simd> Kernels for Fast<S> {
 
     fn apply(&self, function: Function, x: &mut [f32]) {
         vectorized!(self.simd, math::apply(self.simd, function, x));
+    }
+
+    fn exp(&self, x: &mut [f32]) {
+        vectorized!(self.simd, math::exp(self.simd, x));
+    }
+
+    fn remember(&self, update: Update, state: &mut [f32], out: &mut [f32]) {
+        vectorized!(self.simd, update.apply(state, out));
     }
 }

@@ -1,4 +1,4 @@
-//! Matrix products: how they are cut into tasks, and the loops that all formats share. A *token* is a row of the input.
+//! Matrix products: the loops that all formats share. A *token* is a row of the input.
 //!
 //! One token streams the weights once, straight from where they are stored. For more, a *tile* of weights is unpacked
 //! into the first-level cache with one row in each lane, so that nothing is ever summed across lanes, and then meets a
@@ -9,17 +9,22 @@ use std::{marker::PhantomData, ops::Range};
 use blueshift_formats::DType;
 use blueshift_graph::Function;
 
-use super::{blocks::Blocks, floats::Floats, formats, input::Tokens, math};
+use super::{
+    blocks::Blocks,
+    floats::Floats,
+    formats,
+    input::Tokens,
+    math,
+    tasks::{TOKENS_PER_TASK, Task, Tasks},
+};
 use crate::{
-    memory::{Buffer, Disjoint, LINE_BYTES, Matrix, add_to, multiply_by},
+    kernels::Operands,
+    memory::{Buffer, Disjoint, LINE_BYTES, add_to},
     pool::Pool,
     program::{Product, Segment},
     simd::{Bands, MOST_LANES, Simd, unroll, vectorized},
 };
 
-/// Tokens that meet one unpacked tile: enough to pay for the unpacking, and few enough to stay in the second-level
-/// cache.
-const TOKENS_PER_TASK: usize = 128;
 /// The most sums that a task makes from one segment.
 const SUMS_LEN: usize = TOKENS_PER_TASK * 2 * MOST_LANES;
 /// 24 KiB.
@@ -113,67 +118,37 @@ impl BandRows<'_> {
 
 pub struct Job<'a, S> {
     pub simd: S,
-    pub product: &'a Product,
+    pub operands: &'a Operands<'a>,
+    pub tasks: &'a Tasks,
+    /// In the order of the tasks.
     pub input: Tokens<'a>,
-    pub add: Option<Matrix<'a>>,
-}
-
-/// Some rows of one segment, and the tokens to multiply with them.
-struct Task {
-    segment: usize,
-    rows: Range<usize>,
-    tokens: Range<usize>,
-    /// The column of the result that the first row gives.
-    col: usize,
 }
 
 impl<S: Simd> Job<'_, S> {
     pub fn run(&self, pool: &mut Pool, scratch: &mut [Buffer<f32>], out: &mut [f32]) {
-        let (tokens, width) = (self.input.rows, out.len() / self.input.rows);
-        // A task writes whole cache lines, and each thread gets several so that they can even out.
-        let rows_per_task = match tokens {
-            1 => (width / (8 * pool.threads())).clamp(1, 128).next_multiple_of(MOST_LANES),
-            _ => 2 * S::LANES,
-        };
-        let segments =
-            &self.product.segments[..if self.product.gate.is_some() { 1 } else { self.product.segments.len() }];
-        let tasks_of = |segment: &Segment| segment.rows.div_ceil(rows_per_task);
-        let row_tasks: usize = segments.iter().map(tasks_of).sum();
-        let blocks = tokens.div_ceil(TOKENS_PER_TASK);
-        let tokens_per_block = tokens.div_ceil(blocks).next_multiple_of(8);
-
-        let out = Disjoint::new(out);
-        pool.run_with(scratch, tokens.div_ceil(tokens_per_block) * row_tasks, |task, scratch| {
-            let (first_token, mut task) = (task / row_tasks * tokens_per_block, task % row_tasks);
-            let (mut segment, mut col) = (0, 0);
-            while task >= tasks_of(&segments[segment]) {
-                task -= tasks_of(&segments[segment]);
-                col += segments[segment].rows;
-                segment += 1;
-            }
-            let rows = task * rows_per_task..segments[segment].rows.min((task + 1) * rows_per_task);
-            let tokens = first_token..tokens.min(first_token + tokens_per_block);
-            self.compute(&Task { segment, col: col + rows.start, rows, tokens }, scratch, &out, width);
+        let (width, out) = (out.len() / self.input.rows, Disjoint::new(out));
+        pool.run_with(scratch, self.tasks.count(), |task, scratch| {
+            self.compute(&self.tasks.get(task), scratch, &out, width);
         });
     }
 
     fn compute(&self, task: &Task, scratch: &mut [f32], out: &Disjoint<f32>, width: usize) {
-        let (s, Product { segments, gate, .. }) = (self.simd, self.product);
+        let (s, Product { segments, gate, .. }) = (self.simd, self.operands.product);
         let (tile, sums) = scratch.split_at_mut(TILE_LEN);
         let (sums, up) = sums.split_at_mut(SUMS_LEN);
         let (len, stride) = (task.rows.len(), task.rows.len().next_multiple_of(2 * S::LANES));
         let sums = &mut sums[..task.tokens.len() * stride];
         self.sums(&segments[task.segment], task, tile, sums);
         if gate.is_some() {
-            self.sums(&segments[1], task, tile, &mut up[..sums.len()]);
+            self.sums(&segments[task.segment + 1], task, tile, &mut up[..sums.len()]);
         }
         vectorized!(s, {
             if let Some(activation) = *gate {
                 math::apply(s, Function::Activation(activation), sums);
-                multiply_by(sums, up);
+                sums.iter_mut().zip(&*up).for_each(|(gate, &up)| *gate *= activation.gated(up));
             }
-            for (token, sums) in task.tokens.clone().zip(sums.chunks_exact_mut(stride)) {
-                if let Some(add) = self.add {
+            for (&token, sums) in self.tasks.order[task.tokens.clone()].iter().zip(sums.chunks_exact_mut(stride)) {
+                if let Some(add) = self.operands.add {
                     add_to(&mut sums[..len], &add.row(token)[task.col..]);
                 }
                 // SAFETY: these columns of these tokens belong to this task.
@@ -221,8 +196,8 @@ fn multiply<S: Simd, M: Method>(
     tile: &mut [f32],
     sums: &mut [f32],
 ) {
-    if input.rows == 1 {
-        vectorized!(s, stream::<S, M>(s, rows, *input, sums));
+    if tokens.len() == 1 {
+        vectorized!(s, stream::<S, M>(s, rows, input.only(tokens.start), sums));
     } else {
         let unpack: Unpack<S> = |s, rows, cols, half, tile| vectorized!(s, M::unpack(s, rows, cols, half, tile));
         multiply_tiles::<S, M::Tile>(s, rows, unpack, input, tokens, tile, sums);

@@ -66,7 +66,7 @@ fn step(rows: u32) -> Step {
     let pages = vec![PageTable { skipped: 0, pages: vec![0] }];
     Step {
         rows: (0..rows).map(|index| Row { token: Token::Id(index), index, position: index }).collect(),
-        sequences: vec![Sequence { rows: 0..rows as usize, pages, slots: Default::default() }],
+        sequences: vec![Sequence { rows: 0..rows as usize, length: rows as usize, pages, slots: Default::default() }],
         outputs: (0..rows as usize).map(|row| Output { row, logits: true, sample: None }).collect(),
     }
 }

@@ -1,6 +1,6 @@
 //! Attention, in the three arrangements that steps of different shapes need.
 
-use blueshift_graph::{Attention, Cache, CacheType, Pairing};
+use blueshift_graph::{Attention, Cache, CacheType, Pairing, Rope};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, norm_params};
@@ -26,13 +26,6 @@ enum Arrangement {
     Tiled,
 }
 
-/// The factors of the query norm and then of the key norm, or nothing if there is neither.
-pub async fn factors(op: &Attention) -> Result<Vec<f32>> {
-    let Some(either) = op.q_norm.as_ref().or(op.k_norm.as_ref()) else { return Ok(Vec::new()) };
-    let [q, k] = [&op.q_norm, &op.k_norm].map(|norm| norm.as_ref().unwrap_or(either));
-    Ok([q.factors().await?, k.factors().await?].concat())
-}
-
 impl Lowering<'_> {
     pub(super) fn attention(&mut self, op: &Attention, vectors: &Vectors, out: &Operand) -> Result<()> {
         let tuning = &self.device.tuning;
@@ -42,10 +35,12 @@ impl Lowering<'_> {
         let element = if half { "vec2u" } else { "vec4f" };
         let factors = self.constants(&vectors.factors)?;
         let sizes = context! { heads, kv_heads, head_dim, quads };
+        let rope = op.rope.map(|rope| &self.graph.ropes[rope]);
         let params = context! {
             half, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
-            table_at => self.encoder.table_at(kind), turns_at => self.encoder.turns_at(op.rope),
-            adjacent => self.graph.ropes[op.rope].pairing == Pairing::Adjacent,
+            table_at => self.encoder.table_at(kind), turns_at => op.rope.map_or(0, |rope| self.encoder.turns_at(rope)),
+            rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing == Pairing::Adjacent),
+            cap => op.cap.map(float), sinks_at => op.sinks.as_ref().map(|_| vectors.factors.len() - heads),
             q_norm => norm_params(op.q_norm.as_ref()), k_norm => norm_params(op.k_norm.as_ref()),
         };
         let [q, k, v] = [op.q, op.k, op.v].map(|value| self.operand(value));
@@ -75,7 +70,7 @@ impl Lowering<'_> {
         let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => 1, splits => 0 });
         self.push(kernel.output(out), move |step| [heads, rows_if(Arrangement::Short, step), 1]);
 
-        let partial = self.scratch(SPLIT_ROWS * heads * splits * (quads + 1) * 4)?;
+        let partial = self.scratch("attention", SPLIT_ROWS * heads * splits * (quads + 1) * 4)?;
         let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large.clone())?;
         let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
         let kernel = kernel.writes("partial", "vec4f", &partial);

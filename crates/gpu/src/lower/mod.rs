@@ -1,12 +1,20 @@
 //! Lowers a graph to its replay list. An op may give several dispatches, of which a step runs those that suit its shape.
 
 mod attention;
+mod experts;
 mod light;
 mod product;
+mod recurrent;
 mod sampling;
+mod vectors;
 
-use blueshift_graph::{BackendError, Buffers, CELLS, CacheType, Graph, Node, Norm, Op, PAGE_TOKENS, Rows, Value};
+use std::collections::HashMap;
+
+use blueshift_graph::{
+    BackendError, Buffers, CELLS, CacheType, Graph, Linear, Node, Norm, Op, PAGE_TOKENS, Rows, Value,
+};
 use minijinja::context;
+pub use vectors::Vectors;
 
 use crate::{
     Device, Result,
@@ -33,38 +41,6 @@ pub struct Program {
     pub max_outputs: usize,
 }
 
-/// A node's small tensors, decoded. They are read before lowering, which cannot wait.
-#[derive(Default)]
-pub struct Vectors {
-    factors: Vec<f32>,
-    bias: Vec<f32>,
-    taps: Vec<f32>,
-}
-
-impl Vectors {
-    pub async fn read(op: &Op) -> Result<Self> {
-        let mut vectors = Self::default();
-        match op {
-            Op::Norm { norm, .. } => vectors.factors = norm.factors().await?,
-            Op::Linear(linear) => {
-                if let Some(norm) = &linear.norm {
-                    vectors.factors = norm.factors().await?;
-                }
-                vectors.bias = product::bias(op, &linear.weight).await?;
-            }
-            Op::Attention(attention) => vectors.factors = attention::factors(attention).await?,
-            Op::Conv(conv) => {
-                vectors.taps = conv.kernel.to_f32().await?;
-                if let Some(bias) = &conv.bias {
-                    vectors.bias = bias.to_f32().await?;
-                }
-            }
-            _ => {}
-        }
-        Ok(vectors)
-    }
-}
-
 pub fn lower(
     device: &Device,
     graph: &Graph,
@@ -78,8 +54,8 @@ pub fn lower(
         let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).max().unwrap_or(1);
         wanted.min((device.tuning.binding_bytes / (4 * widest as u64)) as usize)
     };
-    let parameters: u64 = graph.segments().map(|s| s.rows() as u64 * s.tensor.shape[1] as u64).sum();
-    let affordable = (device.tuning.step_products / parameters).min(device.tuning.step_rows as u64) as usize;
+    let affordable =
+        (device.tuning.step_products / products_per_row(graph)).min(device.tuning.step_rows as u64) as usize;
     let max_rows = (fitting(Rows::All, affordable) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
     let mut lowering = Lowering {
@@ -92,8 +68,7 @@ pub fn lower(
         max_outputs,
         buffers: Vec::new(),
         plan,
-        scratch: Vec::new(),
-        row_scales: device.storage("row scales", 4 * max_rows as u64)?,
+        scratch: HashMap::new(),
         cells: device.storage("cells", 4 * CELLS as u64)?,
         dispatches: Vec::new(),
         name: "",
@@ -111,6 +86,16 @@ pub fn lower(
     Ok(Program { replay, forward, logits, drawn, vocab, max_rows, max_outputs })
 }
 
+/// The weights that one row is multiplied by, and at least one.
+fn products_per_row(graph: &Graph) -> u64 {
+    let products = graph.nodes.iter().filter_map(|node| {
+        let Op::Linear(Linear { weight, bank, .. }) = &node.op else { return None };
+        let rows = bank.map_or(weight.rows(), |bank| weight.rows() / bank.matrices * bank.picks());
+        Some(rows as u64 * weight.cols() as u64)
+    });
+    products.sum::<u64>().max(1)
+}
+
 struct Lowering<'a> {
     device: &'a Device,
     graph: &'a Graph,
@@ -121,8 +106,8 @@ struct Lowering<'a> {
     max_outputs: usize,
     plan: Buffers,
     buffers: Vec<wgpu::Buffer>,
-    scratch: Vec<wgpu::Buffer>,
-    row_scales: wgpu::Buffer,
+    /// By purpose.
+    scratch: HashMap<&'static str, wgpu::Buffer>,
     cells: wgpu::Buffer,
     dispatches: Vec<Dispatch>,
     /// The node being lowered.
@@ -134,18 +119,29 @@ impl<'a> Lowering<'a> {
         self.name = &node.name;
         let out = self.result(index);
         match &node.op {
-            Op::Embed { table, scale } => self.embed(&node.op, table, *scale, &out),
+            Op::Embed { table, scale, by_position } => self.embed(&node.op, table, *scale, *by_position, &out),
             Op::Linear(linear) => self.product(node, linear, vectors, &out)?,
             Op::Attention(attention) => self.attention(attention, vectors, &out)?,
             Op::Conv(conv) => self.conv(conv, vectors, &out)?,
-            Op::Norm { x, norm, add } => {
-                let kernel =
-                    Self::scaling(&self.operand(*x), Some(norm), self.constants(&vectors.factors)?.as_ref(), 0);
-                let kernel = kernel.input("add", add.map(|add| self.operand(add))).output(&out);
-                let rows = node.rows;
-                self.push(kernel, move |step| [1, step.count(rows), 1]);
+            Op::Delta(delta) => self.delta(delta, vectors, &out)?,
+            Op::Scan(scan) => self.scan(scan, vectors, &out)?,
+            Op::Route { logits, routing } => self.route(node, *logits, routing, vectors, &out)?,
+            Op::Mix { x, weights, add } => self.each_element(
+                node,
+                "mix",
+                [("x", Some(*x)), ("weights", Some(*weights)), ("add", *add)],
+                context! {},
+                &out,
+            ),
+            Op::Join { a, b, heads } => {
+                self.each_element(node, "join", [("a", Some(*a)), ("b", Some(*b))], context! { heads }, &out)
             }
+            Op::Norm { x, norm, add } => self.norm(node, *x, norm, *add, vectors, &out)?,
+            Op::LayerNorm { x, norm, .. } => self.norm(node, *x, norm, None, vectors, &out)?,
             Op::Map { x, function } => self.elementwise(node, *x, None, &light::formula(*function), &out),
+            Op::Gate { gate, x, activation } => {
+                self.elementwise(node, *gate, Some(*x), &light::gated(*activation), &out)
+            }
             Op::Add(a, b) => self.elementwise(node, *a, Some(*b), "a + b", &out),
             Op::Mul(a, b) => self.elementwise(node, *a, Some(*b), "a * b", &out),
             Op::Gather(x) => self.elementwise(node, *x, None, "a", &out),
@@ -166,16 +162,15 @@ impl<'a> Lowering<'a> {
     }
 
     fn result(&self, node: usize) -> Operand {
-        let width = self.graph.nodes[node].width;
-        Operand { buffer: self.buffers[self.plan.of_node[node]].clone(), stride: width, start: 0, width }
+        Operand::packed(self.buffers[self.plan.of_node[node]].clone(), self.graph.nodes[node].width)
     }
 
     /// A buffer that lives only between the dispatches of one node.
-    fn scratch(&mut self, floats: usize) -> Result<wgpu::Buffer> {
-        if self.scratch.iter().all(|buffer| buffer.size() < 4 * floats as u64) {
-            self.scratch.push(self.device.storage("scratch", 4 * floats as u64)?);
+    fn scratch(&mut self, purpose: &'static str, words: usize) -> Result<wgpu::Buffer> {
+        if self.scratch.get(purpose).is_none_or(|buffer| buffer.size() < 4 * words as u64) {
+            self.scratch.insert(purpose, self.device.storage(purpose, 4 * words as u64)?);
         }
-        Ok(self.scratch.last().expect("the last is the largest").clone())
+        Ok(self.scratch[purpose].clone())
     }
 
     /// The values on the device, if there are any.
@@ -195,4 +190,9 @@ impl<'a> Lowering<'a> {
 
 fn norm_params(norm: Option<&Norm>) -> minijinja::Value {
     norm.map_or(false.into(), |norm| context! { eps => float(norm.eps) })
+}
+
+/// The field of `step.wgsl` that counts a node's rows.
+fn count_name(node: &Node) -> &'static str {
+    if node.rows == Rows::All { "rows" } else { "outputs" }
 }

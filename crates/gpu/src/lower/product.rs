@@ -1,40 +1,23 @@
 //! The ops that read a weight matrix: products, and the embedding lookup.
 
-use blueshift_graph::{Epilogue, Linear, Node, Op, Rows, Weight};
+use blueshift_graph::{Epilogue, Linear, Node, Op, Weight};
 use minijinja::context;
 
-use super::{Lowering, THREADS, Vectors, light::activation_name, norm_params};
+use super::{Lowering, THREADS, Vectors, count_name, experts::most_tiles, light::gated, norm_params};
 use crate::{
     Result,
     kernel::{Kernel, Operand, float},
     step::Shape,
     tuning::{MatrixUnits, Matvec, Tile},
-    weights::{GROUP, Part, Run, strands},
+    weights::{GROUP, Part, Run},
 };
 
-/// The bias of each row, in the device's order, or nothing if no segment has one.
-pub async fn bias(op: &Op, weight: &Weight) -> Result<Vec<f32>> {
-    if weight.segments.iter().all(|segment| segment.bias.is_none()) {
-        return Ok(Vec::new());
-    }
-    let mut all = Vec::new();
-    for strand in strands(op, weight) {
-        let first = all.len();
-        all.resize(first + strand.len() * strand[0].rows(), 0.0);
-        for (way, segment) in strand.iter().enumerate() {
-            let Some(bias) = &segment.bias else { continue };
-            all[first + way..].iter_mut().step_by(strand.len()).zip(bias.to_f32().await?).for_each(|(to, b)| *to = b);
-        }
-    }
-    Ok(all)
-}
-
 impl Lowering<'_> {
-    pub(super) fn embed(&mut self, op: &Op, table: &Weight, scale: f32, out: &Operand) {
+    pub(super) fn embed(&mut self, op: &Op, table: &Weight, scale: f32, by_position: bool, out: &Operand) {
         let across = table.cols().div_ceil(GROUP).div_ceil(THREADS);
         for part in &self.weights.get(op, table).parts {
             let kernel = reading(Kernel::new("embed"), part)
-                .with(context! { scale => float(scale), vocab => table.rows(), threads => THREADS })
+                .with(context! { scale => float(scale), by_position, vocab => table.rows(), threads => THREADS })
                 .reads("cells", "u32", &self.cells)
                 .output(out);
             self.push(kernel, move |step| [across, step.rows, 1]);
@@ -48,35 +31,44 @@ impl Lowering<'_> {
         let few = move |step: &Shape| Some(step.count(rows)).filter(|&count| count <= up_to).unwrap_or(0);
         let many = move |step: &Shape| step.count(rows) - few(step);
 
-        let x = self.operand(linear.x);
+        // The kernels take each pick of a bank as a row of its own.
+        let (bank, cols) = (linear.bank, linear.weight.cols());
+        let (picks, matrix_rows) = bank.map_or((1, 0), |bank| (bank.picks(), linear.weight.rows() / bank.matrices));
+        let x = self.operand(linear.x).in_pieces(picks, cols, bank.map_or(0, |bank| bank.stride));
+        let out = Operand::packed(out.buffer.clone(), out.width / picks);
         let (factors, bias) = (self.constants(&vectors.factors)?, self.constants(&vectors.bias)?);
         let (add, gate) = match linear.epilogue {
-            Epilogue::None => (None, ""),
-            Epilogue::Add(add) => (Some(self.operand(add)), ""),
-            Epilogue::Gated(activation) => (None, activation_name(activation)),
+            Epilogue::None => (None, None),
+            Epilogue::Add(add) => (Some(self.operand(add)), None),
+            Epilogue::Gated(activation) => (None, Some(gated(activation))),
         };
         // Completes a kernel for one part, and counts its blocks of weight rows.
         let over = |kernel: Kernel, part: &Part, block_rows: usize| {
-            let kernel = reading(kernel, part).with(context! { block_rows, gate, biased => bias.is_some() });
-            let kernel = kernel.input("add", add.clone()).may_read("bias", "f32", bias.as_ref()).output(out);
-            (kernel, part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum::<usize>())
+            let kernel = reading(kernel, part)
+                .with(context! { block_rows, matrix_rows, gate => gate.as_deref(), biased => bias.is_some() });
+            let kernel = kernel.input("add", add.clone()).may_read("bias", "f32", bias.as_ref()).output(&out);
+            let in_part = part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum();
+            (kernel, if bank.is_some() { matrix_rows.div_ceil(block_rows) } else { in_part })
         };
 
-        let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, factors.as_ref())?;
+        let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, &x, factors.as_ref())?;
         let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
         if let Some(kernel) = scaling {
-            self.push(kernel, move |step| [1, many(step), 1]);
+            self.push(kernel, move |step| [picks, many(step), 1]);
         }
-        let count = if rows == Rows::All { "rows" } else { "outputs" };
-        let tiled = tiled.with(context! { tile_rows, each_n, each_m, count });
+        let mut tiled = tiled.with(context! { tile_rows, each_n, each_m, count => count_name(node) });
+        if let Some(bank) = &bank {
+            tiled = self.sort(node, bank, tile_rows, many, tiled)?;
+        }
+        let tiles = move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
 
         for part in &self.weights.get(&node.op, &linear.weight).parts {
             let (kernel, blocks) = over(tiled.clone(), part, block_rows);
-            self.push(kernel, move |step| [blocks, many(step).div_ceil(tile_rows), 1]);
+            self.push(kernel, move |step| [blocks, tiles(many(step)), 1]);
 
             let layouts = || part.runs.iter().map(|run| run.layout);
             let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
-                part.runs.iter().map(|run| run.rows).sum(),
+                bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
                 part.runs[0].layout.groups,
                 layouts().map(|layout| layout.quads).max().unwrap_or(1),
                 layouts().all(|layout| layout.dtype.is_quantized()),
@@ -84,32 +76,35 @@ impl Lowering<'_> {
             let norm = norm_params(linear.norm.as_ref());
             let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
             let kernel = kernel.input_quads(&x).may_read("factors", "vec4f", factors.as_ref());
+            let kernel = kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
             let (kernel, blocks) = over(kernel, part, teams * team_rows);
-            self.push(kernel, move |step| [blocks, few(step), 1]);
+            self.push(kernel, move |step| [blocks, few(step) * picks, 1]);
         }
         Ok(())
     }
 
-    fn tiled(&mut self, node: &Node, linear: &Linear, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
-        let (tuning, x, norm) = (&self.device.tuning, self.operand(linear.x), linear.norm.as_ref());
-        let capacity = self.capacity(node.rows);
+    fn tiled(&mut self, node: &Node, linear: &Linear, x: &Operand, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
+        let (tuning, norm) = (&self.device.tuning, linear.norm.as_ref());
+        let capacity = self.capacity(node.rows) * x.pieces.0;
         let fits_f16 = self.weights.get(&node.op, &linear.weight).fits_f16;
         if let Some(MatrixUnits { subgroup_size, narrow, wide, wide_from }) = tuning.matrix_units.filter(|_| fits_f16) {
             let halves = x.width.next_multiple_of(2 * GROUP);
-            let scaled = self.scratch(capacity * halves / 2)?;
-            let scaling = Self::scaling(&x, norm, factors, halves).writes("out", "vec2u", &scaled);
+            let (scaled, row_scales) =
+                (self.scratch("scaled rows", capacity * halves / 2)?, self.scratch("row scales", capacity)?);
+            let scaling = Self::scaling(x, norm, factors, halves).writes("out", "vec2u", &scaled);
             let kernel = Kernel::new("matmul_units").enabling("enable f16; enable wgpu_cooperative_matrix;");
             let kernel = kernel.with(context! { subgroup_size, halves }).reads("x", "vec4u", &scaled);
             return Ok(Tiled {
-                scaling: Some(scaling.writes("row_scales", "f32", &self.row_scales)),
-                kernel: kernel.reads("row_scales", "f32", &self.row_scales),
-                tile: if linear.weight.rows() >= wide_from { wide } else { narrow },
+                scaling: Some(scaling.writes("row_scales", "f32", &row_scales)),
+                kernel: kernel.reads("row_scales", "f32", &row_scales),
+                // An expert gets few of the rows.
+                tile: if linear.bank.is_none() && linear.weight.rows() >= wide_from { wide } else { narrow },
             });
         }
         let (mut input, mut scaling) = (x.clone(), None);
         if norm.is_some() {
-            input = Operand { buffer: self.scratch(capacity * x.width)?, stride: x.width, start: 0, ..x };
-            scaling = Some(Self::scaling(&x, norm, factors, 0).output(&input));
+            input = Operand::packed(self.scratch("scaled rows", capacity * x.width)?, x.width);
+            scaling = Some(Self::scaling(x, norm, factors, 0).output(&input));
         }
         Ok(Tiled { scaling, kernel: Kernel::new("matmul").input_quads(&input), tile: tuning.matmul })
     }

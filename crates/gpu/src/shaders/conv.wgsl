@@ -1,5 +1,6 @@
 {# A causal convolution, with a thread for each element. A slot is `[KEPT, WIDTH]`, oldest row first. #}
-{% from "macros.wgsl" import at %}
+{% from "macros.wgsl" import at, functions %}
+{{ functions() }}
 const WIDTH = {{ x.width }}u;
 const KEPT = {{ taps - 1 }}u;
 
@@ -23,8 +24,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     var sum = {% if biased %}bias[col]{% else %}0.0{% endif %};
     for (var tap = 0u; tap <= KEPT; tap++) {
         let value = input(row, KEPT - tap, col);
-        sum += taps[col * (KEPT + 1u) + tap] * value;
+        sum += factors[col * (KEPT + 1u) + tap] * value;
         if last && tap > 0u { slots[(field(row, WRITE_SLOT) * KEPT + tap - 1u) * WIDTH + col] = value; }
     }
-    {{ at(out, "row", "col") }} = sum{% if gate_out is defined %} * {{ at(gate_out, "row", "col") }}{% endif %};
+    let a = sum;
+    {{ at(out, "row", "col") }} = {{ formula }}{% if gate_out is defined %} * {{ at(gate_out, "row", "col") }}{% endif %};
 }

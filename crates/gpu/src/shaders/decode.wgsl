@@ -98,7 +98,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             let at{{ u }} = {{ u * slices }}u + slice;
             {# `&&` would be a branch, and SwiftShader's compile time doubles with each one in a loop. #}
             let seen{{ u }} = (at{{ u }} < ROUND) & (first + at{{ u }} - oldest <= newest - oldest);
-            let score{{ u }} = 0.0{% for p in range(parts) %} + dots[{{ h }}][{{ p }}][at{{ u }} % ROUND]{% endfor %};
+            let score{{ u }} = capped(0.0{% for p in range(parts) %} + dots[{{ h }}][{{ p }}][at{{ u }} % ROUND]{% endfor %});
             peak = max(peak, select(MASKED, score{{ u }}, seen{{ u }}));
             {% endfor %}
             let fade = weight(weights{{ h }}.x, peak);
@@ -127,11 +127,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 fn merge(row: u32, first_head: u32, h: u32, quad: u32, split: u32) {
     var products = vec4f();
     for (var j = 0u; j < QUADS; j++) { products += fresh[h][j] * fresh[HEADS][j]; }
-    let own_score = select(MASKED, dot(products, vec4f(1.0)), split == 0u);
-    var peak = own_score;
+    let own_score = select(MASKED, capped(dot(products, vec4f(1.0))), split == 0u);
+    let sunk = select(vec2f(MASKED, 0.0), sink(first_head + h), split == 0u);
+    var peak = max(own_score, sunk.x);
     for (var slice = 0u; slice < SLICES; slice++) { peak = max(peak, slice_weights[h][slice].x); }
     var mass = select(0.0, weight(own_score, peak), split == 0u);
     var sum = mass * fresh[HEADS + 1u][quad];
+    mass += sunk.y * weight(sunk.x, peak);
     for (var slice = 0u; slice < SLICES; slice++) {
         let fade = weight(slice_weights[h][slice].x, peak);
         mass += fade * slice_weights[h][slice].y;

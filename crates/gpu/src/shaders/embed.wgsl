@@ -1,4 +1,4 @@
-{# Copies each row's token out of a table. A thread unpacks one group. A table in several parts takes a dispatch for each. #}
+{# Copies each row's token, or position, out of a table. A thread unpacks one group. A table in several parts takes a dispatch for each. #}
 {% from "macros.wgsl" import at, tokens %}
 {% include "formats.wgsl" %}
 {{ tokens() }}
@@ -12,7 +12,7 @@ fn put(row: u32, col: u32, values: vec4f) {
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= {{ groups }}u { return; }
-    let token = min(token_id(field(id.y, TOKEN)), {{ vocab - 1 }}u);
+    let token = min({% if by_position %}field(id.y, POSITION){% else %}token_id(field(id.y, TOKEN)){% endif %}, {{ vocab - 1 }}u);
     {% for run in runs %}
     if token - {{ run.first }}u < {{ run.rows }}u {
         let bits = fetch_{{ run.layout.dtype }}({{ run.at }}u + (token - {{ run.first }}u) * {{ run.layout.row_quads }}u, id.x);

@@ -1,6 +1,8 @@
-{# What every product does with its sums. `n` counts the rows of the whole weight, where gate and up rows alternate. #}
-{% from "macros.wgsl" import at, functions %}
+{# What every product does with its sums. `n` counts the rows of the whole weight, where gate and up rows alternate.
+   In a bank, whose matrices have `matrix_rows` rows each, a row of activations is one pick. #}
+{% from "macros.wgsl" import at, functions, matrix_of %}
 {{ functions() }}
+{% set column = "n % " ~ matrix_rows ~ "u" if matrix_rows else "n" %}
 
 fn biased(n: u32, sum: f32) -> f32 {
     return sum{% if biased %} + bias[n]{% endif %};
@@ -12,23 +14,51 @@ fn addend(row: u32, n: u32) -> f32 {
 
 {% if gate %}
 fn finish(row: u32, n: u32, gate: f32, up: f32) {
-    {{ at(out, "row", "n / 2u") }} = {{ gate }}(biased(n, gate)) * biased(n + 1u, up);
+    let a = biased(n, gate);
+    let b = biased(n + 1u, up);
+    {{ at(out, "row", column ~ " / 2u") }} = {{ gate }};
 }
 {% else %}
 fn finish(row: u32, n: u32, sum: f32) {
-    {{ at(out, "row", "n") }} = biased(n, sum);
+    {{ at(out, "row", column) }} = biased(n, sum);
 }
 {% endif %}
 
-{# A workgroup takes one block of weight rows, all of one type, to the kernel's `block_N` for that run of rows. #}
+{% if tiles is defined %}
+// A tile's rows are a range of places among the picks that `sort.wgsl` has sorted.
+fn places(tile: u32) -> vec2u { return vec2u(sorted[3u * tile + 1u], sorted[3u * tile + 2u]); }
+fn row_at(place: u32) -> u32 { return sorted[{{ 3 * tiles }}u + place]; }
+fn matrix_of(tile: u32) -> u32 { return sorted[3u * tile]; }
+{% elif tile_rows is defined %}
+fn places(tile: u32) -> vec2u { return vec2u(tile * {{ tile_rows }}u, step.{{ count }}); }
+fn row_at(place: u32) -> u32 { return place; }
+{% elif matrix_rows %}
+{{ matrix_of(x.pieces, routes if routes is defined else none) }}
+{% endif %}
+
+{# A workgroup takes one block of weight rows, all of one type, to the kernel's `block_N` for that run of rows. It says
+   where in the run the block starts, and where the rows end that the block may have. #}
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    {% if matrix_rows %}
+    {% if tiles is defined %}if places(group.y).y == 0u { return; }{% endif %}
+    let top = matrix_of(group.y) * {{ matrix_rows }}u;
+    let first = top + group.x * {{ block_rows }}u;
+    let end = min(first + {{ block_rows }}u, top + {{ matrix_rows }}u);
+    {% for run in runs %}
+    if (end > {{ run.first }}u) & (first < {{ run.first + run.rows }}u) {
+        block_{{ loop.index0 }}(max(first, {{ run.first }}u) - {{ run.first }}u, min(end - {{ run.first }}u, {{ run.rows }}u), group.y, thread);
+        {% if not loop.last %}workgroupBarrier();{% endif %}
+    }
+    {% endfor %}
+    {% else %}
     {% set before = namespace(blocks=0) %}
     {% for run in runs %}
     {% set end = before.blocks + (run.rows + block_rows - 1) // block_rows %}
     {% if not loop.last %}if group.x < {{ end }}u {% endif %}{
-        block_{{ loop.index0 }}((group.x - {{ before.blocks }}u) * {{ block_rows }}u, group.y, thread);
+        block_{{ loop.index0 }}((group.x - {{ before.blocks }}u) * {{ block_rows }}u, {{ run.rows }}u, group.y, thread);
     }{% if not loop.last %} else{% endif %}
     {% set before.blocks = end %}
     {% endfor %}
+    {% endif %}
 }

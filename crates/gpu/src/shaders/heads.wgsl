@@ -3,7 +3,8 @@
    A head is QUADS quads, padded with zeros. Values are `[page, kv_head, token, quad]`. Keys are
    `[page, kv_head, quad, token]`, because threads that compute scores take adjacent tokens.
    A page holds anything outside the visible range, so kernels clamp an index into that range and then mask its score. #}
-{% from "macros.wgsl" import at %}
+{% from "macros.wgsl" import at, functions %}
+{{ functions() }}
 const HEAD_DIM = {{ head_dim }}u;
 const QUADS = {{ quads }}u;
 const KV_HEADS = {{ kv_heads }}u;
@@ -36,6 +37,15 @@ fn cached_head(table: u32, key: u32, kv_head: u32) -> u32 {
     return head_in_page(step.words[table + key / PAGE], kv_head);
 }
 
+fn capped(score: f32) -> f32 {
+    return {% if cap %}soft_cap(score, {{ cap }}){% else %}score{% endif %};
+}
+
+// The score of a head's sink, and its weight relative to that.
+fn sink(head: u32) -> vec2f {
+    return {% if sinks_at is none %}vec2f(MASKED, 0.0){% else %}vec2f(factors[{{ sinks_at }}u + head], 1.0){% endif %};
+}
+
 fn weight(score: f32, peak: f32) -> f32 {
     let gap = score - peak;
     return exp(select(gap, -100.0, gap < -100.0));
@@ -62,22 +72,29 @@ vec4f({% for c in "xyzw" %}{{ at(x, "row", "head * HEAD_DIM + " ~ indices ~ "." 
 {% for x, norm, factors_at in [(q, q_norm, 0), (k, k_norm, head_dim)] %}
 fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
     let own = elements(quad);
+    {% if rotated %}
+    let turning = min(own, vec4u({{ rotated - 1 }}u));
     {% if adjacent %}
-    let pair = own / 2u;
-    let partner = own ^ vec4u(1u);
+    let pair = turning / 2u;
+    let partner = turning ^ vec4u(1u);
     {% else %}
-    let pair = own % (HEAD_DIM / 2u);
-    let partner = (own + HEAD_DIM / 2u) % HEAD_DIM;
+    let pair = turning % {{ rotated // 2 }}u;
+    let partner = (turning + {{ rotated // 2 }}u) % {{ rotated }}u;
     {% endif %}
     {% for name in ["cosines", "sines"] %}
     {% set first = turns_at + loop.index0 %}
     let {{ name }} = bitcast<vec4f>(vec4u({% for c in "xyzw" %}field(row, {{ first }}u + pair.{{ c }} * 2u), {% endfor %}));
     {% endfor %}
-    {% for name in ["own", "partner"] %}
+    {% endif %}
+    {% for name in (["own", "partner"] if rotated else ["own"]) %}
     let {{ name }}_values = {{ four(x, name) }};
     let {{ name }}_factors = vec4f({% if norm %}{% for c in "xyzw" %}factors[{{ factors_at }}u + {{ name }}.{{ c }}], {% endfor %}{% else %}1.0{% endif %});
     {% endfor %}
-    var rotated = own_values * own_factors * cosines + partner_values * partner_factors * select(sines, -sines, own < partner);
+    var result = own_values * own_factors;
+    {% if rotated %}
+    let turned = result * cosines + partner_values * partner_factors * select(sines, -sines, own < partner);
+    result = {% if rotated < head_dim %}select(result, turned, own == turning){% else %}turned{% endif %};
+    {% endif %}
     {% if norm %}
     var squares = 0.0;
     for (var other = 0u; other < QUADS; other++) {
@@ -85,9 +102,9 @@ fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
         let values = padded(other, {{ four(x, "indices") }});
         squares += dot(values, values);
     }
-    rotated *= inverseSqrt(squares / f32(HEAD_DIM) + {{ norm.eps }});
+    result *= inverseSqrt(squares / f32(HEAD_DIM) + {{ norm.eps }});
     {% endif %}
-    return padded(quad, rotated);
+    return padded(quad, result);
 }
 {% endfor %}
 

@@ -27,17 +27,16 @@ fn add_dot(sum: f32, w: vec4f, x: vec4f) -> f32 {
 
 {% for run in runs %}
 {% set T = run.layout.dtype %}
-fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
-    let rows = step.{{ count }};
-    let first_row = tile * {{ tile_rows }}u;
+fn block_{{ loop.index0 }}(first: u32, end: u32, tile: u32, thread: u32) {
+    let rows = places(tile);
     let column = thread % {{ across }}u;
     let line = thread / {{ across }}u;
     {% for m in range(each_m) %}{% for n in range(each_n) %}var sum{{ m }}_{{ n }} = 0.0; {% endfor %}{% endfor %}
 
-    let w_row = {{ run.at }}u + min(first + weight_row(thread % BLOCK_ROWS), {{ run.rows - 1 }}u) * {{ run.layout.row_quads }}u;
+    let w_row = {{ run.at }}u + min(first + weight_row(thread % BLOCK_ROWS), end - 1u) * {{ run.layout.row_quads }}u;
     var bits = fetch_{{ T }}(w_row, 0u);
     {% for i in range(x_loads) %}
-    let x_row{{ i }} = min(first_row + ({{ i * threads }}u + thread) / 8u, rows - 1u);
+    let x_row{{ i }} = row_at(min(rows.x + ({{ i * threads }}u + thread) / 8u, rows.y - 1u));
     var next{{ i }} = x_quad(x_row{{ i }}, thread % 8u);
     {% endfor %}
 
@@ -68,10 +67,11 @@ fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
 
     {% for m in range(each_m) %}{% for n in range(each_n // 2 if gate else each_n) %}
     {
-        let row = first_row + {{ m * down }}u + line;
+        let place = rows.x + {{ m * down }}u + line;
         let within = first + weight_row({{ n * across }}u + column);
         let n = {{ run.first }}u + within;
-        if row < rows && within < {{ run.rows }}u {
+        if place < rows.y && within < end {
+            let row = row_at(place);
             finish(row, n, sum{{ m }}_{{ n }}{% if gate %}, sum{{ m }}_{{ n + each_n // 2 }}{% else %} + addend(row, n){% endif %});
         }
     }

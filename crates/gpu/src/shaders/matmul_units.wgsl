@@ -25,9 +25,8 @@ var<workgroup> results: array<f32, {{ across * down * 256 }}>;
         next{{ i }} = x[x_row{{ i }} + ({{ first }}) * 4u];
         {% endfor %}
 {% endmacro %}
-fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
-    let rows = step.{{ count }};
-    let first_row = tile * {{ tile_rows }}u;
+fn block_{{ loop.index0 }}(first: u32, end: u32, tile: u32, thread: u32) {
+    let rows = places(tile);
     let subgroup = thread / SUBGROUP;
     let own_n = subgroup % {{ across }}u * {{ 16 * each_n }}u;
     let own_m = subgroup / {{ across }}u * {{ 16 * each_m }}u;
@@ -35,11 +34,11 @@ fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
     var sum{{ m }}_{{ n }} = coop_mat16x16<f32, C>();
     {% endfor %}{% endfor %}
 
-    let w_row = {{ run.at }}u + min(first + thread / DEPTH, {{ run.rows - 1 }}u) * {{ run.layout.row_quads }}u;
+    let w_row = {{ run.at }}u + min(first + thread / DEPTH, end - 1u) * {{ run.layout.row_quads }}u;
     var bits: Bits_{{ T }};
     {% for i in range(x_loads) %}
     let x_line{{ i }} = ({{ i * threads }}u + thread) / (DEPTH * 4u);
-    let x_row{{ i }} = min(first_row + x_line{{ i }}, rows - 1u) * {{ halves // 8 }}u + thread % (DEPTH * 4u);
+    let x_row{{ i }} = row_at(min(rows.x + x_line{{ i }}, rows.y - 1u)) * {{ halves // 8 }}u + thread % (DEPTH * 4u);
     var next{{ i }}: vec4u;
     {% endfor %}
     {{ fetch("0u") }}
@@ -74,7 +73,7 @@ fn block_{{ loop.index0 }}(first: u32, tile: u32, thread: u32) {
     {% for m in range(each_m) %}{% for n in range(each_n) %}
     coopStoreT(sum{{ m }}_{{ n }}, &results[subgroup * 256u], 16u);
     workgroupBarrier();
-    finish_tile(thread, first_row + own_m + {{ 16 * m }}u, {{ run.first }}u + first + own_n + {{ 16 * n }}u, {{ run.first + run.rows }}u);
+    finish_tile(thread, vec2u(rows.x + own_m + {{ 16 * m }}u, rows.y), {{ run.first }}u + first + own_n + {{ 16 * n }}u, {{ run.first }}u + end);
     workgroupBarrier();
     {% endfor %}{% endfor %}
 }
@@ -85,18 +84,18 @@ fn halves(bits: vec2u) -> vec4<f16> {
 }
 
 // Finishes the subgroup's tile in `results`, as far as it lies before the weight's row `end`.
-fn finish_tile(thread: u32, first_row: u32, first_n: u32, end: u32) {
+fn finish_tile(thread: u32, rows: vec2u, first_n: u32, end: u32) {
     {% set width = 2 if gate else 1 %}
     let tile = thread / SUBGROUP * 256u;
     let at = thread % SUBGROUP * {{ width }}u;
     let n = min(first_n + at % 16u, end - 1u);
     {% set items = range(0, 256, subgroup_size * width) %}
     {% for i in items %}
-    let row{{ i }} = min(first_row + (at + {{ i }}u) / 16u, step.{{ count }} - 1u);
+    let row{{ i }} = row_at(min(rows.x + (at + {{ i }}u) / 16u, rows.y - 1u));
     let extra{{ i }} = vec2f(row_scales[row{{ i }}], addend(row{{ i }}, n));
     {% endfor %}
     {% for i in items %}
-    if n == first_n + at % 16u && row{{ i }} == first_row + (at + {{ i }}u) / 16u {
+    if n == first_n + at % 16u && rows.x + (at + {{ i }}u) / 16u < rows.y {
         let sum = results[tile + at + {{ i }}u] * extra{{ i }}.x;
         finish(row{{ i }}, n, sum{% if gate %}, results[tile + at + {{ i + 1 }}u] * extra{{ i }}.x{% else %} + extra{{ i }}.y{% endif %});
     }

@@ -107,15 +107,16 @@ fn total(line: u32) -> f32 {
 {% macro fetch(i) %}
         let w{{ i }} = fetch_{{ T }}(row{{ i % team_rows }}, min(first_group + {{ i // team_rows * lanes }}u + lane, {{ groups - 1 }}u));
 {% endmacro %}
-fn block_{{ loop.index0 }}(first: u32, row: u32, thread: u32) {
+fn block_{{ loop.index0 }}(first: u32, end: u32, row: u32, thread: u32) {
+    squares = 0.0;
     let lane = thread % LANES;
     let team = thread / LANES;
     {% for r in range(team_rows) %}
-    let row{{ r }} = {{ run.at }}u + min(first + {{ r * teams }}u + team, {{ run.rows - 1 }}u) * {{ run.layout.row_quads }}u;
+    let row{{ r }} = {{ run.at }}u + min(first + {{ r * teams }}u + team, end - 1u) * {{ run.layout.row_quads }}u;
     var sum{{ r }} = 0.0;
     {% endfor %}
     let line = thread * {{ 2 if gate else 1 }}u;
-    let n = {{ run.first }}u + min(first + line, {{ run.rows - 1 }}u);
+    let n = {{ run.first }}u + min(first + line, end - 1u);
     let added = addend(row, n);
 
     for (var first_group = 0u; first_group < {{ groups }}u; first_group += CHUNK) {
@@ -144,7 +145,7 @@ fn block_{{ loop.index0 }}(first: u32, row: u32, thread: u32) {
     }
     {% endif %}
     workgroupBarrier();
-    if line < BLOCK_ROWS && first + line < {{ run.rows }}u {
+    if line < BLOCK_ROWS && first + line < end {
         let scale = {% if norm %}inverseSqrt(total(BLOCK_ROWS) / {{ x.width }}.0 + {{ norm.eps }}){% else %}1.0{% endif %};
         finish(row, n, total(line) * scale{% if gate %}, total(line + 1u) * scale{% else %} + added{% endif %});
     }

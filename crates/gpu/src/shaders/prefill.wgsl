@@ -37,8 +37,9 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     let weighs = thread < QUERIES * PARTS;
     let query = thread / PARTS;
     let part = thread % PARTS;
-    var peak = MASKED;
-    var mass = 0.0;
+    let sunk = sink(first_head + query % TILE_HEADS);
+    var peak = sunk.x;
+    var mass = select(0.0, sunk.y, part == 0u);
     let quad = thread % QUADS;
     let slice = thread / QUADS;
     {% for i in range(queries) %}var sum{{ i }} = vec4f(); {% endfor %}
@@ -60,7 +61,7 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
         }
         {% for i in range(queries) %}
         {% set own = "min(index + " ~ (i // tile_heads) ~ "u, newest)" %}
-        scores[{{ i }}][thread] = select(MASKED, score{{ i }}, (first_visible({{ own }}) <= key) & (key <= {{ own }}));
+        scores[{{ i }}][thread] = select(MASKED, capped(score{{ i }}), (first_visible({{ own }}) <= key) & (key <= {{ own }}));
         {% endfor %}
         workgroupBarrier();
 

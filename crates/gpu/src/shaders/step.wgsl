@@ -34,6 +34,8 @@ const SEQUENCE_START = 2u;
 const SEQUENCE_END = 3u;
 const READ_SLOT = 4u;
 const WRITE_SLOT = 5u;
+const POSITION = 6u;
+const FIRST_ROW = 7u; // of the sequence whose number is this row's
 
 fn field(row: u32, at: u32) -> u32 {
     return step.words[row * {{ row_words }}u + at];

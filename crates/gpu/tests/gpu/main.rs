@@ -54,7 +54,7 @@ macro_rules! conformance {
         mod baseline { $(#[test] fn $check() { super::conform(true, |suite| suite.$check()) })* }
     };
 }
-conformance!(light_ops products joined_products attention deep_attention convolutions models steps);
+conformance!(light_ops products joined_products attention deep_attention convolutions recurrences experts models steps);
 
 /// Runs steps of these lengths, and compares the logits after each with the oracle's.
 fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {

@@ -50,9 +50,8 @@ pub fn llama(Shape { hidden, inner, q, kv, head_dim, vocab, .. }: Shape, layers:
         Some((layer, role)) => tensors(&format!("{}.{role}", layer % 2)),
         None => tensors(name),
     };
-    let inverse_frequencies = (0..head_dim / 2).map(|i| 5e5f32.powf(-2.0 * i as f32 / head_dim as f32)).collect();
-    let rope = Rope { inverse_frequencies, pairing: Pairing::Adjacent };
-    let heads = Heads { head_dim, q_norm: None, k_norm: None, rope, scale: (head_dim as f32).powf(-0.5), window: None };
+    let mut heads = Heads::new(head_dim);
+    heads.rope = Some(Rope::new(Rope::frequencies(5e5, head_dim), Pairing::Adjacent));
     let graph = describe(&by_parity, |g| {
         let table = g.weight("table", vocab, hidden)?;
         let mut x = g.embed(&table, (hidden as f32).sqrt());
@@ -64,9 +63,8 @@ pub fn llama(Shape { hidden, inner, q, kv, head_dim, vocab, .. }: Shape, layers:
             let h = g.linear("o", h, hidden)?;
             x = g.add(x, h);
             let h = g.norm("norm", x, g.rms("norm", hidden, 1e-5, 0.0)?);
-            let gate = g.linear("gate", h, inner)?;
-            let (gate, up) = (g.activate(gate, Activation::Silu), g.linear("up", h, inner)?);
-            let h = g.mul(gate, up);
+            let (gate, up) = (g.linear("gate", h, inner)?, g.linear("up", h, inner)?);
+            let h = g.gate(Activation::Silu, gate, up);
             let h = g.linear("down", h, hidden)?;
             x = g.add(x, h);
         }
@@ -84,7 +82,7 @@ pub fn step(start: usize, len: usize, rules: Rules) -> Step {
     let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
     Step {
         rows: (start..start + len).map(row).collect(),
-        sequences: vec![Sequence { rows: 0..len, pages: vec![pages], slots: Slots::default() }],
+        sequences: vec![Sequence { rows: 0..len, length: start + len, pages: vec![pages], slots: Slots::default() }],
         outputs: vec![Output { row: len - 1, logits: false, sample: Some(sample) }],
     }
 }

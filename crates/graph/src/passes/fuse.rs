@@ -2,14 +2,27 @@
 //! a CPU a meeting of all threads.
 
 use super::append;
-use crate::{Epilogue, Function, Graph, Linear, Node, Op, Value};
+use crate::{Epilogue, Function, Graph, Linear, Node, Op, Value, Weight};
 
 pub fn run(graph: &mut Graph) {
+    apply(graph, &[gated_product]);
     join_products(graph);
-    for rule in [gated_product, residual, gated_conv, normed_product] {
+    apply(graph, &[residual, activated_conv, gated_conv, normed_product]);
+}
+
+fn apply(graph: &mut Graph, rules: &[fn(&Context, usize) -> Fused]) {
+    for rule in rules {
         let readers = graph.readers();
+        let mut products = vec![0; readers.len()];
+        for node in &graph.nodes {
+            if let Op::Linear(product) = &node.op {
+                products[product.x.node] += 1;
+            }
+        }
         for index in 0..graph.nodes.len() {
-            if let Some((host, op)) = rule(&Context { nodes: &graph.nodes, readers: &readers }, index) {
+            if let Some((host, op)) =
+                rule(&Context { nodes: &graph.nodes, readers: &readers, products: &products }, index)
+            {
                 let name = graph.nodes[host].name.clone();
                 graph.nodes[index] = Node { name, op, ..graph.nodes[index] };
             }
@@ -23,7 +36,7 @@ fn join_products(graph: &mut Graph) {
     let last = graph.nodes.len() - 1;
     let mut products = std::collections::HashMap::<Value, usize>::new();
     graph.rebuild(|index, node, nodes| {
-        if let Op::Linear(product) = &node.op
+        if let Op::Linear(product @ Linear { bank: None, epilogue: Epilogue::None, .. }) = &node.op
             && index != last
             && let at = *products.entry(product.x).or_insert(nodes.len())
             && let Some(first) = nodes.get_mut(at)
@@ -54,6 +67,8 @@ fn drop_unread(graph: &mut Graph) {
 struct Context<'a> {
     nodes: &'a [Node],
     readers: &'a [usize],
+    /// How many of each node's readers multiply it by a weight.
+    products: &'a [usize],
 }
 
 impl Context<'_> {
@@ -67,36 +82,44 @@ impl Context<'_> {
 /// What a rule gives for a node that it applies to: the node whose name it takes, and its new op.
 type Fused = Option<(usize, Op)>;
 
-/// `activation(gate) · up`, where both come from one product.
+/// A gate and what it multiplies, where they are like products of one input.
 fn gated_product(graph: &Context, index: usize) -> Fused {
-    let Op::Mul(a, b) = graph.nodes[index].op else { return None };
-    [(a, b), (b, a)].into_iter().find_map(|(activated, up)| {
-        let &Op::Map { x: gate, function: Function::Activation(activation) } = graph.sole(activated)? else {
-            return None;
-        };
-        let Op::Linear(product) = &graph.nodes[gate.node].op else { return None };
-        let [first, second] = &product.weight.segments[..] else { return None };
-        let halves = Value { start: 0, width: product.weight.rows(), ..gate };
-        let fits = first.tensor.dtype == second.tensor.dtype
-            && first.rows() == second.rows()
-            && graph.readers[gate.node] == 2
-            && halves.chunks() == [gate, up];
-        fits.then(|| (gate.node, Op::Linear(Linear { epilogue: Epilogue::Gated(activation), ..product.clone() })))
+    let Op::Gate { gate: host, x, activation } = graph.nodes[index].op else { return None };
+    let (Op::Linear(gate), Op::Linear(up)) = (graph.sole(host)?, graph.sole(x)?) else { return None };
+    let plain = |product: &Linear| {
+        product.epilogue == Epilogue::None
+            && product.weight.segments.len() == product.bank.map_or(1, |bank| bank.matrices)
+    };
+    let pairs = || gate.weight.segments.iter().zip(&up.weight.segments);
+    let alike = pairs().all(|(gate, up)| gate.tensor.dtype == up.tensor.dtype && gate.rows() == up.rows());
+    (plain(gate) && plain(up) && alike && (gate.x, gate.bank) == (up.x, up.bank)).then(|| {
+        let weight = Weight { segments: pairs().flat_map(|(gate, up)| [gate.clone(), up.clone()]).collect() };
+        (host.node, Op::Linear(Linear { weight, epilogue: Epilogue::Gated(activation), ..gate.clone() }))
     })
 }
 
-/// A product or a norm, added to another value.
+/// A product, a norm or a mix, added to another value.
 fn residual(graph: &Context, index: usize) -> Fused {
     let Op::Add(a, b) = graph.nodes[index].op else { return None };
     [(b, a), (a, b)].into_iter().find_map(|(branch, other)| {
         let mut op = graph.sole(branch)?.clone();
         match &mut op {
-            Op::Linear(Linear { epilogue: epilogue @ Epilogue::None, .. }) => *epilogue = Epilogue::Add(other),
-            Op::Norm { add: add @ None, .. } => *add = Some(other),
+            Op::Linear(Linear { epilogue: epilogue @ Epilogue::None, bank: None, .. }) => {
+                *epilogue = Epilogue::Add(other)
+            }
+            Op::Norm { add: add @ None, .. } | Op::Mix { add: add @ None, .. } => *add = Some(other),
             _ => return None,
         }
         Some((branch.node, op))
     })
+}
+
+/// A convolution with a non-linearity after it.
+fn activated_conv(graph: &Context, index: usize) -> Fused {
+    let Op::Map { x, function: Function::Activation(activation) } = graph.nodes[index].op else { return None };
+    let Op::Conv(conv) = graph.sole(x)? else { return None };
+    let mut conv = conv.clone();
+    conv.activation.replace(activation).is_none().then_some((x.node, Op::Conv(conv)))
 }
 
 /// A convolution with a gate after it, and perhaps one before it.
@@ -115,9 +138,11 @@ fn gated_conv(graph: &Context, index: usize) -> Fused {
     })
 }
 
-/// A norm that only a product reads.
+/// A norm of whole rows that only products read. Each does it anew, which costs less than a step of its own.
 fn normed_product(graph: &Context, index: usize) -> Fused {
     let Op::Linear(product) = &graph.nodes[index].op else { return None };
-    let Op::Norm { x, norm, add: None } = graph.sole(product.x)? else { return None };
-    Some((index, Op::Linear(Linear { x: *x, norm: Some(norm.clone()), ..product.clone() })))
+    let Op::Norm { x, norm, add: None } = &graph.nodes[product.x.node].op else { return None };
+    let whole = [norm.width(), product.x.width, product.weight.cols()] == [x.width; 3];
+    (whole && graph.products[product.x.node] == graph.readers[product.x.node])
+        .then(|| (index, Op::Linear(Linear { x: *x, norm: Some(norm.clone()), ..product.clone() })))
 }

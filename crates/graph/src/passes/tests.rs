@@ -2,7 +2,7 @@
 
 use blueshift_formats::{DType, Tensor};
 
-use crate::{Activation, BuildError, Epilogue, Graph, Heads, Op, Pairing, Rope, Rows, describe};
+use crate::{Activation, BuildError, Epilogue, Graph, Heads, Op, Rows, describe};
 
 fn two_layers() -> Graph {
     let tensors = |name: &str| {
@@ -16,15 +16,12 @@ fn two_layers() -> Graph {
             let g = &mut g.scope(layer);
             let h = g.norm("norm", x, g.rms("norm", 8, 1e-5, 0.0)?);
             let (q, k, v) = (g.linear("q", h, 8)?, g.linear("k", h, 8)?, g.linear("v", h, 8)?);
-            let rope = Rope { inverse_frequencies: vec![1.0, 0.1], pairing: Pairing::Halves };
-            let heads = Heads { head_dim: 4, q_norm: None, k_norm: None, rope, scale: 0.5, window: None };
-            let h = g.attention(q, k, v, heads)?;
+            let h = g.attention(q, k, v, Heads::new(4))?;
             let h = g.linear("o", h, 8)?;
             x = g.add(x, h);
             let h = g.norm("norm", x, g.rms("norm", 8, 1e-5, 0.0)?);
-            let gate = g.linear("gate", h, 8)?;
-            let (gate, up) = (g.activate(gate, Activation::Silu), g.linear("up", h, 8)?);
-            let h = g.mul(gate, up);
+            let (gate, up) = (g.linear("gate", h, 8)?, g.linear("up", h, 8)?);
+            let h = g.gate(Activation::Silu, gate, up);
             let h = g.linear("down", h, 8)?;
             x = g.add(x, h);
         }

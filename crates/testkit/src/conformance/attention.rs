@@ -1,6 +1,6 @@
 //! Attention: shapes of heads, rotations, windows and depths.
 
-use blueshift_graph::{Attention, Cache, Op, Pairing, Rope};
+use blueshift_graph::{Attention, Cache, Op, Pairing, Rope, Stretch};
 
 use super::{Case, RAGGED, Suite, script::Plan, sketch::Sketch};
 
@@ -13,13 +13,27 @@ struct Shape {
     kv_heads: usize,
     group: usize,
     pairing: Pairing,
+    /// The elements of a head that are not rotated.
+    still: usize,
     norms: bool,
+    cap: Option<f32>,
+    sinks: bool,
     /// One for each layer. A layer's queries are the result of the one before.
     windows: &'static [Option<usize>],
 }
 
 const fn shape(head_dim: usize, kv_heads: usize, group: usize, windows: &'static [Option<usize>]) -> Shape {
-    Shape { head_dim, kv_heads, group, pairing: Pairing::Halves, norms: false, windows }
+    Shape {
+        head_dim,
+        kv_heads,
+        group,
+        pairing: Pairing::Halves,
+        still: 0,
+        norms: false,
+        cap: None,
+        sinks: false,
+        windows,
+    }
 }
 
 impl Suite<'_> {
@@ -30,10 +44,11 @@ impl Suite<'_> {
             shape(6, 3, 5, &[None]),
             Shape { pairing, norms: true, ..shape(6, 2, 1, &[Some(1)]) },
             Shape { norms: true, ..shape(24, 2, 3, &[Some(7), None, Some(7), None]) },
-            Shape { pairing, ..shape(32, 1, 8, &[Some(64)]) },
+            Shape { pairing, still: 22, sinks: true, ..shape(32, 1, 8, &[Some(64)]) },
             Shape { pairing, ..shape(64, 3, 3, &[None]) },
-            shape(64, 2, 1, &[Some(100)]),
-            Shape { norms: true, ..shape(128, 1, 5, &[None]) },
+            Shape { cap: Some(2.0), still: 64, ..shape(64, 2, 1, &[Some(100)]) },
+            Shape { still: 512, ..shape(576, 1, 2, &[None]) },
+            Shape { norms: true, still: 98, ..shape(128, 1, 5, &[None]) },
             Shape { norms: true, ..shape(256, 1, 4, &[Some(40)]) },
         ];
         self.compare(shapes.map(|shape| self.layers(shape, RAGGED)));
@@ -41,28 +56,33 @@ impl Suite<'_> {
 
     /// Attention over enough keys for a back end to split them among its threads.
     pub fn deep_attention(&self) {
-        let shapes = [shape(64, 1, 4, &[None]), shape(6, 2, 1, &[Some(700)])];
+        let shapes = [shape(64, 1, 4, &[None]), Shape { cap: Some(2.0), sinks: true, ..shape(6, 2, 1, &[Some(700)]) }];
         self.compare(shapes.map(|shape| Case { every: 7, ..self.layers(shape, DEEP) }));
     }
 
     fn layers(&self, shape: Shape, plan: Plan) -> Case {
-        let Shape { head_dim, kv_heads, group, pairing, norms, windows } = shape;
+        let Shape { head_dim, kv_heads, group, pairing, still, norms, cap, sinks, windows } = shape;
         let name = format!("{shape:?}");
         let mut g = Sketch::new(&name);
         let kv_width = kv_heads * head_dim;
         let [mut q, mut k, mut v] = g.inputs([group * kv_width, kv_width, kv_width], 1.0);
         for (cache, window) in windows.iter().enumerate() {
             if !g.graph.windows.contains(window) {
-                let base = window.map_or(1e6f32, |_| 1e4);
-                let inverse_frequencies = (0..head_dim / 2).map(|i| base.powf(-2.0 * i as f32 / head_dim as f32));
-                g.graph.ropes.push(Rope { inverse_frequencies: inverse_frequencies.collect(), pairing });
+                let theta = window.map_or(1e6, |_| 1e4);
+                let mut rope = Rope::new(Rope::frequencies(theta, head_dim - still), pairing);
+                if still > 0 {
+                    (rope.magnitude, rope.stretch) = (1.2, Some((80, Stretch::Dynamic { theta, factor: 4.0 })));
+                }
+                g.graph.ropes.push(rope);
                 g.graph.windows.push(*window);
             }
             let kind = g.graph.windows.iter().position(|known| known == window).expect("it was just added");
             g.graph.caches.push(Cache { kv_heads, head_dim, kind });
             let [q_norm, k_norm] = [(); 2].map(|()| norms.then(|| g.norm(head_dim)));
             let scale = 1.3 / (head_dim as f32).sqrt();
-            let op = Attention { q, k, v, q_norm, k_norm, rope: kind, scale, cache };
+            let (rope, sinks) =
+                ((still < head_dim).then_some(kind), sinks.then(|| g.normals(&[kv_heads * group], 3.0)));
+            let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cap, sinks, cache };
             q = g.push(q.width, Op::Attention(Box::new(op)));
             // Two layers of one kind must not cache the same values, or their places could be confused unnoticed.
             (k, v) = if cache % 2 == 1 { (v, k) } else { (k, v) };

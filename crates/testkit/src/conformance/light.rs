@@ -1,10 +1,10 @@
-//! Embeddings, norms, functions of elements, and convolutions.
+//! Embeddings, norms and functions of elements.
 
 use blueshift_formats::DType;
-use blueshift_graph::{Activation, Conv, Function, Op, Value, Weight};
+use blueshift_graph::{Activation, Function, Op, Value, Weight};
 
 use super::{
-    Case, RAGGED, Suite,
+    Case, Suite,
     script::Plan,
     sketch::{Sketch, TOKENS},
 };
@@ -18,7 +18,8 @@ impl Suite<'_> {
             let mut g = Sketch::new("embedding");
             let width = if dtype.block_len() > 1 { 3 * dtype.block_len() } else { 37 };
             let segments = [40, TOKENS - 40].map(|rows| g.segment(dtype, [rows, width], false)).into();
-            let x = g.push(width, Op::Embed { table: Weight { segments }, scale: 1.5 });
+            let x =
+                g.push(width, Op::Embed { table: Weight { segments }, scale: 1.5, by_position: dtype == DType::F16 });
             Case::new(format!("embedding {dtype}"), g.finish(x), PLAN, self.tolerances.floats)
         });
 
@@ -26,13 +27,27 @@ impl Suite<'_> {
             Op::Map { x, function }
         }
         type Build = fn(&mut Sketch, Value, Value) -> Op;
-        let ops: [(&str, Build); 7] = [
+        let ops: [(&str, Build); 14] = [
             ("norm", |g, x, _| Op::Norm { x, norm: g.norm(x.width), add: None }),
             ("norm and add", |g, x, y| Op::Norm { x, norm: g.norm(x.width), add: Some(y) }),
             ("add", |_, x, y| Op::Add(x, y)),
             ("mul", |_, x, y| Op::Mul(x, y)),
             ("SiLU", |_, x, _| map(x, Function::Activation(Activation::Silu))),
             ("GELU", |_, x, _| map(x, Function::Activation(Activation::GeluTanh))),
+            ("exact GELU", |_, x, _| map(x, Function::Activation(Activation::Gelu))),
+            ("ReLU", |_, x, _| map(x, Function::Activation(Activation::Relu))),
+            ("norm of heads", |g, x, y| Op::Norm { x, norm: g.norm(x.width / 3), add: Some(y) }),
+            ("layer norm", |g, x, _| Op::LayerNorm { x, norm: g.norm(x.width), bias: g.normals(&[x.width], 0.5) }),
+            ("clamped gate", |_, gate, x| Op::Gate {
+                gate,
+                x,
+                activation: Activation::ClampedSilu { slope: 1.7, limit: 2.5 },
+            }),
+            ("gate of one column", |g, gate, x| {
+                let gate = g.push(1, map(gate.columns(2, 1), Function::SoftCap(3.0)));
+                Op::Gate { gate, x, activation: Activation::Sigmoid }
+            }),
+            ("join", |_, a, b| Op::Join { a: a.columns(0, a.width - 6), b: b.columns(1, 6), heads: 3 }),
             ("soft cap", |_, x, _| map(x, Function::SoftCap(3.0))),
         ];
         // The larger size is beyond f16, and far beyond what `exp` takes.
@@ -44,24 +59,5 @@ impl Suite<'_> {
             Case::new(format!("{name} of {width} values near {size}"), g.finish(result), PLAN, self.tolerances.floats)
         });
         self.compare(embeddings.into_iter().chain(cases));
-    }
-
-    /// Two layers of convolution, with and without gates and bias, over steps that are shorter and longer than a
-    /// kernel.
-    pub fn convolutions(&self) {
-        let settings =
-            [(37, 2, [false; 3]), (130, 3, [true, true, false]), (9, 4, [false, true, true]), (64, 5, [true; 3])];
-        self.compare(settings.map(|(width, taps, [gate_in, gate_out, biased])| {
-            let name = format!("convolution of {width} by {taps}, gates {gate_in} and {gate_out}, bias {biased}");
-            let mut g = Sketch::new(&name);
-            let [mut x, before, after] = g.inputs([width; 3], 1.0);
-            for state in 0..2 {
-                g.graph.states.push((taps - 1) * width);
-                let (gate_in, gate_out) = (gate_in.then_some(before), gate_out.then_some(after));
-                let (kernel, bias) = (g.normals(&[width, taps], 0.6), biased.then(|| g.normals(&[width], 0.5)));
-                x = g.push(width, Op::Conv(Box::new(Conv { x, gate_in, gate_out, kernel, bias, state })));
-            }
-            Case::new(name, g.finish(x), RAGGED, self.tolerances.floats)
-        }));
     }
 }

@@ -4,9 +4,11 @@
 //! back as logits. Before the real steps, a step of NaN runs through the pages, slots and buffers that they will use.
 
 mod attention;
+mod experts;
 mod light;
 mod models;
 mod products;
+mod recurrent;
 mod script;
 mod sketch;
 mod steps;
@@ -61,6 +63,8 @@ impl Suite<'_> {
         self.attention();
         self.deep_attention();
         self.convolutions();
+        self.recurrences();
+        self.experts();
         self.models();
         self.steps();
     }

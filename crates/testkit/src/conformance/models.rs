@@ -68,10 +68,9 @@ fn residual(g: &mut Scope, x: Value, branch: impl FnOnce(&mut Scope, Value) -> R
 
 fn attention(g: &mut Scope, x: Value, window: Option<usize>) -> Result<Value> {
     let (q, k, v) = (g.linear("q", x, x.width)?, g.linear("k", x, HEAD_DIM)?, g.linear("v", x, HEAD_DIM)?);
-    let inverse_frequencies = (0..HEAD_DIM as i32 / 2).map(|i| 0.4f32.powi(i)).collect();
-    let rope = Rope { inverse_frequencies, pairing: Pairing::Halves };
-    let y =
-        g.attention(q, k, v, Heads { head_dim: HEAD_DIM, q_norm: None, k_norm: None, rope, scale: 0.25, window })?;
+    let mut heads = Heads::new(HEAD_DIM);
+    (heads.rope, heads.window) = (Some(Rope::new(Rope::frequencies(1500.0, HEAD_DIM), Pairing::Halves)), window);
+    let y = g.attention(q, k, v, heads)?;
     g.linear("out", y, x.width)
 }
 
@@ -84,8 +83,7 @@ fn convolution(g: &mut Scope, x: Value) -> Result<Value> {
 }
 
 fn feed_forward(g: &mut Scope, x: Value, activation: Activation) -> Result<Value> {
-    let gate = g.linear("gate", x, x.width)?;
-    let (gate, up) = (g.activate(gate, activation), g.linear("up", x, x.width)?);
-    let y = g.mul(gate, up);
+    let (gate, up) = (g.linear("gate", x, x.width)?, g.linear("up", x, x.width)?);
+    let y = g.gate(activation, gate, up);
     g.linear("down", y, x.width)
 }

@@ -70,7 +70,7 @@ impl Suite<'_> {
         }
         segment.tensor = Tensor::from_bytes(dtype, &[4, 256], bytes);
         let weight = Weight { segments: vec![segment] };
-        let result = g.push(4, Op::Linear(Linear { x, norm: None, weight, epilogue: Epilogue::None }));
+        let result = g.push(4, Op::Linear(Linear { x, norm: None, weight, bank: None, epilogue: Epilogue::None }));
         Case::new(format!("saturated {dtype}"), g.finish(result), &[&[1], &[1], &[1], &[9]], self.tolerances.blocks)
     }
 
@@ -101,7 +101,7 @@ impl Suite<'_> {
         let segment = |(index, &(dtype, rows))| g.segment(dtype, [rows, cols], biased(index));
         let weight = Weight { segments: segments.iter().enumerate().map(segment).collect() };
         let norm = fused.norm.then(|| g.norm(cols));
-        let result = g.push(width, Op::Linear(Linear { x, norm, weight, epilogue }));
+        let result = g.push(width, Op::Linear(Linear { x, norm, weight, bank: None, epilogue }));
         let quantized = segments.iter().any(|(dtype, _)| dtype.is_quantized());
         let tolerance = if quantized { self.tolerances.blocks } else { self.tolerances.floats };
         Case::new(name, g.finish(result), ROW_COUNTS, tolerance)

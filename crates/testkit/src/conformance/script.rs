@@ -47,7 +47,12 @@ impl Script {
             let (rows, slots) = (0..count * PAGE_TOKENS, Slots { read: None, write: 2 * number });
             Step {
                 rows: (0..rows.end as u32).map(row).collect(),
-                sequences: vec![Sequence { rows, pages: progress.pages.iter().map(table).collect(), slots }],
+                sequences: vec![Sequence {
+                    length: rows.end,
+                    rows,
+                    pages: progress.pages.iter().map(table).collect(),
+                    slots,
+                }],
                 outputs: Vec::new(),
             }
         });
@@ -72,7 +77,7 @@ impl Script {
             });
             let slot = |steps: u32| 2 * number + steps % 2;
             let slots = Slots { read: progress.steps.checked_sub(1).map(slot), write: slot(progress.steps) };
-            step.sequences.push(Sequence { pages: pages.collect(), rows, slots });
+            step.sequences.push(Sequence { length: progress.len, pages: pages.collect(), rows, slots });
             progress.steps += 1;
         }
         step

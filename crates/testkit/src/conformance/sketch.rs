@@ -36,7 +36,8 @@ impl Sketch {
         let mut table: Vec<_> = (0..TOKENS).flat_map(|_| row(&mut self.rng, width)).collect();
         table[POISON as usize * width..][..width].fill(f32::NAN);
         let table = Segment { name: "table".into(), tensor: floats(&[TOKENS, width], &table), bias: None };
-        let all = self.push(width, Op::Embed { table: Weight { segments: vec![table] }, scale: size });
+        let all =
+            self.push(width, Op::Embed { table: Weight { segments: vec![table] }, scale: size, by_position: false });
         let mut start = 3;
         widths.map(|width| {
             let view = Value { start, width, ..all };
@@ -67,6 +68,12 @@ impl Sketch {
     pub fn norm(&mut self, width: usize) -> Norm {
         // Large enough that leaving it out shows.
         Norm { weight: self.normals(&[width], 0.2), offset: 1.0, eps: 0.05 }
+    }
+
+    /// Rates of decay, from slow to fast.
+    pub fn rates(&mut self, shape: &[usize]) -> Tensor {
+        let values: Vec<_> = (0..shape.iter().product()).map(|_| -(1.5 * self.rng.normal() - 2.0).exp()).collect();
+        floats(shape, &values)
     }
 
     pub fn normals(&mut self, shape: &[usize], deviation: f32) -> Tensor {

@@ -1,14 +1,17 @@
 //! The builder that a model describes itself with. Scope paths name both the weights and the nodes.
 
-use blueshift_formats::Tensor;
+mod experts;
+mod mixers;
 
-use crate::{
-    Activation, Attention, Cache, Conv, Epilogue, Function, Graph, Linear, Node, Norm, Op, Rope, Rows, Segment, Value,
-    Weight,
-};
+use blueshift_formats::Tensor;
+pub use experts::Routes;
+pub use mixers::{DeltaInputs, Heads, ScanInputs};
+
+use crate::{Activation, Bank, Epilogue, Function, Graph, Linear, Node, Norm, Op, Rows, Segment, Value, Weight};
 
 /// A checkpoint that does not match its configuration.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum BuildError {
     #[error("{name}: the configuration needs this tensor, and the model has none; download or convert it again")]
@@ -35,23 +38,6 @@ pub fn describe<E>(
     Ok(graph)
 }
 
-/// The settings of one attention layer.
-#[derive(Clone, Debug)]
-pub struct Heads {
-    /// Elements in a head.
-    pub head_dim: usize,
-    /// Applied to each head of the queries.
-    pub q_norm: Option<Norm>,
-    /// Applied to each head of the keys.
-    pub k_norm: Option<Norm>,
-    /// The rotation of queries and keys.
-    pub rope: Rope,
-    /// The factor on the scores.
-    pub scale: f32,
-    /// How many keys a row sees, itself included, if not all.
-    pub window: Option<usize>,
-}
-
 /// A place in a model's tree of names, from which nodes are added.
 pub struct Scope<'a> {
     graph: &'a mut Graph,
@@ -71,6 +57,13 @@ impl Scope<'_> {
         Ok(Weight { segments: vec![Segment { name: self.named(name), tensor, bias: None }] })
     }
 
+    /// The same, with `name.bias` if `biased`.
+    pub fn biased_weight(&self, name: &str, rows: usize, cols: usize, biased: bool) -> Result<Weight> {
+        let mut weight = self.weight(name, rows, cols)?;
+        weight.segments[0].bias = self.bias(name, rows, biased)?;
+        Ok(weight)
+    }
+
     /// The factors `name.weight` of an RMS norm, to use with [`norm`](Self::norm) or in [`Heads`].
     pub fn rms(&self, name: &str, width: usize, eps: f32, offset: f32) -> Result<Norm> {
         Ok(Norm { weight: self.tensor(&format!("{name}.weight"), &[width])?, offset, eps })
@@ -78,12 +71,24 @@ impl Scope<'_> {
 
     /// Looks up each row's token in `table`.
     pub fn embed(&mut self, table: &Weight, scale: f32) -> Value {
-        self.push("embed", table.cols(), Op::Embed { table: table.clone(), scale })
+        self.push("embed", table.cols(), Op::Embed { table: table.clone(), scale, by_position: false })
     }
 
-    /// Normalises each row.
+    /// Looks up each row's position in `table`.
+    pub fn embed_position(&mut self, table: &Weight) -> Value {
+        self.push("position", table.cols(), Op::Embed { table: table.clone(), scale: 1.0, by_position: true })
+    }
+
+    /// Normalises each row, or each head as wide as the norm.
     pub fn norm(&mut self, name: &str, x: Value, norm: Norm) -> Value {
+        assert!(x.width.is_multiple_of(norm.width()), "{name} does not fit {} columns", x.width);
         self.push(name, x.width, Op::Norm { x, norm, add: None })
+    }
+
+    /// Centres and normalises each row, with `name.weight` and `name.bias`.
+    pub fn layer_norm(&mut self, name: &str, x: Value, eps: f32) -> Result<Value> {
+        let (norm, bias) = (self.rms(name, x.width, eps, 0.0)?, self.tensor(&format!("{name}.bias"), &[x.width])?);
+        Ok(self.push(name, x.width, Op::LayerNorm { x, norm, bias }))
     }
 
     /// Multiplies by `name.weight`.
@@ -93,20 +98,41 @@ impl Scope<'_> {
 
     /// Multiplies by `name.weight`, and adds `name.bias` if `biased`.
     pub fn affine(&mut self, name: &str, x: Value, out: usize, biased: bool) -> Result<Value> {
-        let mut weight = self.weight(name, out, x.width)?;
-        weight.segments[0].bias = self.bias(name, out, biased)?;
+        let weight = self.biased_weight(name, out, x.width, biased)?;
         Ok(self.project(name, x, weight))
+    }
+
+    /// The products that are stored as the one matrix `name.weight`, such as Q, K and V, each of its width.
+    pub fn fused<const N: usize>(
+        &mut self,
+        name: &str,
+        x: Value,
+        widths: [usize; N],
+        biased: bool,
+    ) -> Result<[Value; N]> {
+        let weight = self.biased_weight(name, widths.iter().sum(), x.width, biased)?;
+        let mut end = 0;
+        Ok(widths.map(|width| {
+            end += width;
+            self.project(name, x, weight.select(std::iter::once(end - width..end)))
+        }))
     }
 
     /// Multiplies by a weight from elsewhere, as a tied head does.
     pub fn project(&mut self, name: &str, x: Value, weight: Weight) -> Value {
         assert_eq!(x.width, weight.cols());
-        self.push(name, weight.rows(), Op::Linear(Linear { x, norm: None, weight, epilogue: Epilogue::None }))
+        self.product(name, x, weight, None)
     }
 
     /// Applies a non-linearity.
     pub fn activate(&mut self, x: Value, activation: Activation) -> Value {
         self.push("activation", x.width, Op::Map { x, function: Function::Activation(activation) })
+    }
+
+    /// `activation(gate) · x`. A gate of one column serves the whole row.
+    pub fn gate(&mut self, activation: Activation, gate: Value, x: Value) -> Value {
+        assert!(gate.width == x.width || gate.width == 1);
+        self.push("gate", x.width, Op::Gate { gate, x, activation })
     }
 
     /// Bounds each element smoothly by `±cap`.
@@ -126,39 +152,20 @@ impl Scope<'_> {
         self.push("mul", a.width, Op::Mul(a, b))
     }
 
-    /// Causal self-attention, with a cache of its own.
-    pub fn attention(&mut self, q: Value, k: Value, v: Value, heads: Heads) -> Result<Value> {
-        let Heads { head_dim, q_norm, k_norm, rope, scale, window } = heads;
-        self.require(head_dim > 0 && rope.inverse_frequencies.len() * 2 == head_dim, "the head size must be even")?;
-        self.require(k.width > 0 && q.width.is_multiple_of(k.width), "query heads must be a multiple of key heads")?;
-        self.require(window != Some(0), "the sliding window must hold at least one token")?;
-        assert!(k.width == v.width && k.width.is_multiple_of(head_dim));
-
-        let rope = intern(&mut self.graph.ropes, rope);
-        let kind = intern(&mut self.graph.windows, window);
-        let cache = self.graph.caches.len();
-        self.graph.caches.push(Cache { kv_heads: k.width / head_dim, head_dim, kind });
-        let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cache };
-        Ok(self.push("attention", q.width, Op::Attention(Box::new(op))))
+    /// Each of the `heads` heads of `a`, followed by that head of `b`.
+    pub fn join(&mut self, a: Value, b: Value, heads: usize) -> Value {
+        assert!(a.width.is_multiple_of(heads) && b.width.is_multiple_of(heads));
+        self.push("join", a.width + b.width, Op::Join { a, b, heads })
     }
 
-    /// Convolves each column with `name.weight` over the last `taps` rows, and adds `name.bias` if `biased`.
-    pub fn causal_conv(&mut self, name: &str, x: Value, taps: usize, biased: bool) -> Result<Value> {
-        self.require(taps >= 2, "a convolution must span at least two tokens")?;
-        let kernel = self.tensor(&format!("{name}.weight"), &[x.width, taps])?;
-        let bias = self.bias(name, x.width, biased)?;
-        let state = self.graph.states.len();
-        self.graph.states.push((taps - 1) * x.width);
-        let op = Conv { x, gate_in: None, gate_out: None, kernel, bias, state };
-        Ok(self.push(name, x.width, Op::Conv(Box::new(op))))
+    /// Whether the checkpoint has the tensor `name`.
+    pub fn has(&self, name: &str) -> bool {
+        (self.tensors)(&self.named(name)).is_some()
     }
 
-    fn bias(&self, name: &str, width: usize, biased: bool) -> Result<Option<Tensor>> {
-        biased.then(|| self.tensor(&format!("{name}.bias"), &[width])).transpose()
-    }
-
-    /// Formats disagree about axes of length one, so those are not compared.
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+    /// The tensor `name`, which must have this shape. Formats disagree about axes of length one, so those are not
+    /// compared.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let name = self.named(name);
         let Some(tensor) = (self.tensors)(&name) else { return Err(BuildError::Missing { name }) };
         let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(tensor.dtype.block_len()));
@@ -166,6 +173,10 @@ impl Scope<'_> {
             return Err(BuildError::Shape { name, expected: shape.to_vec(), found: tensor.shape });
         }
         Ok(Tensor { shape: shape.to_vec(), ..tensor })
+    }
+
+    fn bias(&self, name: &str, width: usize, biased: bool) -> Result<Option<Tensor>> {
+        biased.then(|| self.tensor(&format!("{name}.bias"), &[width])).transpose()
     }
 
     fn require(&self, holds: bool, problem: &str) -> Result<()> {
@@ -176,15 +187,13 @@ impl Scope<'_> {
         if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) }
     }
 
+    fn product(&mut self, name: &str, x: Value, weight: Weight, bank: Option<Bank>) -> Value {
+        let width = bank.map_or(weight.rows(), |bank| weight.rows() / bank.matrices * bank.picks());
+        self.push(name, width, Op::Linear(Linear { x, norm: None, weight, bank, epilogue: Epilogue::None }))
+    }
+
     fn push(&mut self, name: &str, width: usize, op: Op) -> Value {
         self.graph.nodes.push(Node { name: self.named(name), op, width, rows: Rows::All });
         Value { node: self.graph.nodes.len() - 1, start: 0, width }
     }
-}
-
-fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
 }

@@ -1,0 +1,130 @@
+//! The layers that mix a sequence's tokens, and so keep a state.
+
+use blueshift_formats::Tensor;
+
+use super::{Result, Scope};
+use crate::{Attention, Cache, Conv, Delta, HeadOrder, Norm, Op, Rope, Scan, Value};
+
+/// The most values that a back end holds at once for one column of a delta net or a scan.
+const MAX_STATE_DEPTH: usize = 256;
+
+/// The settings of one attention layer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Heads {
+    /// Elements in a head.
+    pub head_dim: usize,
+    /// Applied to each head of the queries.
+    pub q_norm: Option<Norm>,
+    /// Applied to each head of the keys.
+    pub k_norm: Option<Norm>,
+    /// The rotation of queries and keys.
+    pub rope: Option<Rope>,
+    /// The factor on the scores.
+    pub scale: f32,
+    /// The bound that a tanh puts on the scaled scores.
+    pub cap: Option<f32>,
+    /// `[heads]`: one more score in each softmax, whose value is zero.
+    pub sinks: Option<Tensor>,
+    /// How many keys a row sees, itself included, if not all.
+    pub window: Option<usize>,
+}
+
+impl Heads {
+    /// Plain attention over all earlier keys, with scores divided by `√head_dim`.
+    pub fn new(head_dim: usize) -> Self {
+        let scale = (head_dim as f64).powf(-0.5) as f32;
+        Self { head_dim, q_norm: None, k_norm: None, rope: None, scale, cap: None, sinks: None, window: None }
+    }
+}
+
+/// What a gated delta net reads. [`Delta`] says what each is.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct DeltaInputs {
+    pub q: Value,
+    pub k: Value,
+    pub v: Value,
+    pub interval: Value,
+    pub strength: Value,
+    pub rate: Tensor,
+    pub interval_bias: Tensor,
+}
+
+/// What a selective scan reads. [`Scan`] says what each is.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct ScanInputs {
+    pub x: Value,
+    pub interval: Value,
+    pub b: Value,
+    pub c: Value,
+    pub rate: Tensor,
+    pub skip: Tensor,
+}
+
+impl Scope<'_> {
+    /// Causal self-attention, with a cache of its own.
+    pub fn attention(&mut self, q: Value, k: Value, v: Value, heads: Heads) -> Result<Value> {
+        let Heads { head_dim, q_norm, k_norm, rope, scale, cap, sinks, window } = heads;
+        self.require((1..=1024).contains(&head_dim), "a head must have from 1 to 1,024 elements")?;
+        let rope = rope.filter(|rope| rope.width() > 0);
+        self.require(rope.as_ref().is_none_or(|rope| rope.width() <= head_dim), "RoPE is wider than a head")?;
+        self.require(k.width > 0 && q.width.is_multiple_of(k.width), "query heads must be a multiple of key heads")?;
+        self.require(window != Some(0), "the sliding window must hold at least one token")?;
+        assert!(k.width == v.width && k.width.is_multiple_of(head_dim));
+        assert!(sinks.as_ref().is_none_or(|sinks| sinks.shape == [q.width / head_dim]));
+
+        let rope = rope.map(|rope| intern(&mut self.graph.ropes, rope));
+        let kind = intern(&mut self.graph.windows, window);
+        let cache = self.graph.caches.len();
+        self.graph.caches.push(Cache { kv_heads: k.width / head_dim, head_dim, kind });
+        let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cap, sinks, cache };
+        Ok(self.push("attention", q.width, Op::Attention(Box::new(op))))
+    }
+
+    /// Convolves each column with `name.weight` over the last `taps` rows, and adds `name.bias` if `biased`.
+    pub fn causal_conv(&mut self, name: &str, x: Value, taps: usize, biased: bool) -> Result<Value> {
+        self.require(taps >= 2, "a convolution must span at least two tokens")?;
+        let kernel = self.tensor(&format!("{name}.weight"), &[x.width, taps])?;
+        let bias = self.bias(name, x.width, biased)?;
+        let state = self.state((taps - 1) * x.width);
+        let op = Conv { x, gate_in: None, gate_out: None, kernel, bias, activation: None, state };
+        Ok(self.push(name, x.width, Op::Conv(Box::new(op))))
+    }
+
+    /// A gated delta net whose queries and keys have heads of `key_dim` elements.
+    pub fn delta_net(&mut self, inputs: DeltaInputs, key_dim: usize, order: HeadOrder) -> Result<Value> {
+        let DeltaInputs { q, k, v, interval, strength, rate, interval_bias } = inputs;
+        let heads = interval.width;
+        self.require((1..=MAX_STATE_DEPTH).contains(&key_dim), "a delta net's keys must have from 1 to 256 elements")?;
+        assert!(q.width == k.width && k.width.is_multiple_of(key_dim) && v.width.is_multiple_of(heads));
+        assert!(strength.width == heads && rate.shape == [heads] && interval_bias.shape == [heads]);
+        self.require(heads.is_multiple_of(k.width / key_dim), "value heads must be a multiple of key heads")?;
+        let state = self.state(key_dim * v.width);
+        let op = Delta { q, k, v, interval, strength, rate, interval_bias, key_dim, order, state };
+        Ok(self.push("delta", v.width, Op::Delta(Box::new(op))))
+    }
+
+    /// A selective scan.
+    pub fn scan(&mut self, inputs: ScanInputs) -> Result<Value> {
+        let ScanInputs { x, interval, b, c, rate, skip } = inputs;
+        self.require((1..=MAX_STATE_DEPTH).contains(&b.width), "a scan's state must have from 1 to 256 elements")?;
+        assert!(interval.width == x.width && b.width == c.width);
+        assert!(rate.shape == [x.width, b.width] && skip.shape == [x.width]);
+        let state = self.state(b.width * x.width);
+        Ok(self.push("scan", x.width, Op::Scan(Box::new(Scan { x, interval, b, c, rate, skip, state }))))
+    }
+
+    fn state(&mut self, len: usize) -> usize {
+        self.graph.states.push(len);
+        self.graph.states.len() - 1
+    }
+}
+
+fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
