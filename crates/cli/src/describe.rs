@@ -86,6 +86,9 @@ fn layer_name(layer: LayerKind) -> String {
         LayerKind::Attention => "attention".into(),
         LayerKind::SlidingAttention(window) => format!("sliding attention over {window}"),
         LayerKind::Convolution(width) => format!("convolution over {width}"),
+        LayerKind::LatentAttention(width) => format!("latent attention of width {width}"),
+        LayerKind::DeltaNet => "gated delta net".into(),
+        LayerKind::SelectiveScan => "selective scan".into(),
         other => format!("{other:?}"),
     }
 }

@@ -43,7 +43,8 @@ impl Checkpoint {
 
     /// A tensor by its Hugging Face name, such as `model.layers.0.mlp.up_proj.weight`.
     ///
-    /// GGUF drops axes of length one.
+    /// Every matrix is `[out, in]`, and each expert has its own: `mlp.experts.3.up_proj.weight`. So has each head of
+    /// latent attention, as `k_b_proj.3.weight` and `v_b_proj.3.weight`. `A` is `-exp(A_log)`. GGUF drops axes of length one.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.tensors.get(name)
     }

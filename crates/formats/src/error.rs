@@ -63,6 +63,10 @@ impl Error {
         Self::Invalid { file: file.into(), problem: problem.to_string() }
     }
 
+    pub(crate) fn invalid_tensor(name: &str, problem: impl fmt::Display) -> Self {
+        Self::invalid(&format!("the tensor {}", Quoted(name)), problem)
+    }
+
     pub(crate) fn unsupported(what: impl fmt::Display, remedy: impl fmt::Display) -> Self {
         Self::Unsupported { what: what.to_string(), remedy: remedy.to_string() }
     }

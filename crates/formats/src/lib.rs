@@ -7,14 +7,20 @@ mod config;
 mod dtype;
 mod error;
 mod folder;
+mod generation;
 pub mod gguf;
 mod hf;
 mod source;
+mod stacks;
 mod table;
+mod view;
 
 pub use checkpoint::Checkpoint;
-pub use config::{Activation, Config, Family, Generation, Layer, Rope, RopeScaling};
+pub use config::{
+    Activation, Config, DeltaNet, ExpertGroups, Experts, Family, Latent, Layer, Rope, RopeScaling, Scan, Scoring, Yarn,
+};
 pub use dtype::{DType, fields};
 pub use error::{Error, Result};
 pub use folder::{Folder, read_text};
+pub use generation::Generation;
 pub use source::{Extent, Pending, Source, Tensor};

@@ -1,6 +1,6 @@
 //! Where bytes come from. Offsets are `u64` on every platform, since files outgrow a 32-bit address space.
 
-use std::{borrow::Cow, fmt, future::Future, io, pin::Pin, sync::Arc};
+use std::{borrow::Cow, fmt, future::Future, io, ops::Range, pin::Pin, sync::Arc};
 
 use crate::DType;
 
@@ -94,13 +94,28 @@ impl fmt::Debug for Extent {
 
 /// A tensor as it is stored. `data` has exactly the bytes that `dtype` and `shape` imply.
 #[derive(Clone, Debug)]
-pub struct Tensor {
+pub struct Tensor<Type = DType> {
     /// The stored type.
-    pub dtype: DType,
+    pub dtype: Type,
     /// Outermost axis first, as in PyTorch: a weight is `[out, in]`.
     pub shape: Vec<usize>,
     /// The stored bytes.
     pub data: Extent,
+}
+
+impl<Type: Copy> Tensor<Type> {
+    /// A run of the outermost axis, with no copy. It must be within the tensor, and made of whole blocks.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        let row_bytes = self.data.size() / self.shape[0] as u64;
+        let data = self.data.slice(rows.start as u64 * row_bytes, rows.len() as u64 * row_bytes);
+        let shape = [&[rows.len()], &self.shape[1..]].concat();
+        Self { dtype: self.dtype, shape, data: data.expect("the rows are within the tensor") }
+    }
+
+    /// What lies at one index of the outermost axis, with no copy.
+    pub(crate) fn at(&self, index: usize) -> Self {
+        Self { shape: self.shape[1..].to_vec(), ..self.rows(index..index + 1) }
+    }
 }
 
 impl Tensor {

@@ -2,12 +2,24 @@
 //!
 //! Every tensor lies within its file and none overlaps another, so the weights never add up to more than the file.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use crate::{DType, Error, Extent, Result, Tensor, error::Quoted, folder::part};
 
 /// Tensors by name.
-pub(crate) type Tensors = BTreeMap<String, Tensor>;
+pub(crate) type Tensors<Type = DType> = BTreeMap<String, Tensor<Type>>;
+
+/// A type that a file stores tensors in.
+pub(crate) trait Stored: Copy + fmt::Display {
+    /// The elements and the bytes of its smallest unit.
+    fn unit(self) -> (usize, usize);
+}
+
+impl Stored for DType {
+    fn unit(self) -> (usize, usize) {
+        (self.block_len(), self.block_bytes())
+    }
+}
 
 /// What a header claims about one tensor.
 pub(crate) struct Entry<Type = DType> {
@@ -19,22 +31,23 @@ pub(crate) struct Entry<Type = DType> {
     pub offset: u64,
 }
 
-impl Entry {
+impl<Type: Stored> Entry<Type> {
     /// The stored size, if the shape is one that this machine can index and that whole blocks fill.
     pub fn size_bytes(&self) -> Option<u64> {
+        let (block_len, block_bytes) = self.dtype.unit();
         let len = self.shape.iter().try_fold(1_usize, |len, &axis| len.checked_mul(axis.try_into().ok()?))?;
-        let whole_blocks = self.shape.last().unwrap_or(&1).is_multiple_of(self.dtype.block_len() as u64);
-        ((len / self.dtype.block_len()) as u64).checked_mul(self.dtype.block_bytes() as u64).filter(|_| whole_blocks)
+        let whole_blocks = self.shape.last().unwrap_or(&1).is_multiple_of(block_len as u64);
+        ((len / block_len) as u64).checked_mul(block_bytes as u64).filter(|_| whole_blocks)
     }
 }
 
 /// Adds the tensors of the file `name`, whose data starts at `data_offset`, to `tensors`.
-pub(crate) fn locate(
+pub(crate) fn locate<Type: Stored>(
     name: &str,
     file: &Extent,
     data_offset: u64,
-    mut entries: Vec<Entry>,
-    tensors: &mut Tensors,
+    mut entries: Vec<Entry<Type>>,
+    tensors: &mut Tensors<Type>,
 ) -> Result<()> {
     // From the end, so that a truncated file is reported with its whole length.
     entries.sort_by_key(|entry| std::cmp::Reverse((entry.offset, entry.size_bytes())));
@@ -57,9 +70,21 @@ pub(crate) fn locate(
     Ok(())
 }
 
+/// Takes the tensor `name` out, if it is there. It must have this shape.
+pub(crate) fn take(tensors: &mut Tensors, name: &str, shape: &[usize]) -> Result<Option<Tensor>> {
+    let Some(tensor) = tensors.remove(name) else { return Ok(None) };
+    let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(tensor.dtype.block_len()));
+    // Formats disagree about axes of length one.
+    if !whole_blocks || !tensor.shape.iter().filter(|&&axis| axis != 1).eq(shape.iter().filter(|&&axis| axis != 1)) {
+        let problem = format!("the configuration implies the shape {shape:?}, and it has {:?}", tensor.shape);
+        return Err(Error::invalid_tensor(name, problem));
+    }
+    Ok(Some(Tensor { shape: shape.to_vec(), ..tensor }))
+}
+
 /// Refuses the type of a tensor, and lists those that its format may use.
-pub(crate) fn unsupported_type(tensor: &str, type_name: &str, supported: &[DType]) -> Error {
-    let supported: Vec<_> = supported.iter().map(DType::to_string).collect();
+pub(crate) fn unsupported_type(tensor: &str, type_name: &str, supported: &[impl Stored]) -> Error {
+    let supported: Vec<_> = supported.iter().map(ToString::to_string).collect();
     // A GGUF file mixes types, so its name does not tell which it has.
     let example = if supported.contains(&DType::Q4_K.to_string()) { ", such as its Q4_K_M or Q8_0 file" } else { "" };
     Error::unsupported(

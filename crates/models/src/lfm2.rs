@@ -5,27 +5,27 @@ use blueshift_graph::{Scope, Value};
 
 use crate::{
     Result,
-    blocks::{attention, decoder, gated_mlp, head_norms, norm},
+    blocks::{attention, decoder, gated_mlp, head_norms, heads, norm},
 };
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
     decoder(g, cfg, 1.0, "embedding_norm", layer)
 }
 
-fn layer(g: &mut Scope, cfg: &Config, kind: &Layer, x: Value) -> Result<Value> {
+fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
     let y = norm(g, cfg, "operator_norm", x)?;
-    let y = match *kind {
+    let y = match cfg.layers[i] {
         Layer::Conv { width } => short_conv(&mut g.scope("conv"), cfg, width, y)?,
-        Layer::Attention { .. } => {
+        _ => {
             let g = &mut g.scope("self_attn");
-            let qk_norms = head_norms(g, cfg, ["q_layernorm", "k_layernorm"])?;
-            attention(g, cfg, kind, qk_norms, "out_proj", y)?
+            let heads = head_norms(g, cfg, ["q_layernorm", "k_layernorm"], heads(cfg, i)?)?;
+            attention(g, cfg, heads, "out_proj", y)?
         }
     };
     let x = g.add(x, y);
 
     let y = norm(g, cfg, "ffn_norm", x)?;
-    let y = gated_mlp(&mut g.scope("feed_forward"), cfg, ["w1", "w3", "w2"], y)?;
+    let y = gated_mlp(&mut g.scope("feed_forward"), cfg, ["w1", "w3", "w2"], cfg.intermediate, y)?;
     Ok(g.add(x, y))
 }
 

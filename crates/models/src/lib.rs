@@ -4,10 +4,16 @@
 //! all joining and fusing, and `blueshift-formats` has already removed the differences between file formats.
 
 mod blocks;
-mod gemma3;
+mod deepseek;
+mod gemma;
+mod gpt2;
+mod gpt_oss;
 mod lfm2;
 mod llama;
-mod rope;
+mod mamba;
+mod phi3;
+mod qwen3;
+mod qwen3_5;
 
 use blueshift_formats::{Checkpoint, Family};
 use blueshift_graph::{BuildError, Graph};
@@ -18,9 +24,16 @@ type Result<T> = std::result::Result<T, BuildError>;
 pub fn describe(checkpoint: &Checkpoint) -> Result<Graph> {
     let cfg = checkpoint.config();
     let model = match cfg.family {
-        Family::Llama => llama::model,
-        Family::Gemma3 => gemma3::model,
+        Family::DeepSeekV2 | Family::DeepSeekV3 => deepseek::model,
+        Family::Gemma | Family::Gemma2 | Family::Gemma3 => gemma::model,
+        Family::Gpt2 => gpt2::model,
+        Family::GptOss => gpt_oss::model,
         Family::Lfm2 => lfm2::model,
+        Family::Llama | Family::Mistral | Family::Mixtral | Family::Qwen2 | Family::SmolLm3 => llama::model,
+        Family::Mamba => mamba::model,
+        Family::Phi3 => phi3::model,
+        Family::Qwen3 | Family::Qwen3Moe => qwen3::model,
+        Family::Qwen35 | Family::Qwen35Moe => qwen3_5::model,
     };
     blueshift_graph::describe(&|name| checkpoint.tensor(name).cloned(), |g| model(g, cfg))
 }

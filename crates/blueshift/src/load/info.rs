@@ -50,6 +50,12 @@ pub enum LayerKind {
     SlidingAttention(usize),
     /// A causal convolution over this many tokens.
     Convolution(usize),
+    /// Attention over all tokens so far, each compressed to this many values.
+    LatentAttention(usize),
+    /// A gated delta net.
+    DeltaNet,
+    /// Mamba's selective scan.
+    SelectiveScan,
 }
 
 /// One stored tensor.
@@ -72,6 +78,9 @@ impl ModelInfo {
         let layers = config.layers.iter().map(|layer| match *layer {
             Layer::Attention { window, .. } => window.map_or(LayerKind::Attention, LayerKind::SlidingAttention),
             Layer::Conv { width } => LayerKind::Convolution(width),
+            Layer::Latent(ref latent) => LayerKind::LatentAttention(latent.rank + latent.rope.dims),
+            Layer::DeltaNet(_) => LayerKind::DeltaNet,
+            Layer::Scan(_) => LayerKind::SelectiveScan,
         });
         let tensors = checkpoint.tensors().map(|(name, tensor)| TensorInfo {
             name: name.into(),

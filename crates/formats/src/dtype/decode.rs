@@ -72,7 +72,7 @@ fn lowered(out: &mut [f32], halves: &[u8], scale_and_min: impl Fn(usize) -> (u8,
 }
 
 /// A sign, four bits of exponent with a bias of 7, and three of fraction. There is no infinity.
-fn e4m3(byte: u8) -> f32 {
+pub fn e4m3(byte: u8) -> f32 {
     let (exponent, fraction) = (byte >> 3 & 15, u32::from(byte & 7));
     let magnitude = match (exponent, fraction) {
         (15, 7) => f32::NAN,

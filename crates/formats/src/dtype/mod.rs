@@ -30,6 +30,8 @@ pub mod fields;
 
 use std::fmt;
 
+pub(crate) use decode::e4m3;
+
 /// How the elements of a tensor are stored.
 #[allow(non_camel_case_types, missing_docs, reason = "the names are the usual ones, and the module describes each")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

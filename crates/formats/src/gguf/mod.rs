@@ -3,6 +3,7 @@
 mod config;
 mod header;
 mod metadata;
+mod names;
 mod split;
 mod tensors;
 
@@ -18,8 +19,18 @@ use crate::{Checkpoint, Extent, Generation, Result, Source};
 const FILE: &str = "the GGUF file";
 
 /// The converter keeps one end token's id and loses the rest, so llama.cpp knows these by their text.
-const END_TOKEN_TEXTS: [&str; 8] =
-    ["<eos>", "<end_of_turn>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>"];
+const END_TOKEN_TEXTS: [&str; 10] = [
+    "<eos>",
+    "<end_of_turn>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|return|>",
+    "<|call|>",
+];
 
 impl Metadata {
     /// Reads a file's metadata and nothing else, so it works on a bare vocabulary and on any architecture.
@@ -33,12 +44,12 @@ pub(crate) async fn open(parts: &Parts) -> Result<Checkpoint> {
     let first = Extent::whole(parts.first.clone());
     let Header { metadata, tensors, data_offset } = Header::read(&first).await?;
     split::require_first(&metadata)?;
-    let keys = config::Keys::new(&metadata)?;
+    let architecture = config::Architecture::new(&metadata)?;
     let mut stored = tensors::locate(&first, data_offset, tensors)?;
     parts.add_later(&metadata, &mut stored).await?;
-    let config = keys.config(&mut stored).await?;
+    let config = architecture.config(&mut stored).await?;
     Ok(Checkpoint {
-        tensors: tensors::rename(stored, &config)?,
+        tensors: names::rename(stored, &config)?,
         generation: generation(&metadata, config.vocab)?,
         config,
         metadata: Some(metadata),
@@ -63,7 +74,10 @@ fn generation(metadata: &Metadata, vocab: usize) -> Result<Generation> {
     // Ollama's converter keeps the whole list.
     end.extend(metadata.get::<Vec<i64>>("tokenizer.ggml.eos_token_ids")?.unwrap_or_default());
     let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?.unwrap_or_default();
-    end.extend((0..).zip(tokens).filter(|(_, text)| END_TOKEN_TEXTS.contains(text)).map(|(id, _)| id));
+    // In gpt-oss's format, `<|end|>` closes one message of a reply that goes on.
+    let has_messages = tokens.contains(&"<|return|>");
+    let ends = |text: &str| END_TOKEN_TEXTS.contains(&text) && !(has_messages && text == "<|end|>");
+    end.extend((0..).zip(tokens).filter(|(_, text)| ends(text)).map(|(id, _)| id));
     generation.declare_tokens(end, metadata.get("tokenizer.ggml.padding_token_id")?, vocab);
     Ok(generation)
 }

@@ -48,6 +48,22 @@ impl Json {
         Ok(self.get(key)?.unwrap_or(default))
     }
 
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.or(key, false)
+    }
+
+    /// Refuses a setting that is implemented for one value only.
+    pub fn refuse_unless(&self, key: &str, implemented: impl Into<Value>) -> Result<()> {
+        let implemented = implemented.into();
+        match self.value(key) {
+            Some(value) if *value != implemented => Err(Error::unsupported(
+                format!("this value of {key} in {}", self.file),
+                format!("use a model where it is {implemented}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     pub fn one_or_many(&self, key: &str) -> Result<Vec<i64>> {
         if self.value(key).is_some_and(Value::is_array) {
             self.require(key)

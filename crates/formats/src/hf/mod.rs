@@ -2,40 +2,39 @@
 
 mod config;
 mod json;
+mod layout;
+mod names;
+mod quantization;
 mod safetensors;
 
 use json::Json;
+use quantization::Quantization;
 
-use crate::{Checkpoint, Error, Folder, Generation, Result, table::Tensors};
+use crate::{Checkpoint, Error, Folder, Generation, Result, stacks};
 
-const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
 
 pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     // The settings come first, so that a model that cannot run is refused before its weights are fetched.
     let settings = Json::read(folder, "config.json").await?.ok_or(Error::MissingFile { file: "config.json".into() })?;
     let mut config = config::parse(&settings)?;
+    let quantization = Quantization::parse(&settings)?;
     let generation = generation(folder, &settings, config.vocab).await?;
 
-    let mut tensors = language_model(safetensors::open(folder).await?);
-    if config.tied_head && !tensors.contains_key(EMBEDDING) {
+    let stored = safetensors::open(folder, &|name| names::canonical(name, &config)).await?;
+    let mut tensors = quantization.decode(stored)?;
+    layout::rearrange(&mut tensors, &config)?;
+    stacks::split(&mut tensors, &config)?;
+
+    let embedding = names::embedding(config.family);
+    if config.tied_head && !tensors.contains_key(embedding) {
         // Of two tied tensors, a writer may keep either.
         let kept = tensors.remove(HEAD);
-        tensors.extend(kept.map(|tensor| (EMBEDDING.into(), tensor)));
+        tensors.extend(kept.map(|tensor| (embedding.into(), tensor)));
     }
     // As in transformers, a head that was saved beside the embedding is used whatever the config says.
     config.tied_head &= !tensors.contains_key(HEAD);
     Ok(Checkpoint { config, generation, tensors, metadata: None })
-}
-
-/// Leaves out the parts for pictures, and names the rest as a model for text alone does.
-fn language_model(tensors: Tensors) -> Tensors {
-    let rename = |name: &str| {
-        let name = name.strip_prefix("language_model.").unwrap_or(name).replacen("model.language_model.", "model.", 1);
-        let for_pictures = name.contains("vision_tower.") || name.contains("multi_modal_projector.");
-        (!for_pictures).then_some(name)
-    };
-    tensors.into_iter().filter_map(|(name, tensor)| Some((rename(&name)?, tensor))).collect()
 }
 
 async fn generation(folder: &dyn Folder, settings: &Json, vocab: usize) -> Result<Generation> {

@@ -4,7 +4,10 @@
 //! u64 length of the header | JSON: name → { dtype, shape, data_offsets: [start, end] } | data
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::Deserialize;
 
@@ -13,35 +16,65 @@ use crate::{
     DType, Error, Extent, Folder, Result,
     error::Quoted,
     folder::{self, refuse_lfs_pointer},
-    table::{self, Entry, Tensors},
+    table::{self, Entry, Stored, Tensors},
 };
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+/// The types that are read. Those of one byte are weights only together with their scales.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Element {
+    Float(DType),
+    Fp8,
+    Byte,
+}
+
+impl Element {
+    const ALL: [Self; 5] =
+        [Self::Float(DType::F32), Self::Float(DType::F16), Self::Float(DType::BF16), Self::Fp8, Self::Byte];
+}
+
+impl Stored for Element {
+    fn unit(self) -> (usize, usize) {
+        if let Self::Float(dtype) = self { dtype.unit() } else { (1, 1) }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Float(dtype) => dtype.fmt(f),
+            Self::Fp8 => f.write_str("F8_E4M3"),
+            Self::Byte => f.write_str("U8"),
+        }
+    }
+}
 
 #[derive(Deserialize)]
-struct Stored {
+struct Claim {
     dtype: String,
     shape: Vec<u64>,
     data_offsets: [u64; 2],
 }
 
-pub(super) async fn open(folder: &dyn Folder) -> Result<Tensors> {
+/// The tensors that `rename` has a name for. A shard with none of them is not opened.
+pub(super) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<String>) -> Result<Tensors<Element>> {
     let mut tensors = Tensors::new();
     if let Some(file) = folder::open(folder, SINGLE).await? {
-        add_file(SINGLE, &file, &mut tensors).await?;
+        add_file(SINGLE, &file, rename, &mut tensors).await?;
         return Ok(tensors);
     }
     let index = Json::read(folder, INDEX).await?.ok_or(Error::MissingFile { file: SINGLE.into() })?;
     let weight_map: BTreeMap<String, String> = index.require("weight_map")?;
-    let shards: BTreeSet<_> = weight_map.into_values().collect();
+    let shards: BTreeSet<_> =
+        weight_map.into_iter().filter(|(tensor, _)| rename(tensor).is_some()).map(|(_, shard)| shard).collect();
     if let Some(name) = shards.iter().find(|name| !is_plain_path(name)) {
         return Err(index.invalid(format!("{} is no name for a file in the model's folder", Quoted(name))));
     }
     for name in shards {
         let file = folder::open(folder, &name).await?.ok_or_else(|| Error::MissingFile { file: name.clone() })?;
-        add_file(&name, &file, &mut tensors).await?;
+        add_file(&name, &file, rename, &mut tensors).await?;
     }
     Ok(tensors)
 }
@@ -53,7 +86,12 @@ fn is_plain_path(name: &str) -> bool {
         && name.split('/').all(|part| !part.trim_matches(['.', ' ']).is_empty() && part.chars().all(is_plain))
 }
 
-async fn add_file(name: &str, file: &Extent, tensors: &mut Tensors) -> Result<()> {
+async fn add_file(
+    name: &str,
+    file: &Extent,
+    rename: &dyn Fn(&str) -> Option<String>,
+    tensors: &mut Tensors<Element>,
+) -> Result<()> {
     let start = folder::read(name, file, 0, file.size().clamp(9, 32)).await?;
     refuse_lfs_pointer(name, &start)?;
     let header_bytes = u64::from_le_bytes(*start.first_chunk().expect("at least nine bytes were read"));
@@ -66,16 +104,15 @@ async fn add_file(name: &str, file: &Extent, tensors: &mut Tensors) -> Result<()
     }
     let header = Json::parse(name, &folder::read(name, file, 8, header_bytes).await?)?;
 
-    // What is neither a weight nor a bias is metadata, or a buffer that transformers would compute anew.
-    let parameters = header.fields.keys().filter(|key| key.ends_with(".weight") || key.ends_with(".bias"));
-    let entries = parameters.map(|tensor| entry(&header, tensor)).collect::<Result<_>>()?;
+    let wanted = header.fields.keys().filter_map(|key| Some((key, rename(key)?)));
+    let entries = wanted.map(|(key, name)| Ok(Entry { name, ..entry(&header, key)? })).collect::<Result<_>>()?;
     table::locate(name, file, 8 + header_bytes, entries, tensors)
 }
 
-fn entry(header: &Json, name: &str) -> Result<Entry> {
-    let Stored { dtype, shape, data_offsets: [start, end] } = header.require(name)?;
-    let known = DTYPES.into_iter().find(|known| known.to_string() == dtype);
-    let dtype = known.ok_or_else(|| table::unsupported_type(name, &dtype, &DTYPES))?;
+fn entry(header: &Json, name: &str) -> Result<Entry<Element>> {
+    let Claim { dtype, shape, data_offsets: [start, end] } = header.require(name)?;
+    let known = Element::ALL.into_iter().find(|known| known.to_string() == dtype);
+    let dtype = known.ok_or_else(|| table::unsupported_type(name, &dtype, &Element::ALL))?;
     let entry = Entry { name: name.into(), dtype, shape, offset: start };
     if entry.shape.len() > 8 || entry.size_bytes().and_then(|size| size.checked_add(start)) != Some(end) {
         return Err(header.invalid(format!("the shape of the tensor {} does not match its bytes", Quoted(name))));

@@ -133,15 +133,15 @@ fn finds_end_tokens_and_sampling_defaults() {
 #[test]
 fn settings_are_refused_by_name() {
     let refusals: &[(&str, Value, &[&str])] = &[
-        ("general.architecture", "mamba".into(), &["\"mamba\"", "llama, gemma3, lfm2"]),
+        ("general.architecture", "bert".into(), &["\"bert\"", "lfm2, llama, mamba"]),
         ("general.type", "adapter".into(), &["adapter"]),
         ("general.alignment", 0.into(), &["general.alignment"]),
-        ("llama.expert_count", 8.into(), &["llama.expert_count = 8"]),
+        ("llama.expert_count", 8.into(), &["expert_used_count"]),
         ("llama.attention.causal", false.into(), &["llama.attention.causal"]),
-        ("llama.attention.sliding_window", 64.into(), &["llama.attention.sliding_window"]),
+        ("lfm2.attention.sliding_window", 64.into(), &["lfm2.attention.sliding_window"]),
         ("llama.attention.value_length", 16.into(), &["llama.attention.value_length"]),
         ("llama.rope.dimension_count", 16.into(), &["llama.rope.dimension_count"]),
-        ("llama.rope.scaling.type", "yarn".into(), &["yarn"]),
+        ("llama.rope.scaling.type", "axial".into(), &["\"axial\"", "yarn or longrope"]),
         ("llama.rope.freq_base", f32::NAN.into(), &["RoPE base"]),
         ("llama.feed_forward_length", vec![224, 224, 96].into(), &["feed_forward_length", "varies"]),
         ("llama.block_count", 2.into(), &["blk.2."]),
@@ -168,7 +168,7 @@ fn settings_are_refused_by_name() {
 #[test]
 fn no_tensor_is_ignored() {
     let file = case("llama").gguf();
-    for name in ["blk.0.ffn_gate_inp.weight", "blk.1.attn_q.bias", "rope_factors_long.weight", "output.weight"] {
+    for name in ["blk.0.ffn_gate_inp.weight", "blk.1.attn_q.bias", "rope_factors_short.weight", "output.weight"] {
         let mut file = file.clone();
         file.tensors.push((name.into(), random_tensor(DType::F32, [1, 8], 0)));
         assert_refused(open(file.bytes()), &[name]);

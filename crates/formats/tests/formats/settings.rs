@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use blueshift_formats::{Checkpoint, Config, Layer, Result, Rope, RopeScaling};
+use blueshift_formats::{Checkpoint, Config, Layer, Result, Rope};
 use blueshift_testkit::{Files, case, ready, safetensors};
 use serde_json::{Value, json};
 
@@ -13,8 +13,8 @@ fn open(config: &Value) -> Result<Checkpoint> {
     ready(Checkpoint::from_folder(&Files::from(files.map(|(name, bytes)| (name.into(), Arc::new(bytes))))))
 }
 
-fn attention(window: Option<usize>, theta: f32, factor: f32) -> Layer {
-    Layer::Attention { window, rope: Rope { theta, scaling: RopeScaling::Linear(factor) } }
+fn attention(window: Option<usize>, dims: usize, theta: f32) -> Layer {
+    Layer::Attention { window, rope: Some(Rope::plain(dims, theta)) }
 }
 
 /// The values are those of `LlamaConfig()`, `Gemma3TextConfig()` and `Lfm2Config()` in transformers.
@@ -26,19 +26,19 @@ fn absent_keys_have_the_defaults_of_transformers() {
     let llama = defaults("llama");
     assert_eq!(sizes(&llama), [32_000, 4096, 11_008, 32, 32, 128, 2048]);
     assert_eq!((llama.norm_eps, llama.tied_head), (1e-6, false));
-    assert_eq!(llama.layers, vec![attention(None, 1e4, 1.0); 32]);
+    assert_eq!(llama.layers, vec![attention(None, 128, 1e4); 32]);
 
     let gemma = defaults("gemma3_text");
     assert_eq!(sizes(&gemma), [262_208, 2304, 9216, 8, 4, 256, 131_072]);
     assert_eq!((gemma.norm_eps, gemma.tied_head, gemma.attention_scale), (1e-6, true, 0.0625));
-    let mut layers = vec![attention(Some(4096), 1e4, 1.0); 26];
-    [5, 11, 17, 23].into_iter().for_each(|i| layers[i] = attention(None, 1e6, 1.0));
+    let mut layers = vec![attention(Some(4096), 256, 1e4); 26];
+    [5, 11, 17, 23].into_iter().for_each(|i| layers[i] = attention(None, 256, 1e6));
     assert_eq!(gemma.layers, layers);
 
     let lfm2 = defaults("lfm2");
     assert_eq!(sizes(&lfm2), [65_536, 2560, 8192, 32, 8, 80, 128_000]);
     assert_eq!((lfm2.norm_eps, lfm2.tied_head), (1e-5, true));
-    assert_eq!(lfm2.layers, vec![attention(None, 1e6, 1.0); 32]);
+    assert_eq!(lfm2.layers, vec![attention(None, 80, 1e6); 32]);
 }
 
 #[test]
@@ -55,20 +55,21 @@ fn lfm2_may_state_its_mlp_width_in_three_ways() {
 #[test]
 fn what_is_not_implemented_or_not_possible_is_refused_by_name() {
     let refusals: &[(&str, &str, Value, &[&str])] = &[
-        ("llama", "model_type", json!("bert"), &["\"bert\"", "llama, gemma3_text, gemma3, lfm2"]),
+        ("llama", "model_type", json!("bert"), &["\"bert\"", "gemma3_text", "llama, mamba", "qwen3_5"]),
         ("llama", "model_type", json!("\u{1b}[2J".repeat(1000)), &["architecture"]),
         ("llama", "model_type", json!(null), &["model_type"]),
         ("llama", "architectures", json!(["LlamaForSequenceClassification"]), &["LlamaForSequenceClassification"]),
-        ("llama", "quantization_config", json!({ "quant_method": "gptq" }), &["quantization_config", "gptq"]),
+        ("llama", "quantization_config", json!({ "quant_method": "gptq" }), &["\"gptq\"", "fp8 or mxfp4"]),
+        ("llama", "quantization_config", json!({ "quant_method": "awq" }), &["\"awq\"", "fp8 or mxfp4"]),
         ("llama", "quantization", json!(4), &["quantization"]),
-        ("llama", "hidden_act", json!("gelu"), &["\"gelu\"", "hidden_act"]),
+        ("llama", "hidden_act", json!("mish"), &["\"mish\"", "hidden_act", "gelu_new"]),
         ("llama", "partial_rotary_factor", json!(0.5), &["partial_rotary_factor"]),
         ("llama", "rope_parameters", json!({ "partial_rotary_factor": 0.5 }), &["partial_rotary_factor"]),
-        ("llama", "rope_parameters", json!({ "rope_type": "yarn", "factor": 4.0 }), &["yarn"]),
+        ("llama", "rope_parameters", json!({ "rope_type": "axial" }), &["\"axial\"", "yarn or longrope"]),
         ("llama", "rope_parameters", json!({ "rope_type": "linear" }), &["factor"]),
         ("llama", "rope_parameters", json!({ "rope_theta": 0 }), &["RoPE base"]),
         ("llama", "rope_parameters", json!({ "full_attention": {} }), &["RoPE per layer type"]),
-        ("llama", "rope_scaling", json!({ "type": "dynamic", "factor": 2.0 }), &["dynamic"]),
+        ("llama", "rope_scaling", json!({ "type": "dynamic", "factor": -2.0 }), &["RoPE factor"]),
         ("llama", "is_causal", json!(false), &["is_causal"]),
         ("llama", "hidden_size", json!(0), &["hidden size is 0"]),
         ("llama", "hidden_size", json!(-96), &["hidden_size", "-96"]),
@@ -84,7 +85,7 @@ fn what_is_not_implemented_or_not_possible_is_refused_by_name() {
         ("llama-odd", "num_attention_heads", json!(0), &["attention heads is 0"]),
         ("gemma3", "attn_logit_softcapping", json!(50.0), &["attn_logit_softcapping"]),
         ("gemma3", "use_bidirectional_attention", json!(true), &["use_bidirectional_attention"]),
-        ("gemma3", "hidden_activation", json!("relu"), &["relu"]),
+        ("gemma3", "hidden_activation", json!("relu2"), &["relu2"]),
         ("gemma3", "sliding_window", json!(0), &["sliding window"]),
         ("gemma3", "query_pre_attn_scalar", json!(0), &["attention scale"]),
         ("gemma3", "rope_parameters", json!({ "rope_theta": 5.0 }), &["rope_theta", "layer type"]),

@@ -58,12 +58,7 @@ impl Segment {
     }
 
     fn part(&self, rows: Range<usize>) -> Self {
-        let cut = |tensor: &Tensor| {
-            let row_bytes = tensor.data.size() / self.rows() as u64;
-            let data = tensor.data.slice(rows.start as u64 * row_bytes, rows.len() as u64 * row_bytes);
-            let shape = [&[rows.len()], &tensor.shape[1..]].concat();
-            Tensor { dtype: tensor.dtype, shape, data: data.expect("the rows are within the tensor") }
-        };
+        let cut = |tensor: &Tensor| tensor.rows(rows.clone());
         Self { name: format!("{}[{rows:?}]", self.name), tensor: cut(&self.tensor), bias: self.bias.as_ref().map(cut) }
     }
 }
