@@ -103,7 +103,7 @@ impl ModelInfo {
             context: config.context,
             tensors,
             weight_bytes: graph.weight_bytes(),
-            state: Graph { nodes: Vec::new(), ropes: Vec::new(), ..graph.clone() },
+            state: Graph { nodes: Vec::new(), ..graph.clone() },
         }
     }
 

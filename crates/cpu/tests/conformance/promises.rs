@@ -10,7 +10,7 @@ use std::{
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Pairing, Rope, Row, Sequence, Step,
+    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Row, Sequence, Step,
     Token, describe,
 };
 use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
@@ -50,8 +50,7 @@ fn model(matrix: &Tensor, layers: usize, embedding_scale: f32) -> Graph {
         let mut x = g.embed(&matrix, embedding_scale);
         for _ in 0..layers {
             let y = g.project("qkv", x, matrix.clone());
-            let rope = Rope { inverse_frequencies: vec![0.1; 32], pairing: Pairing::Halves };
-            let heads = Heads { head_dim: 64, q_norm: None, k_norm: None, rope, scale: 0.1, window: None };
+            let heads = Heads::new(64);
             let y = g.attention(y, y, y, heads)?;
             let y = g.causal_conv("taps", y, 3, false)?;
             x = g.add(x, y);
