@@ -66,7 +66,7 @@ pub use tokenizer::{Tokenized, Tokenizer};
 #[doc(hidden)]
 pub mod internal {
     pub use blueshift_cpu::Isa;
-    pub use blueshift_text::FOLDER_FILES as TOKENIZER_FILES;
+    pub use blueshift_text::open_files as open_tokenizer_files;
 
     pub use crate::{
         host::{Host, Machine},

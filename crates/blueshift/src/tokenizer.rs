@@ -46,8 +46,8 @@ impl Tokenizer {
     }
 
     pub(crate) fn absent() -> Error {
-        let message = "the model has no tokenizer (a tokenizer.json, or a vocabulary in the GGUF file); \
-                       add one, or work with token ids";
+        let message = "the model has no tokenizer (tokenizer.json, tokenizer.model, tiktoken.model, vocab.json with \
+                       merges.txt, or a vocabulary in the GGUF file); add one, or work with token ids";
         Error::new(ErrorKind::Unsupported, message)
     }
 

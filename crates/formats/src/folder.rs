@@ -27,14 +27,21 @@ pub async fn read_text(folder: &dyn Folder, name: &str) -> Result<Option<String>
 }
 
 pub(crate) async fn read_text_within(folder: &dyn Folder, name: &str, limit_bytes: u64) -> Result<Option<String>> {
+    let Some(bytes) = read_bytes(folder, name, limit_bytes).await? else { return Ok(None) };
+    let mut text = String::from_utf8(bytes).map_err(|_| Error::invalid(name, "it is not UTF-8 text"))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(Some(text))
+}
+
+/// Reads a file of at most `limit_bytes`, or gives `None` if there is none of that name.
+pub async fn read_bytes(folder: &dyn Folder, name: &str, limit_bytes: u64) -> Result<Option<Vec<u8>>> {
     let Some(file) = open(folder, name).await? else { return Ok(None) };
     if file.size() > limit_bytes {
         return Err(Error::invalid(name, format!("it has {} bytes, and the limit is {limit_bytes}", file.size())));
     }
-    let bytes = file.bytes().await.map_err(Error::io(name))?;
+    let bytes = read(name, &file, 0, file.size()).await?;
     refuse_lfs_pointer(name, &bytes)?;
-    let text = str::from_utf8(&bytes).map_err(|_| Error::invalid(name, "it is not UTF-8 text"))?;
-    Ok(Some(text.trim_start_matches('\u{feff}').into()))
+    Ok(Some(bytes))
 }
 
 pub(crate) async fn open(folder: &dyn Folder, name: &str) -> Result<Option<Extent>> {

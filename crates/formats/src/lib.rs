@@ -21,6 +21,6 @@ pub use config::{
 };
 pub use dtype::{DType, fields};
 pub use error::{Error, Result};
-pub use folder::{Folder, read_text};
+pub use folder::{Folder, read_bytes, read_text};
 pub use generation::Generation;
 pub use source::{Extent, Pending, Source, Tensor};

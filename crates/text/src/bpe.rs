@@ -15,6 +15,8 @@ pub(crate) enum Ranking {
     Merges(HashMap<(u32, u32), Join>),
     /// Any pair that spells a token, highest score first, as in SentencePiece.
     Scores(Vec<f32>),
+    /// Any pair that spells a token, lowest id first, as in tiktoken.
+    Ids,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,16 +43,20 @@ impl Ranking {
     }
 
     fn join(&self, vocabulary: &Vocabulary, left: u32, right: u32, scratch: &mut String) -> Option<Join> {
+        let mut spelt = || {
+            scratch.clear();
+            scratch.extend([vocabulary.text(left), vocabulary.text(right)]);
+            vocabulary.id(scratch).filter(|&id| vocabulary.kind(id) != Kind::Special)
+        };
         match self {
             Self::Merges(joins) => joins.get(&(left, right)).copied(),
             Self::Scores(scores) => {
-                scratch.clear();
-                scratch.extend([vocabulary.text(left), vocabulary.text(right)]);
-                let id = vocabulary.id(scratch).filter(|&id| vocabulary.kind(id) != Kind::Special)?;
+                let id = spelt()?;
                 // Maps floats to integers in the opposite order.
                 let bits = scores.get(id as usize)?.to_bits();
                 Some(Join { rank: if bits >> 31 == 1 { bits } else { bits ^ 0x7fff_ffff }, id })
             }
+            Self::Ids => spelt().map(|id| Join { rank: id, id }),
         }
     }
 }

@@ -5,7 +5,12 @@
 
 use std::sync::Arc;
 
-use crate::vocabulary::{Kind, Vocabulary};
+use tokenizers::decoders::wordpiece::cleanup;
+
+use crate::{
+    vocabulary::{Kind, Vocabulary},
+    word_piece::CONTINUES,
+};
 
 /// How token texts stand for bytes.
 #[derive(Clone, Copy, Default)]
@@ -16,6 +21,10 @@ pub(crate) struct Spelling {
     pub byte_tokens: bool,
     /// This character is a space.
     pub space: Option<char>,
+    /// A token that does not continue a word has a space before it.
+    pub word_pieces: bool,
+    /// But not one that is punctuation.
+    pub tidy: bool,
     /// Encoding put a space before the text.
     pub leading_space: bool,
 }
@@ -24,6 +33,9 @@ impl Spelling {
     fn append(&self, text: &str, kind: Kind, bytes: &mut Vec<u8>) {
         if let Some(byte) = self.byte_tokens.then(|| byte_token(text)).flatten() {
             bytes.push(byte);
+        } else if self.word_pieces && kind != Kind::Unused {
+            let text = text.strip_prefix(CONTINUES).map_or_else(|| format!(" {text}"), String::from);
+            bytes.extend(if self.tidy { cleanup(&text) } else { text }.bytes());
         } else if self.byte_level && kind == Kind::Learned && text.chars().all(|c| alphabet_byte(c).is_some()) {
             bytes.extend(text.chars().filter_map(alphabet_byte));
         } else {
@@ -48,6 +60,15 @@ fn alphabet_byte(character: char) -> Option<u8> {
         0x143 => Some(0xad),
         _ => None,
     }
+}
+
+/// The character that stands for each byte.
+pub(crate) fn alphabet() -> [char; 256] {
+    let mut alphabet = ['\0'; 256];
+    for (byte, character) in ('!'..='\u{143}').filter_map(|c| Some((alphabet_byte(c)?, c))) {
+        alphabet[usize::from(byte)] = character;
+    }
+    alphabet
 }
 
 /// Choices for decoding. The default is that of transformers' `decode`.

@@ -8,13 +8,16 @@ mod bpe;
 mod detokenizer;
 mod folder;
 mod gguf;
+mod rules;
+mod scheme;
 mod stop;
 mod template;
 mod tokenizer;
 mod vocabulary;
+mod word_piece;
 
 pub use detokenizer::{DecodeOptions, Detokenizer};
-pub use folder::FOLDER_FILES;
+pub use folder::open_files;
 pub use stop::StopMatcher;
 pub use template::Chat;
 pub use tokenizer::Tokenizer;
@@ -33,6 +36,9 @@ pub enum Error {
         /// What is wrong there.
         reason: String,
     },
+    /// One of a vocabulary's files is there, and this other one is not.
+    #[error("the tokenizer's {0} is missing; download the model again")]
+    Missing(&'static str),
     /// The tokenizer is of a kind that is not implemented.
     #[error("{0}")]
     Unsupported(String),

@@ -1,31 +1,51 @@
 //! The tokenizer that every file format is translated into.
 //!
 //! Encoding cuts out added tokens, normalises and splits the rest into words (all by the `tokenizers` crate), then
-//! merges each word. It never truncates or pads, whatever the files ask for.
+//! encodes each word. It never truncates or pads, whatever the files ask for.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use tokenizers::{
     AddedToken, AddedVocabulary, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizer, PreTokenizerWrapper,
-    models::wordlevel::WordLevel,
+    models::wordlevel::WordLevel, normalizers,
 };
 
 use crate::{
-    Chat, DecodeOptions, Detokenizer, Error, Result, bpe::Bpe, detokenizer::Spelling, template, vocabulary::Vocabulary,
+    Chat, DecodeOptions, Detokenizer, Error, Result,
+    detokenizer::Spelling,
+    scheme::{Model, Scheme},
+    template,
+    vocabulary::Vocabulary,
 };
 
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
-    pub(crate) splitter: Splitter,
-    pub(crate) bpe: Bpe,
-    pub(crate) vocabulary: Arc<Vocabulary>,
-    pub(crate) spelling: Spelling,
-    pub(crate) frame: Frame,
-    pub(crate) end_tokens: Vec<u32>,
-    /// `bos_token` and its like, as templates see them.
-    pub(crate) named_tokens: BTreeMap<String, String>,
+    added: AddedVocabulary,
+    normalizer: Option<NormalizerWrapper>,
+    pre_tokenizers: Vec<PreTokenizerWrapper>,
+    model: Model,
+    vocabulary: Arc<Vocabulary>,
+    spelling: Spelling,
+    frame: Frame,
+    end_tokens: Vec<u32>,
+    named_tokens: BTreeMap<String, String>,
     /// Sources by name. They are parsed when used, so a broken one does not stand in the way of raw prompts.
-    pub(crate) templates: BTreeMap<String, String>,
+    templates: BTreeMap<String, String>,
+}
+
+/// The tokens that have a part to play.
+pub(crate) struct Markers {
+    /// Those that are cut out of a text before it is split.
+    pub added: Vec<(u32, AddedToken)>,
+    pub frame: Frame,
+    /// Those that end a reply.
+    pub end: BTreeSet<u32>,
+    /// `bos_token` and its like, as templates see them.
+    pub named: BTreeMap<String, String>,
 }
 
 /// The special tokens that go around a raw text.
@@ -35,42 +55,40 @@ pub(crate) struct Frame {
     pub after: Vec<u32>,
 }
 
-/// Everything that comes before merging.
-pub(crate) struct Splitter {
-    added: AddedVocabulary,
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizer: Option<PreTokenizerWrapper>,
-}
-
-impl Splitter {
-    pub fn new(
-        added_tokens: Vec<(u32, AddedToken)>,
-        normalizer: Option<NormalizerWrapper>,
-        pre_tokenizer: Option<PreTokenizerWrapper>,
-    ) -> tokenizers::Result<Self> {
-        // `AddedVocabulary` asks a model for each token's id, so a model of just these tokens pins them.
-        let ids = added_tokens.iter().map(|(id, token)| (token.content.clone(), *id)).collect();
-        let model = WordLevel::builder().vocab(ids).build()?;
-        let mut added = AddedVocabulary::new();
-        added.add_tokens(added_tokens.into_iter().map(|(_, token)| token), &model, normalizer.as_ref())?;
-        Ok(Self { added, normalizer, pre_tokenizer })
-    }
-}
-
 impl Tokenizer {
+    pub(crate) fn new(
+        vocabulary: Vocabulary,
+        Scheme { normalizers, pre_tokenizers, model, spelling }: Scheme,
+        markers: Markers,
+        templates: BTreeMap<String, String>,
+    ) -> std::result::Result<Self, String> {
+        let normalizer = (!normalizers.is_empty()).then(|| normalizers::Sequence::new(normalizers).into());
+        Ok(Self {
+            added: added_vocabulary(markers.added, normalizer.as_ref()).map_err(|error| error.to_string())?,
+            normalizer,
+            pre_tokenizers,
+            model,
+            vocabulary: Arc::new(vocabulary),
+            spelling,
+            frame: markers.frame,
+            end_tokens: Vec::from_iter(markers.end),
+            named_tokens: markers.named,
+            templates,
+        })
+    }
+
     /// The ids of `text`. Special tokens written in it are recognised; `add_special` also puts the tokenizer's own
     /// around it, and must be off for the output of [`render`](Self::render), which has them already.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
-        let Splitter { added, normalizer, pre_tokenizer } = &self.splitter;
-        let mut words = added.extract_and_normalize(normalizer.as_ref(), text);
-        if let Some(pre_tokenizer) = pre_tokenizer {
+        let mut words = self.added.extract_and_normalize(self.normalizer.as_ref(), text);
+        for pre_tokenizer in &self.pre_tokenizers {
             pre_tokenizer.pre_tokenize(&mut words).map_err(|error| Error::Encode(error.to_string()))?;
         }
         let mut ids = Vec::new();
         for (word, _, added) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             match added {
                 Some(tokens) => ids.extend(tokens.iter().map(|token| token.id)),
-                None => self.bpe.encode(&self.vocabulary, word, &mut ids),
+                None => self.model.encode(&self.vocabulary, word, &mut ids),
             }
         }
         Ok(if add_special { [&self.frame.before[..], &ids, &self.frame.after].concat() } else { ids })
@@ -120,6 +138,18 @@ impl Tokenizer {
     pub fn token_id(&self, token: &str) -> Option<u32> {
         self.vocabulary.id(token)
     }
+}
+
+fn added_vocabulary(
+    tokens: Vec<(u32, AddedToken)>,
+    normalizer: Option<&NormalizerWrapper>,
+) -> tokenizers::Result<AddedVocabulary> {
+    // `AddedVocabulary` asks a model for each token's id, so a model of just these tokens pins them.
+    let ids = tokens.iter().map(|(id, token)| (token.content.clone(), *id)).collect();
+    let model = WordLevel::builder().vocab(ids).build()?;
+    let mut added = AddedVocabulary::new();
+    added.add_tokens(tokens.into_iter().map(|(_, token)| token), &model, normalizer)?;
+    Ok(added)
 }
 
 impl fmt::Debug for Tokenizer {

@@ -23,6 +23,18 @@ pub(crate) enum Kind {
     Special,
 }
 
+impl Kind {
+    /// From SentencePiece's numbering, which GGUF shares: 1 normal, 2 unknown, 3 control, 4 user-defined, 5 unused, 6 byte.
+    pub fn of_piece(piece_type: i32) -> Self {
+        match piece_type {
+            2 | 3 => Self::Special,
+            4 => Self::Added,
+            5 => Self::Unused,
+            _ => Self::Learned,
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 struct Entry {
     span: Range<u32>,
@@ -43,8 +55,12 @@ impl Vocabulary {
         Self { entries: Vec::with_capacity(tokens), ids: HashTable::with_capacity(tokens), ..Self::default() }
     }
 
-    /// Defines `id`. Where two ids have one text, the later one encodes it and both decode to it.
+    /// Defines `id`. Where two ids have one text, the later one encodes it and both decode to it. An unused one
+    /// is left out.
     pub fn insert(&mut self, id: u32, text: &str, kind: Kind) -> Result<(), String> {
+        if kind == Kind::Unused {
+            return Ok(());
+        }
         if id >= MAX_TOKENS {
             return Err(format!("it has the token id {id}, and the limit is {MAX_TOKENS}"));
         }
@@ -69,6 +85,11 @@ impl Vocabulary {
 
     pub fn id(&self, text: &str) -> Option<u32> {
         self.ids.find(self.hasher.hash_one(text), |&id| self.text(id) == text).copied()
+    }
+
+    /// The ids of the tokens that are matched as they are written.
+    pub fn added(&self) -> impl Iterator<Item = u32> {
+        (0..self.len() as u32).filter(|&id| matches!(self.kind(id), Kind::Added | Kind::Special))
     }
 
     /// Empty for an unused id.

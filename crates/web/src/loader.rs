@@ -2,7 +2,7 @@
 
 use blueshift::{
     Device, ModelInfo, Progress,
-    internal::{Files, TOKENIZER_FILES},
+    internal::{Files, open_tokenizer_files},
 };
 use js_sys::Function;
 use send_wrapper::SendWrapper;
@@ -44,9 +44,9 @@ impl Loader {
     pub async fn rehearse(&self) -> Result<JsValue> {
         let (info, fits) = self.inner.rehearse().await?;
         if let Files::Folder(folder) = &self.files {
-            for name in TOKENIZER_FILES {
-                folder.open(name).await.map_err(|error| Failure { code: "io", message: error.to_string() })?;
-            }
+            open_tokenizer_files(&**folder)
+                .await
+                .map_err(|error| Failure { code: "io", message: error.to_string() })?;
         }
         let problem =
             fits.err().map(Failure::from).map(|Failure { code, message }| json!({ "code": code, "message": message }));

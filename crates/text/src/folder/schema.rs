@@ -9,15 +9,16 @@ use serde::{
     de::{self, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
+use tokenizers::PreTokenizerWrapper;
 
-use super::damaged;
+use super::json::{damaged, unsupported};
 use crate::{
-    Error, Result,
+    Result,
     bpe::split_merge,
     detokenizer::Spelling,
     tokenizer::Frame,
     vocabulary::{Kind, Vocabulary},
+    word_piece::CONTINUES,
 };
 
 #[derive(Deserialize)]
@@ -32,42 +33,13 @@ pub struct Tokenizer<'a> {
     pub decoder: Option<Decoder>,
 }
 
-fn unsupported(what: impl fmt::Display) -> Error {
-    Error::Unsupported(format!(
-        "tokenizer.json uses {what}, which is not implemented; byte-level and SentencePiece BPE are. \
-         Give the prompt as token ids instead"
-    ))
-}
-
-/// The error for a file that did not parse: another kind of model has another layout, and is not damaged.
-pub fn explain(json: &str, error: &serde_json::Error) -> Error {
-    #[derive(Deserialize)]
-    struct Outline {
-        model: Tagged,
-    }
-    #[derive(Deserialize)]
-    struct Tagged {
-        r#type: String,
-    }
-    match serde_json::from_str(json) {
-        Ok(Outline { model }) if model.r#type != "BPE" => unsupported(format_args!("a {} model", model.r#type)),
-        _ => damaged(error),
-    }
-}
-
-pub fn normalizer(json: Value) -> Result<NormalizerWrapper> {
-    // It belongs to Unigram models, and the library panics on a damaged one.
-    if json.to_string().contains(r#""type":"Precompiled""#) {
-        return Err(unsupported("a Precompiled normalizer"));
-    }
-    serde_json::from_value(json).map_err(damaged)
-}
-
+/// The fields of BPE and of WordPiece. The oldest files do not say which they have.
 #[derive(Deserialize)]
 pub struct Model<'a> {
+    pub r#type: Option<String>,
     pub vocab: Vocab,
     #[serde(borrow)]
-    pub merges: Vec<Merge<'a>>,
+    pub merges: Option<Vec<Merge<'a>>>,
     pub unk_token: Option<String>,
     #[serde(default)]
     pub fuse_unk: bool,
@@ -75,18 +47,9 @@ pub struct Model<'a> {
     pub byte_fallback: bool,
     #[serde(default)]
     pub ignore_merges: bool,
-    continuing_subword_prefix: Option<String>,
-    end_of_word_suffix: Option<String>,
-}
-
-impl Model<'_> {
-    pub fn check_supported(&self) -> Result<()> {
-        match [&self.continuing_subword_prefix, &self.end_of_word_suffix].into_iter().flatten().find(|s| !s.is_empty())
-        {
-            Some(affix) => Err(unsupported(format_args!("BPE with the word marker {affix:?}"))),
-            None => Ok(()),
-        }
-    }
+    pub continuing_subword_prefix: Option<String>,
+    pub end_of_word_suffix: Option<String>,
+    pub max_input_chars_per_word: Option<u16>,
 }
 
 /// A string that is borrowed from the file unless it has escapes.
@@ -241,6 +204,7 @@ pub enum Decoder {
     Metaspace { replacement: char, prepend_scheme: Option<String>, add_prefix_space: Option<bool> },
     Replace { pattern: Pattern, content: String },
     Strip { content: char, start: usize, stop: usize },
+    WordPiece { prefix: String, cleanup: bool },
 }
 
 #[derive(Debug, Deserialize)]
@@ -264,6 +228,9 @@ impl Decoder {
                 spelling.space = Some(space)
             }
             Self::Strip { content: ' ', start: 1, stop: 0 } => spelling.leading_space = true,
+            Self::WordPiece { prefix, cleanup } if prefix == CONTINUES => {
+                (spelling.word_pieces, spelling.tidy, spelling.leading_space) = (true, cleanup, true)
+            }
             other => return Err(unsupported(format_args!("the decoder {other:?}"))),
         }
         Ok(())
