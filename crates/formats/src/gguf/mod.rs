@@ -19,32 +19,20 @@ use crate::{Checkpoint, Extent, Generation, Result, Source};
 const FILE: &str = "the GGUF file";
 
 /// The converter keeps one end token's id and loses the rest, so llama.cpp knows these by their text.
-<<<<<<< HEAD
-const END_TOKEN_TEXTS: [&str; 10] = [
+const END_TOKEN_TEXTS: [&str; 13] = [
     "<eos>",
     "<end_of_turn>",
-=======
-const END_TOKEN_TEXTS: &[&str] = &[
-    "<eos>",
-    "<end_of_turn>",
-    "<start_function_response>",
->>>>>>> 44e734d (Read WordPiece, bare vocabularies and the other families' splitting rules)
     "<|eot_id|>",
     "<|eom_id|>",
     "<|end_of_text|>",
     "<|im_end|>",
     "<|end|>",
-<<<<<<< HEAD
     "<|endoftext|>",
     "<|return|>",
     "<|call|>",
-=======
-    "<|return|>",
-    "<|call|>",
-    "<|endoftext|>",
+    "<start_function_response>",
     "[EOS]",
     "[EOT]",
->>>>>>> 44e734d (Read WordPiece, bare vocabularies and the other families' splitting rules)
 ];
 
 impl Metadata {
@@ -89,17 +77,10 @@ fn generation(metadata: &Metadata, vocab: usize) -> Result<Generation> {
     // Ollama's converter keeps the whole list.
     end.extend(metadata.get::<Vec<i64>>("tokenizer.ggml.eos_token_ids")?.unwrap_or_default());
     let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?.unwrap_or_default();
-<<<<<<< HEAD
     // In gpt-oss's format, `<|end|>` closes one message of a reply that goes on.
     let has_messages = tokens.contains(&"<|return|>");
     let ends = |text: &str| END_TOKEN_TEXTS.contains(&text) && !(has_messages && text == "<|end|>");
     end.extend((0..).zip(tokens).filter(|(_, text)| ends(text)).map(|(id, _)| id));
-=======
-    // A reply of gpt-oss has several messages, and `<|end|>` only parts them.
-    let has_messages = tokens.contains(&"<|return|>");
-    let ends_reply = |text| END_TOKEN_TEXTS.contains(&text) && !(has_messages && text == "<|end|>");
-    end.extend((0..).zip(tokens).filter(|&(_, text)| ends_reply(text)).map(|(id, _)| id));
->>>>>>> 44e734d (Read WordPiece, bare vocabularies and the other families' splitting rules)
     generation.declare_tokens(end, metadata.get("tokenizer.ggml.padding_token_id")?, vocab);
     Ok(generation)
 }
