@@ -18,6 +18,7 @@
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
+//! - [`family`] describes a kind of model that is not built in, and runs single ops.
 //!
 //! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
 //!
@@ -32,6 +33,7 @@
 mod cache;
 mod engine;
 mod error;
+pub mod family;
 mod generation;
 mod host;
 mod load;

@@ -41,6 +41,8 @@ impl Inspect {
                 "layer_kinds": layers,
                 "hidden": info.hidden,
                 "intermediate": info.intermediate,
+                "experts": info.experts,
+                "active_experts": info.active_experts,
                 "heads": info.heads,
                 "kv_heads": info.kv_heads,
                 "head_dim": info.head_dim,
@@ -59,13 +61,16 @@ impl Inspect {
         let layers: Vec<_> = layers.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         let types: Vec<_> = types.iter().map(|(dtype, &bytes)| format!("{dtype} ({})", HumanBytes(bytes))).collect();
         let [weights, cache, total] = [info.weight_bytes, cache_bytes, total_bytes].map(HumanBytes);
+        let experts = format!("{}, {} for each token", info.experts, info.active_experts);
+        let heads = format!("{} of width {}, {} for keys and values", info.heads, info.head_dim, info.kv_heads);
         let rows = [
             ("family", info.family),
             ("format", info.format),
             ("parameters", HumanCount(info.parameters).to_string()),
             ("layers", layers.join(", ")),
             ("width", format!("{}, MLP {}", info.hidden, info.intermediate)),
-            ("heads", format!("{} of width {}, {} for keys and values", info.heads, info.head_dim, info.kv_heads)),
+            ("experts", if info.experts > 0 { experts } else { "none".into() }),
+            ("heads", if info.heads > 0 { heads } else { "none".into() }),
             ("vocabulary", info.vocab.to_string()),
             ("context", info.context.to_string()),
             ("types", types.join(", ")),

@@ -46,6 +46,8 @@ enum DeviceChoice {
 enum KvType {
     F16,
     F32,
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 impl ModelArgs {
@@ -78,6 +80,7 @@ impl ModelArgs {
         match self.kv_type {
             KvType::F16 => CacheType::F16,
             KvType::F32 => CacheType::F32,
+            KvType::Q8_0 => CacheType::Q8_0,
         }
     }
 }

@@ -3,35 +3,15 @@
 use std::ops::Range;
 
 use blueshift_graph::{CacheType, PAGE_TOKENS, Pairing, Rope, Step};
-use bytemuck::Pod;
-use half::{f16, slice::HalfFloatSliceExt};
 
 use crate::{
+    cached::{self, Order},
     kernels::Kernels,
     memory::{Buffer, Matrix},
     pool::Pool,
     program::Norm,
     state::{Layout, Pages},
 };
-
-/// What a cache is made of.
-pub trait Element: Pod + Into<f32> + Send + Sync {
-    /// Stores `values`, which it may change, in `out`.
-    fn store(values: &mut [f32], out: &mut [Self]);
-}
-
-impl Element for f32 {
-    fn store(values: &mut [f32], out: &mut [Self]) {
-        out.copy_from_slice(values);
-    }
-}
-
-impl Element for f16 {
-    fn store(values: &mut [f32], out: &mut [Self]) {
-        values.iter_mut().for_each(|value| *value = value.clamp(f16::MIN.to_f32_const(), f16::MAX.to_f32_const()));
-        out.convert_from_f32_slice(values);
-    }
-}
 
 /// A rotary embedding's angles for the rows of a step, worked out once for all layers.
 pub struct Turns {
@@ -60,14 +40,11 @@ impl Turns {
         let angles = &self.angles[row * pairs..][..pairs];
         let turn =
             |a: &mut f32, b: &mut f32, &[cos, sin]: &[f32; 2]| (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
-        match self.pairing {
-            Pairing::Halves => {
-                let (first, second) = head.split_at_mut(pairs);
-                first.iter_mut().zip(second).zip(angles).for_each(|((a, b), angle)| turn(a, b, angle));
-            }
-            Pairing::Adjacent => {
-                head.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| turn(a, b, angle));
-            }
+        if self.pairing == Pairing::Adjacent {
+            head.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| turn(a, b, angle));
+        } else {
+            let (first, second) = head.split_at_mut(pairs);
+            first.iter_mut().zip(second).zip(angles).for_each(|((a, b), angle)| turn(a, b, angle));
         }
     }
 }
@@ -119,7 +96,7 @@ impl Layer<'_> {
 
     /// The keys and values of a head, in the page that holds a sequence's cache index.
     #[inline]
-    pub fn head<E: Element>(&self, sequence: usize, index: usize, head: usize) -> (&[E], &[E]) {
+    pub fn head(&self, sequence: usize, index: usize, head: usize) -> [&[u8]; 2] {
         let kind = self.layout.cache.kind;
         let page = self.step.sequences[sequence].pages[kind].page(index);
         self.layout.head(&self.pages.kinds[kind][page as usize], head)
@@ -174,17 +151,13 @@ impl Writer {
             assert!(!target.page.is_empty(), "two runs of rows write page {}", target.number);
             target.bytes = target.page.as_mut_ptr();
         }
-        let (kv_heads, element_bytes) = (layout.cache.kv_heads, cache_type.element_bytes());
+        let kv_heads = layout.cache.kv_heads;
         pool.run_with(&mut self.scratch, self.runs.len() * kv_heads, |task, scratch| {
             let (run, head) = (task / kv_heads, task % kv_heads);
-            let (start, len) = (layout.head_start(head) * element_bytes, 2 * layout.half_len() * element_bytes);
+            let (start, len) = (layout.head_start(head), 2 * layout.half_bytes);
             // SAFETY: the page holds every head of the layout, and this task alone has this head of this page.
             let bytes = unsafe { std::slice::from_raw_parts_mut(self.targets[run].bytes.add(start), len) };
-            let rows = self.runs[run].1.clone();
-            match cache_type {
-                CacheType::F16 => entries.store::<f16>(rows, head, bytemuck::cast_slice_mut(bytes), scratch),
-                CacheType::F32 => entries.store::<f32>(rows, head, bytemuck::cast_slice_mut(bytes), scratch),
-            }
+            entries.store(cache_type, self.runs[run].1.clone(), head, bytes, scratch);
         });
         self.targets.drain(..).for_each(|target| kind[target.number] = target.page);
     }
@@ -200,18 +173,16 @@ pub struct Entries<'a> {
 }
 
 impl Entries<'_> {
-    fn store<E: Element>(&self, rows: Range<usize>, head: usize, out: &mut [E], scratch: &mut [f32]) {
+    fn store(&self, cache_type: CacheType, rows: Range<usize>, head: usize, out: &mut [u8], scratch: &mut [f32]) {
         let head_dim = self.layout.cache.head_dim;
-        let (keys, values) = out.split_at_mut(self.layout.half_len());
-        let (exact, stored) = scratch.split_at_mut(head_dim);
-        let stored = &mut bytemuck::cast_slice_mut(stored)[..head_dim];
+        let (keys, values) = out.split_at_mut(self.layout.half_bytes);
+        let (exact, scratch) = scratch.split_at_mut(head_dim);
         for row in rows {
-            let place = self.step.rows[row].index as usize % PAGE_TOKENS;
+            let token = self.step.rows[row].index as usize % PAGE_TOKENS;
             self.keys.read(row, head, exact, |norm, x| self.kernels.normalize(norm, x));
-            E::store(exact, stored);
-            keys.as_chunks_mut::<PAGE_TOKENS>().0.iter_mut().zip(&*stored).for_each(|(line, &key)| line[place] = key);
+            cached::store(cache_type, Order::Keys, token, exact, keys, scratch);
             exact.copy_from_slice(&self.values.row(row)[head * head_dim..][..head_dim]);
-            E::store(exact, &mut values[place * head_dim..][..head_dim]);
+            cached::store(cache_type, Order::Values, token, exact, values, scratch);
         }
     }
 }

@@ -5,6 +5,7 @@
 //! format.
 
 mod attention;
+mod cached;
 mod executor;
 mod fast;
 mod isa;

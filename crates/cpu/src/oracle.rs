@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use blueshift_graph::{Activation, CacheType, Function, PAGE_TOKENS};
-use half::f16;
+use blueshift_graph::{Activation, Function, PAGE_TOKENS};
 
 use crate::{
-    attention::{Element, Layer},
+    attention::Layer,
+    cached::{Order, expand},
     kernels::{Kernels, Operands},
     pool::Pool,
     program::{Norm, Segment, locate},
@@ -42,10 +42,7 @@ impl Kernels for Oracle {
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]) {
         let head_dim = layer.layout.cache.head_dim;
         let heads = layer.queries.values.width / head_dim;
-        pool.rows(out, head_dim, |index, out| match layer.pages.cache_type {
-            CacheType::F16 => attend::<f16>(layer, index / heads, index % heads, out),
-            CacheType::F32 => attend::<f32>(layer, index / heads, index % heads, out),
-        });
+        pool.rows(out, head_dim, |index, out| attend(layer, index / heads, index % heads, out));
     }
 
     fn normalize(&self, norm: &Norm, x: &mut [f32]) {
@@ -58,6 +55,7 @@ impl Kernels for Oracle {
             *x = match function {
                 Function::Activation(activation) => activate(activation, *x),
                 Function::SoftCap(cap) => soft_cap(cap, *x),
+                Function::Scale(factor) => factor * *x,
             };
         }
     }
@@ -84,16 +82,23 @@ fn sums(pool: &mut Pool, segments: &[Segment], inputs: &[Vec<f32>]) -> Vec<f32> 
     sums
 }
 
-fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
+fn attend(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let head_dim = out.len();
     let sequence = layer.step.sequences.partition_point(|sequence| sequence.rows.end <= row);
-    let page = |index| layer.head::<E>(sequence, index, head / layer.group());
-    let key = |index| page(index).0[index % PAGE_TOKENS..].iter().step_by(PAGE_TOKENS);
-    let value = |index| &page(index).1[index % PAGE_TOKENS * head_dim..];
+    let pages = layer.visible(row).start / PAGE_TOKENS..layer.visible(row).end.div_ceil(PAGE_TOKENS);
+    let mut cache = vec![[(); 2].map(|()| vec![0.0; PAGE_TOKENS * head_dim]); pages.len()];
+    for (page, [keys, values]) in pages.clone().zip(&mut cache) {
+        let [stored_keys, stored_values] = layer.head(sequence, page * PAGE_TOKENS, head / layer.group());
+        expand(layer.pages.cache_type, Order::Keys, stored_keys, keys);
+        expand(layer.pages.cache_type, Order::Values, stored_values, values);
+    }
+    let page = |index: usize| &cache[index / PAGE_TOKENS - pages.start];
+    let key = |index| page(index)[0][index % PAGE_TOKENS..].iter().step_by(PAGE_TOKENS);
+    let value = |index| &page(index)[1][index % PAGE_TOKENS * head_dim..];
 
     let mut query = vec![0.0; head_dim];
     layer.queries.read(row, head, &mut query, |norm, x| Oracle.normalize(norm, x));
-    let score = |index| layer.scale * query.iter().zip(key(index)).map(|(q, &k)| q * k.into()).sum::<f32>();
+    let score = |index| layer.scale * query.iter().zip(key(index)).map(|(q, k)| q * k).sum::<f32>();
     let capped = |score| layer.cap.map_or(score, |cap| soft_cap(cap, score));
     let sink = layer.sinks.map(|sinks| sinks[head]);
     let scores: Vec<f32> = layer.visible(row).map(score).map(capped).chain(sink).collect();
@@ -102,7 +107,7 @@ fn attend<E: Element>(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     out.fill(0.0);
     for (index, score) in layer.visible(row).zip(scores) {
         let weight = (score - max).exp() / total;
-        out.iter_mut().zip(value(index)).for_each(|(out, &value)| *out += weight * value.into());
+        out.iter_mut().zip(value(index)).for_each(|(out, value)| *out += weight * value);
     }
 }
 
@@ -119,6 +124,7 @@ fn activate(activation: Activation, x: f32) -> f32 {
         Activation::GeluTanh => {
             x / 2.0 * (1.0 + (std::f32::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
         }
+        _ => unreachable!("each activation has a kernel"),
     }
 }
 

@@ -6,13 +6,12 @@ use crate::oracle::sigmoid;
 
 /// Writes the numbers of the picked experts, and then their weights.
 pub fn route(routing: &Routing, bias: Option<&[f32]>, logits: &[f32], out: &mut [f32]) {
-    let scores: Vec<f32> = match routing.scoring {
-        Scoring::Sigmoid => logits.iter().copied().map(sigmoid).collect(),
-        Scoring::Softmax => {
-            let max = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            let total: f32 = logits.iter().map(|logit| (logit - max).exp()).sum();
-            logits.iter().map(|logit| (logit - max).exp() / total).collect()
-        }
+    let scores: Vec<f32> = if routing.scoring == Scoring::Softmax {
+        let max = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let total: f32 = logits.iter().map(|logit| (logit - max).exp()).sum();
+        logits.iter().map(|logit| (logit - max).exp() / total).collect()
+    } else {
+        logits.iter().copied().map(sigmoid).collect()
     };
     let merit = |expert: usize| scores[expert] + bias.map_or(0.0, |bias| bias[expert]);
     let candidates = match routing.groups {

@@ -10,10 +10,11 @@
 //! ```
 //!
 //! Keys are transposed so that a vector holds one element of many keys, and scores need no sums across lanes.
+//! Quantised keys and values are each followed by their scales, `[PAGE_TOKENS, blocks]`.
 
 use std::ops::Range;
 
-use blueshift_graph::{BackendError, Cache, CacheType, Graph, PAGE_TOKENS, Step};
+use blueshift_graph::{BackendError, Cache, CacheType, Graph, Step};
 use bytemuck::Pod;
 
 use crate::memory::{Buffer, LINE_BYTES};
@@ -35,28 +36,22 @@ pub struct Pages {
 pub struct Layout {
     pub cache: Cache,
     pub window: Option<usize>,
-    /// In elements.
-    start: usize,
+    /// The size of a head's keys, and of its values.
+    pub half_bytes: usize,
+    start_bytes: usize,
 }
 
 impl Layout {
-    /// The number of elements in a head's keys, and in its values.
-    #[inline]
-    pub fn half_len(&self) -> usize {
-        self.cache.head_dim * PAGE_TOKENS
-    }
-
-    /// The element of a page at which a head starts.
+    /// The byte of a page at which a head starts.
     #[inline]
     pub fn head_start(&self, head: usize) -> usize {
-        self.start + head * 2 * self.half_len()
+        self.start_bytes + head * 2 * self.half_bytes
     }
 
     /// A head's keys and its values. Both run on to the end of the page.
     #[inline]
-    pub fn head<'a, E: Pod>(&self, page: &'a [u8], head: usize) -> (&'a [E], &'a [E]) {
-        let keys = &bytemuck::cast_slice(page)[self.head_start(head)..];
-        (keys, &keys[self.half_len()..])
+    pub fn head<'a>(&self, page: &'a [u8], head: usize) -> [&'a [u8]; 2] {
+        [0, self.half_bytes].map(|offset| &page[self.head_start(head) + offset..])
     }
 }
 
@@ -64,7 +59,8 @@ impl Pages {
     pub fn new(graph: &Graph, cache_type: CacheType) -> Self {
         let mut lens = vec![0; graph.windows.len()];
         let layouts = graph.caches.iter().map(|&cache| {
-            let layout = Layout { cache, window: graph.windows[cache.kind], start: lens[cache.kind] };
+            let (window, half_bytes) = (graph.windows[cache.kind], cache_type.head_bytes(cache.head_dim));
+            let layout = Layout { cache, window, half_bytes, start_bytes: lens[cache.kind] };
             lens[cache.kind] = layout.head_start(cache.kv_heads);
             layout
         });
@@ -72,7 +68,7 @@ impl Pages {
             cache_type,
             layouts: layouts.collect(),
             kinds: lens.iter().map(|_| Vec::new()).collect(),
-            page_bytes: lens.iter().map(|len| len * cache_type.element_bytes() + MARGIN_BYTES).collect(),
+            page_bytes: lens.iter().map(|len| len + MARGIN_BYTES).collect(),
         }
     }
 

@@ -58,4 +58,9 @@ impl Checkpoint {
     pub fn gguf_metadata(&self) -> Option<&gguf::Metadata> {
         self.metadata.as_ref()
     }
+
+    /// The same, with no copy of the vocabulary in it.
+    pub fn into_gguf_metadata(self) -> Option<gguf::Metadata> {
+        self.metadata
+    }
 }

@@ -92,19 +92,23 @@ impl fmt::Debug for Extent {
     }
 }
 
-/// A tensor as it is stored. `data` has exactly the bytes that `dtype` and `shape` imply.
+/// A tensor as it is stored, still unread.
 #[derive(Clone, Debug)]
 pub struct Tensor<Type = DType> {
     /// The stored type.
+    #[doc(hidden)]
     pub dtype: Type,
     /// Outermost axis first, as in PyTorch: a weight is `[out, in]`.
+    #[doc(hidden)]
     pub shape: Vec<usize>,
-    /// The stored bytes.
+    /// Exactly the bytes that `dtype` and `shape` imply.
+    #[doc(hidden)]
     pub data: Extent,
 }
 
 impl<Type: Copy> Tensor<Type> {
     /// A run of the outermost axis, with no copy. It must be within the tensor, and made of whole blocks.
+    #[doc(hidden)]
     pub fn rows(&self, rows: Range<usize>) -> Self {
         let row_bytes = self.data.size() / self.shape[0] as u64;
         let data = self.data.slice(rows.start as u64 * row_bytes, rows.len() as u64 * row_bytes);
@@ -118,6 +122,7 @@ impl<Type: Copy> Tensor<Type> {
     }
 }
 
+#[doc(hidden)]
 impl Tensor {
     /// A tensor over bytes in memory.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {

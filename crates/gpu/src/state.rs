@@ -1,7 +1,7 @@
 //! The buffers that grow with use: the step's words, each layer's keys and values, and each recurrent layer's slots.
 //! They grow when a step needs more, so a long context costs nothing until it is used.
 
-use blueshift_graph::{Cache, CacheType, Graph, PAGE_TOKENS, Step};
+use blueshift_graph::{Cache, CacheType, Graph, Step};
 
 use crate::{Device, Result};
 
@@ -45,7 +45,7 @@ pub fn max_pages(device: &Device, graph: &Graph, cache_type: CacheType) -> usize
 
 /// Of one layer's keys, or of its values.
 fn page_bytes(cache: &Cache, cache_type: CacheType) -> u64 {
-    (PAGE_TOKENS * cache.kv_heads * cache.head_dim.next_multiple_of(4) * cache_type.element_bytes()) as u64
+    (cache.kv_heads * cache_type.head_bytes(cache.head_dim.next_multiple_of(4))) as u64
 }
 
 #[derive(Debug)]

@@ -95,6 +95,14 @@ impl MatrixUnits {
         .union(wgpu::Features::SUBGROUP)
         .union(wgpu::Features::SHADER_F16);
 
+    /// For subgroups of 32 threads.
+    pub const WARPS: Self = Self {
+        subgroup_size: 32,
+        narrow: Tile { size: [64, 64], each: [2, 2] },
+        wide: Tile { size: [128, 128], each: [2, 4] },
+        wide_from: 3072,
+    };
+
     /// The kernel needs 16 × 16 tiles of f16 with f32 sums, and one subgroup size that is known beforehand.
     pub(crate) fn choose(adapter: &wgpu::Adapter) -> Option<Self> {
         use wgpu::CooperativeScalarType::{F16, F32};
@@ -106,8 +114,7 @@ impl MatrixUnits {
             && adapter.cooperative_matrix_properties().iter().any(suits)
             && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
             && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10;
-        let (narrow, wide) = (Tile { size: [64, 64], each: [2, 2] }, Tile { size: [128, 128], each: [2, 4] });
-        usable.then_some(Self { subgroup_size: 32, narrow, wide, wide_from: 3072 })
+        usable.then_some(Self::WARPS)
     }
 }
 

@@ -64,15 +64,22 @@ pub enum CacheType {
     F16,
     /// Single precision.
     F32,
+    /// An int8 for each element, and an f32 scale for each [`SCALED_TOGETHER`](Self::SCALED_TOGETHER) of a head.
+    Q8_0,
 }
 
 impl CacheType {
-    /// Bytes for one element.
-    pub const fn element_bytes(self) -> usize {
-        match self {
-            Self::F16 => 2,
-            Self::F32 => 4,
-        }
+    /// The elements that share a scale in [`Q8_0`](Self::Q8_0). A head's last block may have fewer.
+    pub const SCALED_TOGETHER: usize = 32;
+
+    /// Bytes for the keys of one head in one page, and for its values.
+    pub const fn head_bytes(self, head_dim: usize) -> usize {
+        PAGE_TOKENS
+            * match self {
+                Self::F16 => 2 * head_dim,
+                Self::F32 => 4 * head_dim,
+                Self::Q8_0 => head_dim + 4 * head_dim.div_ceil(Self::SCALED_TOGETHER),
+            }
     }
 }
 
@@ -80,7 +87,7 @@ impl Graph {
     /// The size of one page of a kind: keys and values, in all layers of that kind.
     pub fn page_bytes(&self, kind: usize, cache_type: CacheType) -> u64 {
         let caches = self.caches.iter().filter(|cache| cache.kind == kind);
-        caches.map(|c| (2 * PAGE_TOKENS * c.kv_heads * c.head_dim * cache_type.element_bytes()) as u64).sum()
+        caches.map(|c| (2 * c.kv_heads * cache_type.head_bytes(c.head_dim)) as u64).sum()
     }
 }
 

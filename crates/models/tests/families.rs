@@ -2,6 +2,7 @@
 
 use blueshift_cpu::Cpu;
 use blueshift_formats::Checkpoint;
+use blueshift_graph::{Activation, Node, Op};
 use blueshift_models::describe;
 use blueshift_testkit::{Files, Tolerance, case, cases, ready, safetensors};
 
@@ -34,4 +35,25 @@ fn weights_that_do_not_fit_the_config_are_refused() {
         ["layers.0.mlp.gate_proj", "[256, 96]", "[224, 96]"].iter().all(|part| message.contains(part)),
         "{message}"
     );
+}
+
+#[test]
+fn qwen3_5_has_no_gate_on_attention_if_its_config_says_so() {
+    const QUERIES: &str = "self_attn.q_proj.weight";
+    let mut case = case("qwen35");
+    let sigmoid_gates = |files: &Files| {
+        let graph = describe(&ready(Checkpoint::from_folder(files)).unwrap()).map_err(|error| error.to_string())?;
+        let is_gate = |node: &&Node| matches!(node.op, Op::Gate { activation: Activation::Sigmoid, .. });
+        Ok::<_, String>(graph.nodes.iter().filter(is_gate).count())
+    };
+    assert_eq!(sigmoid_gates(&case.files()), Ok(1));
+
+    case.config["text_config"]["attn_output_gate"] = false.into();
+    let (mut files, mut tensors) = (case.files(), case.tensors());
+    assert!(sigmoid_gates(&files).unwrap_err().contains(QUERIES));
+    for (_, both) in tensors.iter_mut().filter(|(name, _)| name.ends_with(QUERIES)) {
+        *both = both.rows(0..both.shape[0] / 2);
+    }
+    files.insert("model.safetensors".into(), safetensors(&tensors).into());
+    assert_eq!(sigmoid_gates(&files), Ok(0));
 }

@@ -38,6 +38,8 @@ pub enum CacheType {
     F16,
     /// Single precision, at twice the memory.
     F32,
+    /// Eight bits, with a scale for every 32 values: 56% of the memory of half precision, and a little less exact.
+    Q8_0,
 }
 
 impl CacheType {
@@ -45,6 +47,7 @@ impl CacheType {
         match self {
             Self::F16 => graph::CacheType::F16,
             Self::F32 => graph::CacheType::F32,
+            Self::Q8_0 => graph::CacheType::Q8_0,
         }
     }
 }

@@ -1,10 +1,13 @@
 //! What a model's headers say about it.
 
-use blueshift_formats::{Checkpoint, Layer};
-use blueshift_graph::Graph;
+use blueshift_formats::{Checkpoint, Layer, Tensor};
+use blueshift_graph::{Function, Graph, Op};
 
-use super::{CacheType, memory::TYPICAL_LIMITS};
+use super::{CacheType, MOST_CONTEXT, memory::TYPICAL_LIMITS};
 use crate::cache::Layout;
+
+/// For a model that states no context.
+const UNSTATED_CONTEXT: usize = 1 << 20;
 
 /// A model's family, shapes and sizes.
 #[derive(Clone, Debug)]
@@ -22,6 +25,10 @@ pub struct ModelInfo {
     pub hidden: usize,
     /// The inner width of each MLP.
     pub intermediate: usize,
+    /// The routed experts in a layer that has them, or 0.
+    pub experts: usize,
+    /// How many of them each token takes.
+    pub active_experts: usize,
     /// Query heads in an attention layer.
     pub heads: usize,
     /// Key and value heads in an attention layer.
@@ -36,6 +43,8 @@ pub struct ModelInfo {
     pub tensors: Vec<TensorInfo>,
     /// The memory that the weights take.
     pub weight_bytes: u64,
+    /// The rows of its table of positions, if it has one.
+    positions: Option<usize>,
     /// The graph less its nodes, which would keep the files open.
     state: Graph,
 }
@@ -62,7 +71,7 @@ pub enum LayerKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorInfo {
-    /// Its name in a Hugging Face checkpoint, whatever the format.
+    /// Its name in a Hugging Face checkpoint, whatever the format. A caller's family sees it as it is stored.
     pub name: String,
     /// Its stored type, such as `BF16` or `Q4_K`.
     pub dtype: String,
@@ -82,29 +91,74 @@ impl ModelInfo {
             Layer::DeltaNet(_) => LayerKind::DeltaNet,
             Layer::Scan(_) => LayerKind::SelectiveScan,
         });
-        let tensors = checkpoint.tensors().map(|(name, tensor)| TensorInfo {
-            name: name.into(),
-            dtype: tensor.dtype.to_string(),
-            shape: tensor.shape.clone(),
-            bytes: tensor.data.size(),
-        });
-        let tensors: Vec<_> = tensors.collect();
+        let is_gguf = checkpoint.gguf_metadata().is_some();
         Self {
-            family: config.family.to_string(),
-            format: if checkpoint.gguf_metadata().is_some() { "gguf" } else { "safetensors" }.into(),
-            parameters: tensors.iter().map(|tensor| tensor.shape.iter().map(|&n| n as u64).product::<u64>()).sum(),
             layers: layers.collect(),
             hidden: config.hidden,
             intermediate: config.intermediate,
             heads: config.heads,
             kv_heads: config.kv_heads,
             head_dim: config.head_dim,
-            vocab: config.vocab,
             context: config.context,
+            ..Self::of_graph(&config.family.to_string(), graph, checkpoint.tensors(), is_gguf)
+        }
+    }
+
+    /// What a graph shows before it is fused. The sizes are those of the first op of each kind.
+    pub(super) fn of_graph<'a>(
+        family: &str,
+        graph: &Graph,
+        tensors: impl Iterator<Item = (&'a str, &'a Tensor)>,
+        is_gguf: bool,
+    ) -> Self {
+        let tensors = tensors.map(|(name, tensor)| TensorInfo {
+            name: name.into(),
+            dtype: tensor.dtype.to_string(),
+            shape: tensor.shape.clone(),
+            bytes: tensor.data.size(),
+        });
+        let tensors: Vec<_> = tensors.collect();
+        let layers = graph.nodes.iter().filter_map(|node| match &node.op {
+            Op::Attention(op) => {
+                let window = graph.windows[graph.caches[op.cache].kind];
+                Some(window.map_or(LayerKind::Attention, LayerKind::SlidingAttention))
+            }
+            Op::Conv(op) => Some(LayerKind::Convolution(op.taps())),
+            Op::Delta(_) => Some(LayerKind::DeltaNet),
+            Op::Scan(_) => Some(LayerKind::SelectiveScan),
+            _ => None,
+        });
+        let width = |is: fn(&Op) -> bool| graph.nodes.iter().find(|node| is(&node.op)).map_or(0, |node| node.width);
+        let routing = graph.nodes.iter().find_map(|node| match &node.op {
+            Op::Route { logits, routing } => Some((logits.width, routing.picks)),
+            _ => None,
+        });
+        let (experts, active_experts) = routing.unwrap_or_default();
+        let (kv_heads, head_dim) = graph.caches.first().map_or((0, 0), |cache| (cache.kv_heads, cache.head_dim));
+        Self {
+            family: family.into(),
+            format: if is_gguf { "gguf" } else { "safetensors" }.into(),
+            parameters: tensors.iter().map(|tensor| tensor.shape.iter().map(|&n| n as u64).product::<u64>()).sum(),
+            layers: layers.collect(),
+            hidden: width(|op| matches!(op, Op::Embed { .. })),
+            intermediate: width(|op| matches!(op, Op::Gate { .. } | Op::Map { function: Function::Activation(_), .. })),
+            experts,
+            active_experts,
+            heads: width(|op| matches!(op, Op::Attention(_))) / head_dim.max(1),
+            kv_heads,
+            head_dim,
+            vocab: graph.vocab(),
+            context: graph.positions().unwrap_or(UNSTATED_CONTEXT),
             tensors,
             weight_bytes: graph.weight_bytes(),
+            positions: graph.positions(),
             state: Graph { nodes: Vec::new(), ..graph.clone() },
         }
+    }
+
+    /// The longest context that the model can run with, however little sense it makes there.
+    pub(super) fn most_context(&self) -> usize {
+        self.positions.unwrap_or(MOST_CONTEXT)
     }
 
     /// About how much memory the state of one sequence takes on its way to `tokens`.

@@ -5,6 +5,7 @@ mod device;
 mod gpu;
 mod info;
 mod memory;
+mod open;
 mod source;
 
 use std::{
@@ -13,8 +14,8 @@ use std::{
 };
 
 use blueshift_cpu::Isa;
-use blueshift_formats::{Checkpoint, gguf::Metadata};
-use blueshift_graph::{Backend, Graph, Limits};
+use blueshift_formats::gguf::Metadata;
+use blueshift_graph::{Backend, Graph, Limits, Scope, Value};
 use device::Placed;
 #[cfg(feature = "native")]
 pub use device::devices;
@@ -22,11 +23,14 @@ pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
 use gpu::Gpu;
 pub use info::{LayerKind, ModelInfo, TensorInfo};
 use memory::{Plan, TYPICAL_LIMITS};
+use open::{Families, Opened};
+use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
 
 use crate::{
     Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer,
     engine::Engine,
+    family,
     host::{Host, Machine, alongside},
     model::Loaded,
 };
@@ -57,6 +61,7 @@ pub struct Loader {
     cache_type: CacheType,
     memory_bytes: Option<u64>,
     report: Report,
+    families: Families,
     host: Host,
     isa: Option<Isa>,
     wrap: Wrap,
@@ -103,7 +108,8 @@ impl Loader {
     }
 
     /// The most tokens in a prompt and its reply. The default is the model's own context, or as much of it as fits in
-    /// memory. Memory is taken only as a text grows. Past its own context, a model runs but seldom makes sense.
+    /// memory. Memory is taken only as a text grows. Past its own context, a model runs but seldom makes sense,
+    /// and one with learned positions is refused.
     pub fn context(self, tokens: usize) -> Self {
         Self { context: Some(tokens), ..self }
     }
@@ -126,6 +132,17 @@ impl Loader {
         let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
         Self { report: Arc::new(report), ..self }
     }
+
+    /// Registers a [family](crate::family) for the files whose `model_type`, or GGUF's `general.architecture`, is
+    /// `architecture`. It goes before a built-in family of that name.
+    pub fn family<C: DeserializeOwned>(
+        mut self,
+        architecture: impl Into<String>,
+        model: impl Fn(&mut Scope, &C) -> family::Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        self.families.add(architecture.into(), model);
+        self
+    }
 }
 
 /// For Blueshift's own fronts and tests. None of this is promised.
@@ -141,6 +158,7 @@ impl Loader {
             cache_type: CacheType::F16,
             memory_bytes: None,
             report: Arc::new(|_| {}),
+            families: Families::default(),
             host,
             isa: None,
             wrap: Arc::new(|backend| backend),
@@ -164,16 +182,15 @@ impl Loader {
     }
 
     pub async fn inspect_async(&self) -> Result<ModelInfo> {
-        let opened = open(&self.source.open(&self.report)?).await;
-        let (checkpoint, graph) = opened.map_err(|error| error.about(&self.source.name()))?;
-        Ok(ModelInfo::new(&checkpoint, &graph))
+        let opened = self.families.open(&self.source.open(&self.report)?).await;
+        opened.map(|opened| opened.info).map_err(|error| error.about(&self.source.name()))
     }
 
     /// Describes the model, and says whether it would fit the first device that loading tries. No weight is read.
     pub async fn rehearse(&self) -> Result<(ModelInfo, Result<()>)> {
         self.check()?;
-        let (checkpoint, graph) = open(&self.source.open(&self.report)?).await?;
-        let (info, machine) = (ModelInfo::new(&checkpoint, &graph), (self.host.machine)());
+        let Opened { graph, info, .. } = self.families.open(&self.source.open(&self.report)?).await?;
+        let machine = (self.host.machine)();
         let fits = async {
             let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
                 return self.plan(&info, self.cache_type, machine.memory_bytes).map(drop);
@@ -220,10 +237,9 @@ impl Loader {
     }
 
     async fn build(&self, files: Files) -> Result<Model> {
-        let (checkpoint, graph) = open(&files).await?;
-        let (info, mut defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
-        let (checkpoint, host) = (Arc::new(checkpoint), self.host);
-        let tokenizer = alongside(async move || match (&files, checkpoint.gguf_metadata()) {
+        let Opened { graph, info, mut defaults, metadata } = self.families.open(&files).await?;
+        let (metadata, host) = (Arc::new(metadata), self.host);
+        let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
             (Files::Gguf(_), metadata) => metadata.map_or(Ok(None), |metadata| Tokenizer::from_gguf(metadata, host)),
         });
@@ -237,6 +253,14 @@ impl Loader {
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
         Ok(Model(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host }.into()))
+    }
+
+    /// An engine for a graph that comes from no file, with room for `rows` tokens.
+    #[cfg(feature = "native")]
+    pub(crate) async fn engine(self, graph: Graph, rows: usize) -> Result<Arc<Engine>> {
+        let (loader, info) = (self.context(rows), ModelInfo::of_graph("", &graph, std::iter::empty(), false));
+        loader.check()?;
+        Ok(loader.start_anywhere(&graph.optimized(), &info, &(loader.host.machine)()).await?.0.engine)
     }
 
     /// Also gives the reason, if a GPU was passed over.
@@ -287,6 +311,11 @@ impl Loader {
 
     /// Refuses a model that cannot fit, before any work is spent on it.
     fn plan(&self, info: &ModelInfo, cache_type: CacheType, device_bytes: Option<u64>) -> Result<Plan> {
+        if let Some(wanted) = self.context.filter(|&wanted| wanted > info.most_context()) {
+            let most = info.most_context();
+            let message = format!("the context is {wanted}, and the model has learned {most} positions; use no more");
+            return Err(Error::new(ErrorKind::Input, message));
+        }
         let plan = Plan {
             weight_bytes: info.weight_bytes,
             layout: info.layout(cache_type),
@@ -313,17 +342,6 @@ impl Loader {
 /// Known only for a GPU that uses main memory.
 fn gpu_memory(gpu: &Gpu, machine: &Machine) -> Option<u64> {
     machine.memory_bytes.filter(|_| matches!(gpu.info().kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu))
-}
-
-/// Reads the headers, and checks every shape.
-async fn open(files: &Files) -> Result<(Checkpoint, Graph)> {
-    let checkpoint = match files {
-        Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
-        Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
-    };
-    let checkpoint = checkpoint.map_err(Error::formats)?;
-    let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?.optimized();
-    Ok((checkpoint, graph))
 }
 
 impl fmt::Debug for Loader {

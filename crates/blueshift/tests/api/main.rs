@@ -1,7 +1,10 @@
 //! The library as its callers see it. The binary needs no file of the repository, so it can be carried to a machine
 //! with a GPU.
 
+mod families;
 mod loading;
+#[path = "../../examples/family/olmo2.rs"]
+mod olmo2;
 mod reference;
 mod replies;
 mod sequences;

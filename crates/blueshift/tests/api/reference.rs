@@ -2,8 +2,8 @@
 
 use std::{env, fs, io::Write, path::PathBuf};
 
-use blueshift::{Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
-use blueshift_testkit::{Expected, Missing, PROSE, SMOLLM2, Tolerance, cases, full, skip};
+use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
+use blueshift_testkit::{Expected, GPT2, Missing, PROSE, SMOLLM2, Tolerance, case, cases, full, skip};
 
 use crate::support::{Spy, Watch, gpu_kind, greedy, on_cpu, source};
 
@@ -30,7 +30,9 @@ impl Path {
     fn tolerance(self, model: &Model) -> Tolerance {
         match self {
             Self::Oracle => Tolerance::ORACLE,
-            _ if model.info().tensors.iter().any(|tensor| tensor.dtype.starts_with('Q')) => Tolerance::BLOCKS,
+            _ if model.info().tensors.iter().any(|tensor| !["F32", "F16", "BF16"].contains(&&*tensor.dtype)) => {
+                Tolerance::BLOCKS
+            }
             _ => Tolerance::FLOAT,
         }
     }
@@ -66,7 +68,8 @@ impl Path {
         let thorough = fast || self == Self::Oracle;
         let mut turns = CHUNKS.chunks(if thorough { CHUNKS.len() } else { 1 }).cycle();
         for case in cases() {
-            for (suffix, source) in [("", source(case.files())), (".gguf", Source::gguf(case.gguf().bytes()))] {
+            let gguf = case.has_gguf().then(|| (".gguf", Source::gguf(case.gguf().bytes())));
+            for (suffix, source) in [("", source(case.files()))].into_iter().chain(gguf) {
                 let name = format!("{}{suffix}", case.name);
                 if thorough || full() || ["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&&*name) {
                     let spied = Spy::on(self.loader(source), Watch::default()).unwrap();
@@ -76,25 +79,28 @@ impl Path {
         }
     }
 
-    fn check_smollm2(self) {
+    fn check_published(self, id: &str, mut expected: Expected) {
         let Some(fast) = self.is_fast() else { return };
         if !fast && !full() {
-            return note(format!("SKIPPED SmolLM2 on {self:?}, which is slow here; BLUESHIFT_TEST_FULL=1 runs it"));
+            return note(format!("SKIPPED {id} on {self:?}, which is slow here; BLUESHIFT_TEST_FULL=1 runs it"));
         }
-        let spied = match Spy::on(self.loader(SMOLLM2), Watch::default()) {
+        let spied = match Spy::on(self.loader(id), Watch::default()) {
             Err(error) if error.kind() == ErrorKind::Io => return skip(Missing::Setup, &error.to_string()),
             spied => spied.unwrap(),
         };
-        let (model, mut expected) = (&spied.0, Expected::smollm2());
-        let messages: Vec<Message> = serde_json::from_value(expected.messages.take().unwrap()).unwrap();
-        assert_eq!(model.tokenize(&messages).unwrap().ids, expected.prompt_ids);
+        let model = &spied.0;
+        let prompt = match expected.messages.take() {
+            Some(messages) => Prompt::messages(serde_json::from_value::<Vec<Message>>(messages).unwrap()),
+            None => Prompt::raw(expected.prompt_text.take().unwrap()),
+        };
+        assert_eq!(model.tokenize(&prompt).unwrap().ids, expected.prompt_ids);
         if !fast {
             expected.greedy_ids.truncate(3);
-            self.check(SMOLLM2, &spied, &expected, &[None]);
+            self.check(id, &spied, &expected, &[None]);
             return;
         }
-        self.check(SMOLLM2, &spied, &expected, &[None]);
-        let reply = model.chat(&messages, &greedy(expected.greedy_ids.len())).unwrap();
+        self.check(id, &spied, &expected, &[None]);
+        let reply = model.generate(&prompt, &greedy(expected.greedy_ids.len())).unwrap();
         assert!(reply.token_ids != expected.greedy_ids || Some(reply.text) == expected.greedy_text);
 
         let recorded = expected.perplexity.unwrap();
@@ -140,6 +146,19 @@ impl Path {
     }
 }
 
+#[test]
+fn each_type_of_cache_matches_transformers() {
+    for path in [Path::Cpu, Path::Gpu].into_iter().filter(|path| path.is_fast().is_some()) {
+        for (cache_type, tolerance) in [(CacheType::F32, Tolerance::FLOAT), (CacheType::Q8_0, Tolerance::BLOCKS)] {
+            let case = case("gemma2");
+            let model = path.loader(source(case.files())).cache_type(cache_type).load().unwrap();
+            let (what, prompt) = (format!("{cache_type:?} on {path:?}"), Prompt::ids(&case.expected.prompt_ids[..]));
+            case.expected.assert_logits(&what, &model.logits(&prompt).unwrap(), tolerance);
+            case.expected.assert_greedy(&what, &model.generate(&prompt, &greedy(24)).unwrap().token_ids, tolerance);
+        }
+    }
+}
+
 /// The harness captures `eprintln!`, but not what is written to the handle.
 fn note(line: String) {
     _ = std::io::stderr().write_all((line + "\n").as_bytes());
@@ -148,7 +167,7 @@ fn note(line: String) {
 macro_rules! on_paths {
     ($($module:ident: $path:expr),*) => {$(
         mod $module {
-            use super::Path;
+            use super::*;
 
             #[test]
             fn tiny_models_match_transformers() {
@@ -157,7 +176,12 @@ macro_rules! on_paths {
 
             #[test]
             fn smollm2_matches_transformers() {
-                $path.check_smollm2();
+                $path.check_published(SMOLLM2, Expected::smollm2());
+            }
+
+            #[test]
+            fn gpt2_matches_transformers() {
+                $path.check_published(GPT2, Expected::gpt2());
             }
 
             #[test]

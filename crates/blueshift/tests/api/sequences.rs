@@ -79,7 +79,8 @@ fn gpu_running_ahead_changes_nothing_either() {
 #[test]
 fn whatever_is_reused_the_result_is_a_cold_runs() {
     // For each kind: what is cached of a later turn, of one that trims the reply, and of one that edits the prompt.
-    for (name, expected) in KINDS.into_iter().zip([[289, 280, 128], [289, 280, 0], [289, 280, 0], [289, 200, 0]]) {
+    let (full, sliding, recurrent) = ([289, 280, 128], [289, 280, 0], [289, 200, 0]);
+    for (name, expected) in KINDS.into_iter().zip([full, sliding, sliding, recurrent, recurrent, recurrent]) {
         let watch = Watch { rows: Some(64), steps_in_flight: Some(3), ..Watch::default() };
         let (model, _) = Spy::on(tiny(name).isa(Isa::Scalar), watch).unwrap();
         let prompt = ids(1, 200);
@@ -98,6 +99,33 @@ fn whatever_is_reused_the_result_is_a_cold_runs() {
         });
         assert_eq!(cached, expected, "{name}");
     }
+}
+
+#[test]
+fn keys_are_reused_only_by_a_prompt_that_rotates_them_alike() {
+    // The first stretches its RoPE anew for each length beyond 96, and the second switches once, beyond 150.
+    for (name, first, second, cached) in [
+        ("llama-dynamic", 70, 90, 70),
+        ("llama-dynamic", 70, 110, 0),
+        ("llama-dynamic", 100, 110, 0),
+        ("phi3-crossing", 100, 150, 100),
+        ("phi3-crossing", 100, 151, 0),
+        ("phi3-crossing", 160, 200, 160),
+    ] {
+        let (model, prompt) = (tiny(name).isa(Isa::Scalar).load().unwrap(), ids(1, second));
+        generate(&model, &prompt[..first], &greedy(1));
+        let warm = generate(&model, &prompt, &greedy(8));
+        assert_eq!(warm.usage.cached_tokens, cached, "{name} from {first} to {second}");
+        model.clear_cache();
+        assert_eq!(warm.token_ids, generate(&model, &prompt, &greedy(8)).token_ids, "{name} from {first} to {second}");
+    }
+}
+
+#[test]
+fn a_reply_that_outgrows_longrope_is_the_same_however_far_it_runs_ahead() {
+    let [alone, ahead] =
+        [1, 5].map(|steps| output(generate(&spied("phi3-crossing", steps).0, &ids(1, 140), &sampled(20))));
+    assert_eq!(ahead, alone);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use blueshift_formats::Pending;
 use blueshift_graph::{Backend, BackendError, Limits, Outcome, Step, Ticket, Token};
 use blueshift_testkit::{Files, Missing, Rng, case, skip};
 
-/// A dense model, two with sliding windows shorter and longer than a page, and a hybrid.
-pub const KINDS: [&str; 4] = ["llama", "gemma3", "gemma3-overflow", "lfm2"];
+/// A dense model, two with sliding windows shorter and longer than a page, and one for each kind of recurrent state.
+pub const KINDS: [&str; 6] = ["llama", "gemma3", "gemma3-overflow", "lfm2", "qwen35", "mamba"];
 
 /// The end token of the tiny models.
 pub const END: u32 = 2;

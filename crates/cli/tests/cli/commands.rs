@@ -131,6 +131,14 @@ fn inspect_and_devices_describe() {
 }
 
 #[test]
+fn inspect_counts_experts() {
+    let desk = Desk::new("mixtral");
+    let (info, config) = (desk.json("inspect model.gguf"), &desk.case.config);
+    assert_eq!(info["experts"], config["num_local_experts"]);
+    assert_eq!(info["active_experts"], config["num_experts_per_tok"]);
+}
+
+#[test]
 fn bench_takes_the_context_it_needs_unless_one_is_given() {
     let desk = Desk::new("llama");
     let mut config = desk.case.config.clone();

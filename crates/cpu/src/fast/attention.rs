@@ -7,6 +7,7 @@
 use std::{f32::consts::LOG2_E, ops::Range};
 
 use blueshift_graph::{BackendError, CacheType, Function, PAGE_TOKENS};
+use bytemuck::cast_slice;
 use half::f16;
 
 use super::{
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     attention::Layer,
+    cached::{Order, expand},
     memory::{Buffer, Disjoint, Matrix},
     pool::Pool,
     program::Extremes,
@@ -41,7 +43,8 @@ fn split(state: &mut [f32]) -> (&mut [f32], &mut f32, &mut f32) {
 }
 
 pub fn scratch_len(extremes: &Extremes) -> usize {
-    QUERIES.max(extremes.group) * (PAGE_TOKENS + state_len(extremes.head_dim) + extremes.head_dim)
+    let expanded_page = 2 * PAGE_TOKENS * extremes.head_dim + 2 * MOST_LANES;
+    QUERIES.max(extremes.group) * (PAGE_TOKENS + state_len(extremes.head_dim) + extremes.head_dim) + expanded_page
 }
 
 #[derive(Default)]
@@ -89,7 +92,9 @@ impl Plan {
             let edge = |part: usize| pages.start + pages.len() * part / parts;
             let states = match layer.pages.cache_type {
                 CacheType::F16 => vectorized!(s, task.attend::<S, f16>(s, edge(part)..edge(part + 1), scratch)),
-                CacheType::F32 => vectorized!(s, task.attend::<S, f32>(s, edge(part)..edge(part + 1), scratch)),
+                CacheType::F32 | CacheType::Q8_0 => {
+                    vectorized!(s, task.attend::<S, f32>(s, edge(part)..edge(part + 1), scratch))
+                }
             };
             if parts == 1 {
                 task.finish(states, &out);
@@ -135,7 +140,7 @@ impl Task<'_> {
         let (head_dim, group) = (layer.layout.cache.head_dim, layer.group());
         let (scores, scratch) = scratch.split_at_mut(count * PAGE_TOKENS);
         let (states, scratch) = scratch.split_at_mut(count * state_len);
-        let queries = &mut scratch[..count * head_dim];
+        let (queries, expanded) = scratch.split_at_mut(count * head_dim);
         states.fill(0.0);
         for (index, (query, state)) in queries.chunks_mut(head_dim).zip(states.chunks_mut(state_len)).enumerate() {
             let (row, head) = (self.rows.start + index / group, self.kv_head * group + index % group);
@@ -152,7 +157,15 @@ impl Task<'_> {
                 let place = |index: usize| index.saturating_sub(first).min(PAGE_TOKENS);
                 place(keys.start)..place(keys.end)
             };
-            let (seen, (keys, values)) = (within(self.keys()), layer.head::<E>(self.sequence, first, self.kv_head));
+            let mut stored = layer.head(self.sequence, first, self.kv_head);
+            if layer.pages.cache_type == CacheType::Q8_0 {
+                let halves = expanded.chunks_exact_mut(PAGE_TOKENS * head_dim).zip([Order::Keys, Order::Values]);
+                for ((out, order), stored) in halves.zip(stored) {
+                    expand(CacheType::Q8_0, order, stored, out);
+                }
+                stored = [cast_slice(expanded), cast_slice(&expanded[PAGE_TOKENS * head_dim..])];
+            }
+            let (seen, [keys, values]) = (within(self.keys()), stored.map(cast_slice::<_, E>));
             let computed = seen.start - seen.start % (2 * S::LANES)..seen.end.next_multiple_of(2 * S::LANES);
             scores.fill(0.0);
             for key in computed.clone().step_by(2 * S::LANES) {
@@ -173,7 +186,7 @@ impl Task<'_> {
                 }
             }
             let weights = Matrix { data: &scores[seen.start..], rows: count, width: seen.len(), stride: PAGE_TOKENS };
-            let (next_keys, _) = layer.head::<E>(self.sequence, last.min(first + PAGE_TOKENS), self.kv_head);
+            let next_keys: &[E] = cast_slice(layer.head(self.sequence, last.min(first + PAGE_TOKENS), self.kv_head)[0]);
             // Lanes past the end of a head sum whatever follows it, into the padding of the state.
             for col in (0..head_dim).step_by(2 * S::LANES) {
                 let values =

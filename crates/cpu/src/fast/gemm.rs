@@ -1,15 +1,15 @@
 //! The register-tiled float product behind float weights, attention's scores and attention's sums of values.
 
+use bytemuck::Pod;
 use half::f16;
 
 use crate::{
-    attention::Element,
     memory::Matrix,
     simd::{Simd, unroll, vectorized},
 };
 
 /// What can be read as a vector of f32.
-pub trait Load: Element {
+pub trait Load: Pod {
     /// # Safety
     /// `from` must be valid for a vector's worth of elements.
     unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats;

@@ -98,6 +98,8 @@ fn evaluate<S: Simd>(s: S, function: Function, x: S::Floats) -> S::Floats {
             let bounded = s.min(s.splat(limit), x);
             times_sigmoid(s, bounded, slope, bounded)
         }
+        Function::Activation(_) => unreachable!("each activation has a kernel"),
+        Function::Scale(factor) => s.mul(s.splat(factor), x),
         Function::SoftCap(cap) => s.sub(times_sigmoid(s, s.splat(2.0 * cap), 2.0 / cap, x), s.splat(cap)),
     }
 }

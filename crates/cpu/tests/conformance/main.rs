@@ -18,7 +18,11 @@ fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite
     let tolerances = Tolerances {
         floats: exact.floats,
         blocks: if isa == Isa::Scalar { exact.blocks } else { fast.blocks },
-        attention: if cache_type == CacheType::F32 { exact.attention } else { fast.attention },
+        attention: match cache_type {
+            CacheType::F32 => exact.attention,
+            CacheType::F16 => fast.attention,
+            CacheType::Q8_0 => Tolerances::QUANTIZED_CACHE.attention,
+        },
     };
     // WASI has no threads.
     let threads = if cfg!(target_family = "wasm") { 1 } else { threads };
@@ -44,6 +48,11 @@ macro_rules! conformance {
                     suite.attention();
                     suite.models();
                 });
+            }
+
+            #[test]
+            fn an_int8_cache() {
+                check($isa, 2, CacheType::Q8_0, |suite| suite.attention());
             }
 
             #[test]

@@ -10,8 +10,7 @@ use std::{
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Row, Sequence, Step,
-    Token, describe,
+    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Row, Sequence, Step, Token, describe,
 };
 use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
 

@@ -133,7 +133,7 @@ fn experts(experts: &Experts) -> Verdict {
     let groups = experts.groups.unwrap_or(ExpertGroups { count: 1, kept: 1 });
     size("number of expert groups", groups.count, count)?;
     size("number of groups per token", groups.kept, groups.count)?;
-    require(count % groups.count == 0, format!("{count} experts do not make {} equal groups", groups.count))?;
+    require(count.is_multiple_of(groups.count), format!("{count} experts do not make {} equal groups", groups.count))?;
     size("number of experts per token", experts.picks, count / groups.count * groups.kept)
 }
 

@@ -18,6 +18,18 @@ pub enum Value {
     Array(Vec<Value>),
 }
 
+impl Value {
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Integer(integer) => serde_json::Number::from_i128(*integer).into(),
+            Self::Float(float) => (*float).into(),
+            Self::Bool(flag) => (*flag).into(),
+            Self::String(text) => text.as_str().into(),
+            Self::Array(items) => items.iter().map(Self::to_json).collect(),
+        }
+    }
+}
+
 /// A GGUF file's metadata.
 #[derive(Clone, Debug, Default)]
 pub struct Metadata(pub(super) BTreeMap<String, Value>);

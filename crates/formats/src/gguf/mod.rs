@@ -13,10 +13,13 @@ use header::Header;
 pub use metadata::{FromValue, Metadata, Value};
 pub use split::Parts;
 
-use crate::{Checkpoint, Extent, Generation, Result, Source};
+use crate::{
+    Checkpoint, Extent, Generation, Raw, Result, Source,
+    table::{Entry, Tensors},
+};
 
 /// How errors name the file, since a source has no name.
-const FILE: &str = "the GGUF file";
+pub(crate) const FILE: &str = "the GGUF file";
 
 /// The converter keeps one end token's id and loses the rest, so llama.cpp knows these by their text.
 const END_TOKEN_TEXTS: [&str; 13] = [
@@ -38,18 +41,14 @@ const END_TOKEN_TEXTS: [&str; 13] = [
 impl Metadata {
     /// Reads a file's metadata and nothing else, so it works on a bare vocabulary and on any architecture.
     pub async fn read(source: Arc<dyn Source>) -> Result<Self> {
-        let metadata = Header::read(&Extent::whole(source)).await?.metadata;
-        split::require_first(&metadata).map(|()| metadata)
+        Ok(first_header(source).await?.metadata)
     }
 }
 
 pub(crate) async fn open(parts: &Parts) -> Result<Checkpoint> {
-    let first = Extent::whole(parts.first.clone());
-    let Header { metadata, tensors, data_offset } = Header::read(&first).await?;
-    split::require_first(&metadata)?;
+    let Header { metadata, tensors, data_offset } = first_header(parts.first.clone()).await?;
     let architecture = config::Architecture::new(&metadata)?;
-    let mut stored = tensors::locate(&first, data_offset, tensors)?;
-    parts.add_later(&metadata, &mut stored).await?;
+    let mut stored = locate(parts, &metadata, data_offset, tensors).await?;
     let config = architecture.config(&mut stored).await?;
     Ok(Checkpoint {
         tensors: names::rename(stored, &config)?,
@@ -57,6 +56,33 @@ pub(crate) async fn open(parts: &Parts) -> Result<Checkpoint> {
         config,
         metadata: Some(metadata),
     })
+}
+
+pub(crate) async fn open_raw(parts: &Parts, wanted: &dyn Fn(&str) -> bool) -> Result<Option<Raw>> {
+    let Header { metadata, tensors, data_offset } = first_header(parts.first.clone()).await?;
+    let architecture: &str = metadata.require("general.architecture")?;
+    if !wanted(architecture) {
+        return Ok(None);
+    }
+    let own = |key: &str| Some(key.strip_prefix(architecture)?.strip_prefix('.')?.to_owned());
+    Ok(Some(Raw {
+        architecture: architecture.into(),
+        generation: generation(&metadata, usize::MAX)?,
+        settings: metadata.iter().filter_map(|(key, value)| Some((own(key)?, value.to_json()))).collect(),
+        tensors: locate(parts, &metadata, data_offset, tensors).await?,
+        metadata: Some(metadata),
+    }))
+}
+
+async fn first_header(source: Arc<dyn Source>) -> Result<Header> {
+    let header = Header::read(&Extent::whole(source)).await?;
+    split::require_first(&header.metadata).map(|()| header)
+}
+
+/// The tensors of all parts, given the entries of the first.
+async fn locate(parts: &Parts, metadata: &Metadata, data_offset: u64, entries: Vec<Entry<u32>>) -> Result<Tensors> {
+    let mut stored = tensors::locate(&Extent::whole(parts.first.clone()), data_offset, entries)?;
+    parts.add_later(metadata, &mut stored).await.map(|()| stored)
 }
 
 fn generation(metadata: &Metadata, vocab: usize) -> Result<Generation> {

@@ -8,6 +8,11 @@ use crate::{Error, Folder, Result, error::Quoted, folder::read_text_within};
 /// The index of a model with 100,000 tensors has about 10 MB.
 pub(super) const MAX_JSON_BYTES: u64 = 32 << 20;
 
+/// serde escapes the strings that it quotes, but does not shorten them.
+pub(crate) fn brief(error: &serde_json::Error) -> String {
+    error.to_string().chars().take(200).collect()
+}
+
 #[derive(Clone)]
 pub(super) struct Json {
     pub file: String,
@@ -33,11 +38,7 @@ impl Json {
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let Some(value) = self.value(key) else { return Ok(None) };
-        T::deserialize(value).map(Some).map_err(|error| {
-            // serde escapes the strings that it quotes, but does not shorten them.
-            let error: String = error.to_string().chars().take(200).collect();
-            self.invalid(format!("{} has {error}", Quoted(key)))
-        })
+        T::deserialize(value).map(Some).map_err(|error| self.invalid(format!("{} has {}", Quoted(key), brief(&error))))
     }
 
     pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {

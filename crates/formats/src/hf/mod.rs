@@ -8,15 +8,17 @@ mod quantization;
 mod safetensors;
 
 use json::Json;
+pub(crate) use json::brief;
 use quantization::Quantization;
 
-use crate::{Checkpoint, Error, Folder, Generation, Result, stacks};
+use crate::{Checkpoint, Error, Folder, Generation, Raw, Result, stacks};
 
+pub(crate) const SETTINGS: &str = "config.json";
 const HEAD: &str = "lm_head.weight";
 
 pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     // The settings come first, so that a model that cannot run is refused before its weights are fetched.
-    let settings = Json::read(folder, "config.json").await?.ok_or(Error::MissingFile { file: "config.json".into() })?;
+    let settings = settings(folder).await?;
     let mut config = config::parse(&settings)?;
     let quantization = Quantization::parse(&settings)?;
     let generation = generation(folder, &settings, config.vocab).await?;
@@ -35,6 +37,22 @@ pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     // As in transformers, a head that was saved beside the embedding is used whatever the config says.
     config.tied_head &= !tensors.contains_key(HEAD);
     Ok(Checkpoint { config, generation, tensors, metadata: None })
+}
+
+pub(crate) async fn open_raw(folder: &dyn Folder, wanted: &dyn Fn(&str) -> bool) -> Result<Option<Raw>> {
+    let settings = settings(folder).await?;
+    let architecture: String = settings.require("model_type")?;
+    if !wanted(&architecture) {
+        return Ok(None);
+    }
+    let quantization = Quantization::parse(&settings)?;
+    let generation = generation(folder, &settings, usize::MAX).await?;
+    let tensors = quantization.decode(safetensors::open(folder, &|name| Some(name.into())).await?)?;
+    Ok(Some(Raw { architecture, generation, metadata: None, settings: settings.fields, tensors }))
+}
+
+async fn settings(folder: &dyn Folder) -> Result<Json> {
+    Json::read(folder, SETTINGS).await?.ok_or(Error::MissingFile { file: SETTINGS.into() })
 }
 
 async fn generation(folder: &dyn Folder, settings: &Json, vocab: usize) -> Result<Generation> {

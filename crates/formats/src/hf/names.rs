@@ -9,6 +9,13 @@ const ENDINGS: [&str; 9] = [".weight", "bias", "_proj", "_blocks", "_scales", "_
 const OTHER_MODULES: [&str; 6] =
     ["vision_tower", "visual", "audio_tower", "multi_modal_projector", "mm_projector", "mtp"];
 
+/// Other spellings: of multimodal models, of Kimi K2.5 as transformers saves it, and of the first Mamba checkpoints.
+const PREFIXES: [(&str, &str); 3] = [
+    ("model.language_model.", "model."),
+    ("model.blocks.", "model.layers."),
+    ("backbone.embedding.", "backbone.embeddings."),
+];
+
 const MIXTRAL: [(&str, &str); 4] =
     [(".block_sparse_moe.", ".mlp."), (".w1.", ".gate_proj."), (".w3.", ".up_proj."), (".w2.", ".down_proj.")];
 
@@ -18,14 +25,15 @@ pub(super) fn canonical(stored: &str, config: &Config) -> Option<String> {
     if !is_parameter || stored.split('.').any(|module| OTHER_MODULES.contains(&module)) {
         return None;
     }
-    let name = stored.strip_prefix("language_model.").unwrap_or(stored).replacen("model.language_model.", "model.", 1);
+    let name = stored.strip_prefix("language_model.").unwrap_or(stored);
+    let name =
+        PREFIXES.iter().find_map(|(old, new)| Some([new, name.strip_prefix(old)?].concat())).unwrap_or(name.into());
     match config.family {
         // GPT-2's causal masks are called biases, and its first checkpoints have no head, and so no prefix.
         Family::Gpt2 if name.ends_with(".attn.bias") || name.ends_with(".masked_bias") => None,
         Family::Gpt2 if !name.starts_with("transformer.") && !name.starts_with("lm_head.") => {
             Some(format!("transformer.{name}"))
         }
-        Family::Mamba => Some(name.replacen(".embedding.", ".embeddings.", 1)),
         Family::Mixtral => Some(MIXTRAL.iter().fold(name, |name, (old, new)| name.replacen(old, new, 1))),
         // DeepSeek keeps its drafting module as one more layer.
         _ if layer_of(&name).is_some_and(|layer| layer >= config.layers.len()) => None,

@@ -2,6 +2,8 @@
 
 use std::{io, ops::Range};
 
+use serde_json::Value;
+
 use super::{Json, safetensors::Element};
 use crate::{
     DType, Error, Result, Tensor,
@@ -30,6 +32,12 @@ impl Quantization {
         };
         match json.fields[key]["quant_method"].as_str() {
             Some("mxfp4") => Ok(Self::Mxfp4),
+            Some("fp8") if json.fields[key].get("weight_block_size").is_some_and(Value::is_null) => {
+                Err(Error::unsupported(
+                    "fp8 with no weight_block_size",
+                    "use a model that has scales for tiles of its weights",
+                ))
+            }
             Some("fp8") => match json.section(key)?.or("weight_block_size", [128; 2])? {
                 tile if tile.contains(&0) => Err(json.invalid("weight_block_size has a 0".into())),
                 tile => Ok(Self::Fp8(tile)),

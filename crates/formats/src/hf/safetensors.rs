@@ -104,7 +104,7 @@ async fn add_file(
     }
     let header = Json::parse(name, &folder::read(name, file, 8, header_bytes).await?)?;
 
-    let wanted = header.fields.keys().filter_map(|key| Some((key, rename(key)?)));
+    let wanted = header.fields.keys().filter(|&key| key != "__metadata__").filter_map(|key| Some((key, rename(key)?)));
     let entries = wanted.map(|(key, name)| Ok(Entry { name, ..entry(&header, key)? })).collect::<Result<_>>()?;
     table::locate(name, file, 8 + header_bytes, entries, tensors)
 }

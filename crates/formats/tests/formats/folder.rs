@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use blueshift_formats::{Checkpoint, DType, Generation, Result, read_text};
-use blueshift_testkit::{Files, Rng, Unmapped, case, cases, random_tensor, ready, safetensors};
+use blueshift_testkit::{Files, Rng, Unmapped, case, random_tensor, ready, safetensors};
 use serde_json::{Value, json};
 
 use crate::{LFS_POINTER, assert_refused};
@@ -24,7 +24,7 @@ fn with_header(header: Value, data_bytes: usize) -> Vec<u8> {
 
 #[test]
 fn gives_back_every_tensor_after_reading_only_headers() {
-    for case in cases() {
+    for case in ["llama", "llama-odd", "llama-quantized", "gemma3", "lfm2-biased"].map(case) {
         let files = case.files().into_iter().map(|(name, bytes)| (name, Arc::new(Unmapped::new(bytes.to_vec()))));
         let files: BTreeMap<_, _> = files.collect();
         let checkpoint = ready(Checkpoint::from_folder(&files)).unwrap();

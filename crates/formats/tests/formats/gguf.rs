@@ -6,7 +6,7 @@ use blueshift_formats::{
     Checkpoint, DType, Generation, Layer, Result,
     gguf::{Metadata, Value},
 };
-use blueshift_testkit::{Gguf, Rng, Unmapped, case, cases, random_tensor, ready};
+use blueshift_testkit::{Gguf, Rng, Unmapped, case, random_tensor, ready};
 
 use crate::{LFS_POINTER, assert_refused};
 
@@ -35,12 +35,12 @@ fn windows(checkpoint: &Checkpoint) -> Vec<Option<usize>> {
 
 #[test]
 fn has_the_names_and_sizes_of_the_folder() {
-    for case in cases() {
-        let [folder, gguf] = case.checkpoints().map(|(_, checkpoint)| {
+    for case in ["llama", "llama-odd", "llama-quantized", "gemma3", "lfm2-biased"].map(case) {
+        let mut both = case.checkpoints().into_iter().map(|(_, checkpoint)| {
             let sizes = checkpoint.tensors().map(|(name, t)| (name.to_owned(), t.shape.iter().product::<usize>()));
             (Vec::from_iter(sizes), windows(&checkpoint), checkpoint.generation().clone())
         });
-        assert_eq!(gguf, folder, "{}", case.name);
+        assert_eq!(both.next(), both.next(), "{}", case.name);
     }
 }
 
@@ -168,11 +168,16 @@ fn settings_are_refused_by_name() {
 #[test]
 fn no_tensor_is_ignored() {
     let file = case("llama").gguf();
-    for name in ["blk.0.ffn_gate_inp.weight", "blk.1.attn_q.bias", "rope_factors_short.weight", "output.weight"] {
+    let with = |name: &str| {
         let mut file = file.clone();
         file.tensors.push((name.into(), random_tensor(DType::F32, [1, 8], 0)));
-        assert_refused(open(file.bytes()), &[name]);
+        open(file.bytes())
+    };
+    for name in ["blk.0.ffn_gate_inp.weight", "blk.1.attn_q_norm.weight", "rope_factors_short.weight", "output.weight"]
+    {
+        assert_refused(with(name), &[name]);
     }
+    assert_refused(with("blk.1.attn_q.bias"), &["lacks the tensor blk.0.attn_q.bias"]);
 }
 
 #[test]

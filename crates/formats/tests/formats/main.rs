@@ -1,10 +1,13 @@
 //! The readers, against sound, odd and damaged files.
 
 mod blocks;
+mod families;
 mod folder;
 mod gguf;
+mod rearranged;
 mod settings;
 mod split;
+mod variants;
 
 use blueshift_formats::{Checkpoint, Result};
 

@@ -1,55 +1,16 @@
-//! `config.json`: what absent keys mean, and what is refused.
+//! `config.json`: what is refused.
 
 use std::sync::Arc;
 
-use blueshift_formats::{Checkpoint, Config, Layer, Result, Rope};
+use blueshift_formats::{Checkpoint, Result};
 use blueshift_testkit::{Files, case, ready, safetensors};
 use serde_json::{Value, json};
 
 use crate::assert_refused;
 
-fn open(config: &Value) -> Result<Checkpoint> {
+pub fn open(config: &Value) -> Result<Checkpoint> {
     let files = [("config.json", config.to_string().into_bytes()), ("model.safetensors", safetensors(&[]))];
     ready(Checkpoint::from_folder(&Files::from(files.map(|(name, bytes)| (name.into(), Arc::new(bytes))))))
-}
-
-fn attention(window: Option<usize>, dims: usize, theta: f32) -> Layer {
-    Layer::Attention { window, rope: Some(Rope::plain(dims, theta)) }
-}
-
-/// The values are those of `LlamaConfig()`, `Gemma3TextConfig()` and `Lfm2Config()` in transformers.
-#[test]
-fn absent_keys_have_the_defaults_of_transformers() {
-    let defaults = |model_type: &str| open(&json!({ "model_type": model_type })).unwrap().config().clone();
-    let sizes = |c: &Config| [c.vocab, c.hidden, c.intermediate, c.heads, c.kv_heads, c.head_dim, c.context];
-
-    let llama = defaults("llama");
-    assert_eq!(sizes(&llama), [32_000, 4096, 11_008, 32, 32, 128, 2048]);
-    assert_eq!((llama.norm_eps, llama.tied_head), (1e-6, false));
-    assert_eq!(llama.layers, vec![attention(None, 128, 1e4); 32]);
-
-    let gemma = defaults("gemma3_text");
-    assert_eq!(sizes(&gemma), [262_208, 2304, 9216, 8, 4, 256, 131_072]);
-    assert_eq!((gemma.norm_eps, gemma.tied_head, gemma.attention_scale), (1e-6, true, 0.0625));
-    let mut layers = vec![attention(Some(4096), 256, 1e4); 26];
-    [5, 11, 17, 23].into_iter().for_each(|i| layers[i] = attention(None, 256, 1e6));
-    assert_eq!(gemma.layers, layers);
-
-    let lfm2 = defaults("lfm2");
-    assert_eq!(sizes(&lfm2), [65_536, 2560, 8192, 32, 8, 80, 128_000]);
-    assert_eq!((lfm2.norm_eps, lfm2.tied_head), (1e-5, true));
-    assert_eq!(lfm2.layers, vec![attention(None, 80, 1e6); 32]);
-}
-
-#[test]
-fn lfm2_may_state_its_mlp_width_in_three_ways() {
-    let width = |mut config: Value| {
-        config["model_type"] = "lfm2".into();
-        open(&config).unwrap().config().intermediate
-    };
-    assert_eq!(width(json!({ "block_ff_dim": 6656 })), 4608);
-    assert_eq!(width(json!({ "block_ff_dim": 6656, "block_ffn_dim_multiplier": null })), 4437);
-    assert_eq!(width(json!({ "intermediate_size": 6656, "block_auto_adjust_ff_dim": false })), 6656);
 }
 
 #[test]
@@ -99,5 +60,42 @@ fn what_is_not_implemented_or_not_possible_is_refused_by_name() {
         let mut config = case(name).config;
         config[key] = value.clone();
         assert_refused(open(&config), words);
+    }
+}
+
+#[test]
+fn each_family_has_settings_that_are_refused() {
+    let long = |len| json!({ "type": "longrope", "short_factor": vec![1; 48], "long_factor": vec![1; len] });
+    let fp8 = |tile| json!({ "quant_method": "fp8", "weight_block_size": tile });
+    let refusals: &[(&str, &str, Value, &[&str])] = &[
+        ("deepseek_v2", "topk_method", json!("noaux_tc"), &["noaux_tc", "group_limited_greedy"]),
+        ("deepseek_v2", "norm_topk_prob", json!(true), &["norm_topk_prob", "false"]),
+        ("deepseek_v3", "scoring_func", json!("softmax"), &["scoring_func", "sigmoid"]),
+        ("deepseek_v3", "moe_layer_freq", json!(2), &["moe_layer_freq"]),
+        ("deepseek_v3", "n_group", json!(7), &["256 experts", "7 equal groups"]),
+        ("deepseek_v3", "topk_group", json!(9), &["groups per token is 9"]),
+        ("deepseek_v3", "num_experts_per_tok", json!(129), &["experts per token is 129", "128"]),
+        ("deepseek_v3", "kv_lora_rank", json!(1000), &["rank of the keys and values"]),
+        ("deepseek_v3", "qk_nope_head_dim", json!(0), &["rotated part"]),
+        ("deepseek_v3", "quantization_config", fp8(json!([128, 0])), &["weight_block_size"]),
+        ("deepseek_v3", "quantization_config", fp8(json!(null)), &["weight_block_size", "not supported"]),
+        ("gemma2", "attn_logit_softcapping", json!(0), &["soft cap on attention"]),
+        ("gpt2", "scale_attn_by_inverse_layer_idx", json!(true), &["scale_attn_by_inverse_layer_idx"]),
+        ("gpt2", "n_head", json!(0), &["attention heads is 0"]),
+        ("gpt_oss", "swiglu_limit", json!(-7), &["SwiGLU limit"]),
+        ("gpt_oss", "rope_theta", json!(1), &["YaRN", "above 1"]),
+        ("llava", "text_config", json!({ "model_type": "olmo" }), &["\"olmo\"", "qwen2"]),
+        ("mamba", "hidden_act", json!("relu"), &["hidden_act", "silu"]),
+        ("mamba", "state_size", json!(0), &["state size"]),
+        ("mixtral", "num_local_experts", json!(4_000_000_000_u32), &["number of experts"]),
+        ("phi3", "rope_scaling", long(47), &["47 divisors", "48 frequencies"]),
+        ("phi3", "partial_rotary_factor", json!(1.5), &["rotated part"]),
+        ("qwen3_5", "text_config", json!({ "quantization_config": { "quant_method": "awq" } }), &["awq"]),
+        ("qwen3_5_text", "linear_num_value_heads", json!(24), &["24 linear value heads", "16 key heads"]),
+        ("qwen3_moe", "decoder_sparse_step", json!(0), &["decoder_sparse_step"]),
+        ("smollm3", "no_rope_layers", json!([1, 0]), &["2 entries for 36 layers"]),
+    ];
+    for (model_type, key, value, words) in refusals {
+        assert_refused(open(&json!({ "model_type": model_type, *key: value })), words);
     }
 }

@@ -31,13 +31,16 @@ impl Lowering<'_> {
         let tuning = &self.device.tuning;
         let Cache { kv_heads, head_dim, kind } = self.graph.caches[op.cache];
         let (heads, quads, window) = (op.q.width / head_dim, head_dim.div_ceil(4), self.graph.windows[kind]);
-        let half = self.cache_type == CacheType::F16;
-        let element = if half { "vec2u" } else { "vec4f" };
+        let (cache, element) = match self.cache_type {
+            CacheType::F32 => ("f32", "vec4f"),
+            CacheType::F16 => ("f16", "vec2u"),
+            CacheType::Q8_0 => ("q8_0", "u32"),
+        };
         let factors = self.constants(&vectors.factors)?;
         let sizes = context! { heads, kv_heads, head_dim, quads };
         let rope = op.rope.map(|rope| &self.graph.ropes[rope]);
         let params = context! {
-            half, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
+            cache, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
             table_at => self.encoder.table_at(kind), turns_at => op.rope.map_or(0, |rope| self.encoder.turns_at(rope)),
             rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing == Pairing::Adjacent),
             cap => op.cap.map(float), sinks_at => op.sinks.as_ref().map(|_| vectors.factors.len() - heads),

@@ -20,6 +20,8 @@ pub fn formula(function: Function) -> String {
         Function::Activation(Activation::ClampedSilu { slope, limit }) => {
             format!("clamped_silu(a, {}, {})", float(slope), float(limit))
         }
+        Function::Activation(_) => unreachable!("each activation has a kernel"),
+        Function::Scale(factor) => format!("{} * a", float(factor)),
         Function::SoftCap(cap) => format!("soft_cap(a, {})", float(cap)),
     }
 }

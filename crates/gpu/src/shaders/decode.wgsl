@@ -26,16 +26,16 @@ var<workgroup> slice_weights: array<array<vec2f, SLICES>, HEADS>; // the highest
 
 {% macro fetch(first) %}
         let key = clamp({{ first }} + thread % ROUND, oldest, newest);
-        let keys_at = cached_head(table, key, kv_head) + key % PAGE;
+        let keys_at = cached_head(table, key, kv_head);
         {% for u in range(value_loads) %}
         let key{{ u }} = clamp({{ first }} + {{ u * slices }}u + slice, oldest, newest);
         let head{{ u }} = cached_head(table, key{{ u }}, kv_head);
         {% endfor %}
         {% for u in range(key_loads) %}
-        next_keys[{{ u }}] = keys[keys_at + min({{ u * parts }}u + part, QUADS - 1u) * PAGE];
+        next_keys[{{ u }}] = get_keys(keys_at, key % PAGE, min({{ u * parts }}u + part, QUADS - 1u));
         {% endfor %}
         {% for u in range(value_loads) %}
-        next_values[{{ u }}] = values[head{{ u }} + key{{ u }} % PAGE * QUADS + quad];
+        next_values[{{ u }}] = get_values(head{{ u }}, key{{ u }} % PAGE, quad);
         {% endfor %}
 {% endmacro %}
 

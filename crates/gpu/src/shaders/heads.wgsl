@@ -2,6 +2,7 @@
 
    A head is QUADS quads, padded with zeros. Values are `[page, kv_head, token, quad]`. Keys are
    `[page, kv_head, quad, token]`, because threads that compute scores take adjacent tokens.
+   If they are int8, each head is followed by its scales, `[block, token]`, where a block is 8 quads.
    A page holds anything outside the visible range, so kernels clamp an index into that range and then mask its score. #}
 {% from "macros.wgsl" import at, functions %}
 {{ functions() }}
@@ -11,7 +12,13 @@ const KV_HEADS = {{ kv_heads }}u;
 const GROUP = {{ heads // kv_heads }}u;
 const MASKED = -1e30;
 
-{% if half %}
+{% if cache == "q8_0" %}
+const HEAD_LEN = PAGE * (QUADS + (QUADS + 7u) / 8u);
+alias Cached = vec2u; // four int8, and what 127 stands for
+fn pack(values: vec4f, peak: u32) -> Cached { return vec2u(pack4x8snorm(values / max(bitcast<f32>(peak), 1e-30)), peak); }
+fn unpack(bits: Cached) -> vec4f { return unpack4x8snorm(bits.x) * bitcast<f32>(bits.y); }
+{% elif cache == "f16" %}
+const HEAD_LEN = PAGE * QUADS;
 alias Cached = vec2u;
 fn pack(values: vec4f) -> Cached {
     let finite = (bitcast<vec4u>(values) & vec4u(0x7f800000u)) != vec4u(0x7f800000u);
@@ -20,17 +27,30 @@ fn pack(values: vec4f) -> Cached {
 }
 fn unpack(bits: Cached) -> vec4f { return vec4f(unpack2x16float(bits.x), unpack2x16float(bits.y)); }
 {% else %}
+const HEAD_LEN = PAGE * QUADS;
 alias Cached = vec4f;
 fn pack(values: vec4f) -> Cached { return values; }
 fn unpack(values: Cached) -> vec4f { return values; }
 {% endif %}
+
+{# Defines `get_keys`, `set_keys`, and the same for values: a quad of a token, in the head that starts at `head`. #}
+{% for list, place in [("keys", "head + quad * PAGE + token"), ("values", "head + token * QUADS + quad")] %}
+{% set scale = list ~ "[head + (QUADS + quad / 8u) * PAGE + token]" %}
+fn get_{{ list }}(head: u32, token: u32, quad: u32) -> Cached {
+    return {% if cache == "q8_0" %}vec2u({{ list }}[{{ place }}], {{ scale }}){% else %}{{ list }}[{{ place }}]{% endif %};
+}
+fn set_{{ list }}(head: u32, token: u32, quad: u32, bits: Cached) {
+    {{ list }}[{{ place }}] = bits{% if cache == "q8_0" %}.x{% endif %};
+    {% if cache == "q8_0" %}if quad % 8u == 0u { {{ scale }} = bits.y; }{% endif %}
+}
+{% endfor %}
 
 fn first_visible(index: u32) -> u32 {
     return {% if window %}max(index + 1u, {{ window }}u) - {{ window }}u{% else %}0u{% endif %};
 }
 
 fn head_in_page(page: u32, kv_head: u32) -> u32 {
-    return (page * KV_HEADS + kv_head) * (PAGE * QUADS);
+    return (page * KV_HEADS + kv_head) * HEAD_LEN;
 }
 
 fn cached_head(table: u32, key: u32, kv_head: u32) -> u32 {
@@ -110,18 +130,32 @@ fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
 
 struct Entry { key: Cached, value: Cached }
 
+fn v_quad(row: u32, head: u32, quad: u32) -> vec4f {
+    let indices = elements(quad);
+    return {{ four(v, "indices") }};
+}
+
 // A quad of a row's key and of its value, as the cache holds them.
 fn new_entry(row: u32, head: u32, quad: u32) -> Entry {
-    let indices = elements(quad);
-    let value = {{ four(v, "indices") }};
-    return Entry(pack(k_quad(row, head, quad)), pack(value));
+    {% if cache == "q8_0" %}
+    // Magnitudes compare as their bits do, with NaN the largest, so that it reaches the scale.
+    var peaks = vec2u();
+    for (var other = quad / 8u * 8u; other < min(quad / 8u * 8u + 8u, QUADS); other++) {
+        let key = bitcast<vec4u>(k_quad(row, head, other)) & vec4u(0x7fffffffu);
+        let value = bitcast<vec4u>(v_quad(row, head, other)) & vec4u(0x7fffffffu);
+        {% for c in "xyzw" %}peaks = max(peaks, vec2u(key.{{ c }}, value.{{ c }})); {% endfor %}
+    }
+    return Entry(pack(k_quad(row, head, quad), peaks.x), pack(v_quad(row, head, quad), peaks.y));
+    {% else %}
+    return Entry(pack(k_quad(row, head, quad)), pack(v_quad(row, head, quad)));
+    {% endif %}
 }
 
 fn store(row: u32, kv_head: u32, quad: u32, entry: Entry) {
     let head = head_in_page(field(row, {{ table_at + 1 }}u), kv_head);
     let token = field(row, INDEX) % PAGE;
-    keys[head + quad * PAGE + token] = entry.key;
-    values[head + token * QUADS + quad] = entry.value;
+    set_keys(head, token, quad, entry.key);
+    set_values(head, token, quad, entry.value);
 }
 
 {% if out is defined %}

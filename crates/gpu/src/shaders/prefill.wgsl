@@ -47,12 +47,12 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     for (var round = oldest / PAGE * PAGE; round <= newest; round += THREADS) {
         let key = round + thread;
         let safe = clamp(key, oldest, newest);
-        let keys_at = cached_head(table, safe, kv_head) + safe % PAGE;
+        let keys_at = cached_head(table, safe, kv_head);
         {% for i in range(queries) %}var score{{ i }} = 0.0; {% endfor %}
         if key <= newest {
             for (var j = 0u; j < QUADS; j += {{ unroll }}u) {
                 {% for u in range(unroll) %}
-                let k{{ u }} = unpack(keys[keys_at + (j + {{ u }}u) * PAGE]);
+                let k{{ u }} = unpack(get_keys(keys_at, safe % PAGE, j + {{ u }}u));
                 {% endfor %}
                 {% for u in range(unroll) %}{% for i in range(queries) %}
                 score{{ i }} = add_dot(score{{ i }}, k{{ u }}, tile[{{ i }}][j + {{ u }}u]);
@@ -89,9 +89,9 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
         {% for i in range(queries) %}sum{{ i }} *= by_query[{{ i }}]; {% endfor %}
         if slice < SLICES {
             for (var i = slice * 4u; i < min(THREADS, newest + 1u - round); i += SLICES * 4u) {
-                let values_at = cached_head(table, round + i, kv_head) + quad;
+                let values_at = cached_head(table, round + i, kv_head);
                 {% for u in range(4) %}
-                let v{{ u }} = unpack(values[values_at + clamp(round + i + {{ u }}u, oldest, newest) % PAGE * QUADS]);
+                let v{{ u }} = unpack(get_values(values_at, clamp(round + i + {{ u }}u, oldest, newest) % PAGE, quad));
                 {% endfor %}
                 {% for i in range(queries) %}{% for u in range(4) %}
                 sum{{ i }} += scores[{{ i }}][i + {{ u }}u] * v{{ u }};

@@ -1,5 +1,6 @@
 //! The GPU back end against the scalar oracle, on the best adapter there is, be it a software one.
 
+mod absent;
 mod faults;
 mod sampling;
 mod shapes;
@@ -32,12 +33,15 @@ fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
     block_on(backend.finish(ticket)).unwrap()
 }
 
-/// With all that the device offers and an f16 cache, or within WebGPU's defaults, where all is f32 and so exact.
-fn conform(baseline: bool, check: fn(&Suite)) {
+/// With all that the device offers, or within WebGPU's defaults, where an f32 cache makes everything exact.
+fn conform(baseline: bool, cache_type: CacheType, check: fn(&Suite)) {
     let Some(mut device) = open(baseline) else { return };
     device.tuning.step_rows = 192;
-    let (cache_type, tolerances) =
-        if baseline { (CacheType::F32, Tolerances::EXACT) } else { (CacheType::F16, Tolerances::FAST) };
+    let tolerances = match cache_type {
+        CacheType::F32 => Tolerances::EXACT,
+        CacheType::F16 => Tolerances::FAST,
+        CacheType::Q8_0 => Tolerances::QUANTIZED_CACHE,
+    };
     // Matrix units round weights and activations to f16.
     let tolerances =
         Tolerances { floats: device.tuning.matrix_units.map_or(tolerances.floats, |_| 2e-3), ..tolerances };
@@ -50,11 +54,16 @@ fn conform(baseline: bool, check: fn(&Suite)) {
 
 macro_rules! conformance {
     ($($check:ident)*) => {
-        mod tuned { $(#[test] fn $check() { super::conform(false, |suite| suite.$check()) })* }
-        mod baseline { $(#[test] fn $check() { super::conform(true, |suite| suite.$check()) })* }
+        mod tuned { $(#[test] fn $check() { super::conform(false, super::CacheType::F16, |suite| suite.$check()) })* }
+        mod baseline { $(#[test] fn $check() { super::conform(true, super::CacheType::F32, |suite| suite.$check()) })* }
     };
 }
 conformance!(light_ops products joined_products attention deep_attention convolutions recurrences experts models steps);
+
+#[test]
+fn an_int8_cache() {
+    conform(true, CacheType::Q8_0, |suite| suite.attention());
+}
 
 /// Runs steps of these lengths, and compares the logits after each with the oracle's.
 fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {

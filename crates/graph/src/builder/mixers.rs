@@ -38,28 +38,51 @@ impl Heads {
     }
 }
 
-/// What a gated delta net reads. [`Delta`] says what each is.
+/// What a gated delta net reads (Yang et al., 2024). Each value head has a state `S`, and a row does:
+///
+/// ```text
+/// S ← S · exp(rate · softplus(interval + interval_bias))
+/// S ← S + k ⊗ sigmoid(strength) · (v − Sᵀk)
+/// result = Sᵀq / √key_dim
+/// ```
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct DeltaInputs {
+    /// `[rows, key_heads, key_dim]`. The op scales each head to length 1.
     pub q: Value,
+    /// As `q`.
     pub k: Value,
+    /// `[rows, heads, value_dim]`, as is the result.
     pub v: Value,
+    /// `[rows, heads]`.
     pub interval: Value,
+    /// `[rows, heads]`.
     pub strength: Value,
+    /// `[heads]`, negative.
     pub rate: Tensor,
+    /// `[heads]`.
     pub interval_bias: Tensor,
 }
 
-/// What a selective scan reads. [`Scan`] says what each is.
+/// What a selective scan reads (Gu and Dao, 2023). Each column has a state `h`, and with `Δ = softplus(interval)` a row
+/// does:
+///
+/// ```text
+/// h ← h · exp(Δ · rate) + Δ · x · b
+/// result = h · c + skip · x
+/// ```
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct ScanInputs {
+    /// `[rows, width]`, as is the result.
     pub x: Value,
+    /// `[rows, width]`.
     pub interval: Value,
+    /// `[rows, size]`.
     pub b: Value,
+    /// `[rows, size]`.
     pub c: Value,
+    /// `[width, size]`, negative.
     pub rate: Tensor,
+    /// `[width]`.
     pub skip: Tensor,
 }
 

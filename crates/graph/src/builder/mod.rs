@@ -9,36 +9,46 @@ pub use mixers::{DeltaInputs, Heads, ScanInputs};
 
 use crate::{Activation, Bank, Epilogue, Function, Graph, Linear, Node, Norm, Op, Rows, Segment, Value, Weight};
 
-/// A checkpoint that does not match its configuration.
+/// A checkpoint that does not match its configuration. Its variants are not promised.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum BuildError {
     #[error("{name}: the configuration needs this tensor, and the model has none; download or convert it again")]
+    #[doc(hidden)]
     Missing { name: String },
     #[error(
         "{name}: the configuration implies the shape {expected:?}, the file has {found:?}; \
          check that the weights and the configuration belong to the same model"
     )]
+    #[doc(hidden)]
     Shape { name: String, expected: Vec<usize>, found: Vec<usize> },
     #[error("{name}: {problem}; check the model's configuration")]
+    #[doc(hidden)]
     Setting { name: String, problem: String },
 }
 
 type Result<T> = std::result::Result<T, BuildError>;
 
-/// Runs a model's description over the checkpoint that `tensors` looks into. It returns the logits, which it builds last.
+/// Runs a model's description over the checkpoint that `tensors` looks into. It returns the logits.
 pub fn describe<E>(
     tensors: &dyn Fn(&str) -> Option<Tensor>,
     model: impl FnOnce(&mut Scope) -> std::result::Result<Value, E>,
 ) -> std::result::Result<Graph, E> {
     let mut graph = Graph::default();
     let logits = model(&mut Scope { graph: &mut graph, tensors, path: String::new() })?;
-    assert!(logits.node + 1 == graph.nodes.len() && logits.width == graph.vocab(), "the logits are the last node");
+    if logits.node + 1 < graph.nodes.len() || logits.width < graph.vocab() {
+        let op = Op::Gather(logits);
+        graph.nodes.push(Node { name: "logits".into(), op, width: logits.width, rows: Rows::Outputs });
+    }
     Ok(graph)
 }
 
-/// A place in a model's tree of names, from which nodes are added.
+/// A place in a model's tree of names, from which ops are added. Each `name` is relative to it.
+///
+/// # Panics
+///
+/// Where values of widths that do not fit each other meet in one op. That is a mistake in the description, or a setting
+/// that it should have checked with [`require`](Self::require). A tensor that is missing or misshapen gives an error.
 pub struct Scope<'a> {
     graph: &'a mut Graph,
     tensors: &'a dyn Fn(&str) -> Option<Tensor>,
@@ -64,7 +74,7 @@ impl Scope<'_> {
         Ok(weight)
     }
 
-    /// The factors `name.weight` of an RMS norm, to use with [`norm`](Self::norm) or in [`Heads`].
+    /// The factors `name.weight + offset` of an RMS norm, to use with [`norm`](Self::norm) or in [`Heads`].
     pub fn rms(&self, name: &str, width: usize, eps: f32, offset: f32) -> Result<Norm> {
         Ok(Norm { weight: self.tensor(&format!("{name}.weight"), &[width])?, offset, eps })
     }
@@ -74,7 +84,7 @@ impl Scope<'_> {
         self.push("embed", table.cols(), Op::Embed { table: table.clone(), scale, by_position: false })
     }
 
-    /// Looks up each row's position in `table`.
+    /// Looks up each row's position in `table`, which then bounds the context.
     pub fn embed_position(&mut self, table: &Weight) -> Value {
         self.push("position", table.cols(), Op::Embed { table: table.clone(), scale: 1.0, by_position: true })
     }
@@ -140,6 +150,11 @@ impl Scope<'_> {
         self.push("soft_cap", x.width, Op::Map { x, function: Function::SoftCap(cap) })
     }
 
+    /// `factor · x`.
+    pub fn scale(&mut self, x: Value, factor: f32) -> Value {
+        self.push("scale", x.width, Op::Map { x, function: Function::Scale(factor) })
+    }
+
     /// `a + b`.
     pub fn add(&mut self, a: Value, b: Value) -> Value {
         assert_eq!(a.width, b.width);
@@ -167,6 +182,9 @@ impl Scope<'_> {
     /// compared.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let name = self.named(name);
+        if shape.contains(&0) {
+            return Err(BuildError::Setting { name, problem: format!("the shape {shape:?} is empty") });
+        }
         let Some(tensor) = (self.tensors)(&name) else { return Err(BuildError::Missing { name }) };
         let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(tensor.dtype.block_len()));
         if !whole_blocks || !tensor.shape.iter().filter(|&&n| n != 1).eq(shape.iter().filter(|&&n| n != 1)) {
@@ -175,12 +193,14 @@ impl Scope<'_> {
         Ok(Tensor { shape: shape.to_vec(), ..tensor })
     }
 
-    fn bias(&self, name: &str, width: usize, biased: bool) -> Result<Option<Tensor>> {
-        biased.then(|| self.tensor(&format!("{name}.bias"), &[width])).transpose()
+    /// Refuses the model unless a condition on its settings holds. `problem` says what the condition is.
+    pub fn require(&self, holds: bool, problem: &str) -> Result<()> {
+        let name = if self.path.is_empty() { "the model" } else { &self.path };
+        holds.then_some(()).ok_or_else(|| BuildError::Setting { name: name.into(), problem: problem.into() })
     }
 
-    fn require(&self, holds: bool, problem: &str) -> Result<()> {
-        holds.then_some(()).ok_or_else(|| BuildError::Setting { name: self.path.clone(), problem: problem.into() })
+    fn bias(&self, name: &str, width: usize, biased: bool) -> Result<Option<Tensor>> {
+        biased.then(|| self.tensor(&format!("{name}.bias"), &[width])).transpose()
     }
 
     fn named(&self, name: &str) -> String {

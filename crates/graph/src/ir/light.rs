@@ -6,10 +6,13 @@ use blueshift_formats::Tensor;
 #[derive(Clone, Debug)]
 pub struct Norm {
     /// One factor for each column.
+    #[doc(hidden)]
     pub weight: Tensor,
     /// 1 for checkpoints that store the factor less one, else 0.
+    #[doc(hidden)]
     pub offset: f32,
     /// Keeps the divisor above zero.
+    #[doc(hidden)]
     pub eps: f32,
 }
 
@@ -20,6 +23,7 @@ impl Norm {
     }
 
     /// Reads `weight + offset`.
+    #[doc(hidden)]
     pub async fn factors(&self) -> std::io::Result<Vec<f32>> {
         Ok(self.weight.to_f32().await?.into_iter().map(|weight| weight + self.offset).collect())
     }
@@ -27,6 +31,7 @@ impl Norm {
 
 /// A non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Activation {
     /// `x · sigmoid(x)`.
     Silu,
@@ -45,6 +50,7 @@ pub enum Activation {
 
 impl Activation {
     /// What this activation multiplies when it gates `x`.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn gated(self, x: f32) -> f32 {
         if let Self::ClampedSilu { limit, .. } = self { x.clamp(-limit, limit) + 1.0 } else { x }
@@ -58,4 +64,6 @@ pub enum Function {
     Activation(Activation),
     /// `cap · tanh(x / cap)`.
     SoftCap(f32),
+    /// `factor · x`.
+    Scale(f32),
 }

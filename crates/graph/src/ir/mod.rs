@@ -41,6 +41,15 @@ impl Graph {
         self.nodes.last().map_or(0, |node| node.width)
     }
 
+    /// How many positions the model has, if it looks them up in a table.
+    pub fn positions(&self) -> Option<usize> {
+        let tables = self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Embed { table, by_position: true, .. } => Some(table.rows()),
+            _ => None,
+        });
+        tables.min()
+    }
+
     /// Every weight matrix, a tied one once.
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         let mut seen = HashSet::new();
@@ -76,12 +85,14 @@ pub enum Rows {
     Outputs,
 }
 
-/// Some adjacent columns of a node's result. The distance between its rows is the node's width.
+/// A matrix with a row for each token: some adjacent columns of an op's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     /// The index of the node.
+    #[doc(hidden)]
     pub node: usize,
-    /// The first column.
+    /// The first column. The distance between rows is the node's width.
+    #[doc(hidden)]
     pub start: usize,
     /// The number of columns.
     pub width: usize,

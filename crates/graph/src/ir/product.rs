@@ -10,11 +10,12 @@ use crate::{Activation, Norm, Value};
 #[derive(Clone, Debug)]
 pub struct Weight {
     /// The runs, top to bottom. There is at least one, and all are equally wide.
+    #[doc(hidden)]
     pub segments: Vec<Segment>,
 }
 
 impl Weight {
-    /// Rows in all segments together.
+    /// Rows.
     pub fn rows(&self) -> usize {
         self.segments.iter().map(Segment::rows).sum()
     }

@@ -34,30 +34,17 @@ impl Conv {
     }
 }
 
-/// The gated delta rule (Yang et al., 2024). Each value head has a state `S` of `[key_dim, value_dim]`, and a row does:
-///
-/// ```text
-/// S ← S · exp(rate · softplus(interval + interval_bias))
-/// S ← S + k ⊗ sigmoid(strength) · (v − Sᵀk)
-/// result = Sᵀq / √key_dim
-/// ```
-///
-/// Each head of `q` and of `k` is first divided by `√(Σx² + EPS)`.
+/// The gated delta rule, which [`DeltaInputs`](crate::DeltaInputs) defines. Each value head has a state of
+/// `[key_dim, value_dim]`. Each head of `q` and of `k` is first divided by `√(Σx² + EPS)`.
 #[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the inputs are described there")]
 pub struct Delta {
-    /// `[rows, key_heads, key_dim]`.
     pub q: Value,
-    /// `[rows, key_heads, key_dim]`.
     pub k: Value,
-    /// `[rows, heads, value_dim]`, as is the result.
     pub v: Value,
-    /// `[rows, heads]`.
     pub interval: Value,
-    /// `[rows, heads]`.
     pub strength: Value,
-    /// `[heads]`, negative.
     pub rate: Tensor,
-    /// `[heads]`.
     pub interval_bias: Tensor,
     /// Elements in a head of `q` or `k`.
     pub key_dim: usize,
@@ -69,6 +56,7 @@ pub struct Delta {
 
 /// How more value heads share fewer key heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HeadOrder {
     /// Neighbours share one, as in transformers.
     Grouped,
@@ -104,26 +92,15 @@ impl Delta {
     }
 }
 
-/// The selective scan (Gu and Dao, 2023). Each column has a state `h` of `size` values, and with
-/// `Δ = softplus(interval)` a row does:
-///
-/// ```text
-/// h ← h · exp(Δ · rate) + Δ · x · b
-/// result = h · c + skip · x
-/// ```
+/// The selective scan, which [`ScanInputs`](crate::ScanInputs) defines.
 #[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the inputs are described there")]
 pub struct Scan {
-    /// `[rows, width]`, as is the result.
     pub x: Value,
-    /// `[rows, width]`.
     pub interval: Value,
-    /// `[rows, size]`.
     pub b: Value,
-    /// `[rows, size]`.
     pub c: Value,
-    /// `[width, size]`, negative.
     pub rate: Tensor,
-    /// `[width]`.
     pub skip: Tensor,
     /// An index into [`Graph::states`](crate::Graph::states).
     pub state: usize,

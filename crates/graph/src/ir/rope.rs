@@ -20,6 +20,7 @@ pub struct Rope {
 
 /// Which of the rotated elements of a head turn together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pairing {
     /// `i` and `i + pairs`, as in transformers.
     Halves,
@@ -63,6 +64,7 @@ impl Rope {
     }
 
     /// The rotation in a sequence of `length` tokens.
+    #[doc(hidden)]
     pub fn at(&self, length: usize) -> Rotation<'_> {
         let inverse_frequencies = match self.stretch.as_ref().filter(|(beyond, _)| length > *beyond) {
             None => Cow::from(&self.inverse_frequencies),

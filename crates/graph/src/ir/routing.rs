@@ -23,6 +23,7 @@ pub struct Routing {
 
 impl Routing {
     /// The most experts in a layer.
+    #[doc(hidden)]
     pub const MAX_EXPERTS: usize = 1024;
 
     /// The `picks` best by a softmax, with weights that add up to one.
@@ -33,6 +34,7 @@ impl Routing {
 
 /// How logits become scores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scoring {
     /// Over all experts.
     Softmax,

@@ -53,7 +53,7 @@ pub(super) fn mamba(json: &Json) -> Result<Config> {
     Ok(Config {
         vocab: json.require("vocab_size")?,
         hidden,
-        intermediate: (json.require::<f64>("expand")? * hidden as f64) as usize,
+        intermediate: json.or("intermediate_size", (json.require::<f64>("expand")? * hidden as f64) as usize)?,
         layers: vec![Layer::Scan(scan); depth(json)?],
         context: MAMBA_CONTEXT,
         norm_eps: json.require("layer_norm_epsilon")?,

@@ -33,7 +33,7 @@ pub(super) fn whole(json: &Json, parameters: &Json, dims: usize) -> Result<Rope>
 
 pub(super) fn partial(json: &Json, parameters: &Json, head_dim: usize) -> Result<Rope> {
     let context: usize = json.require("max_position_embeddings")?;
-    let original_context = json.or(ORIGINAL, parameters.or(ORIGINAL, context)?)?;
+    let original_context = json.or(ORIGINAL, parameters.or(ORIGINAL, context as f64)?)? as usize;
     let stretch = || parameters.or("factor", (context as f64 / original_context as f64) as f32);
     let (scaling, magnitude) = match kind(parameters)?.as_str() {
         "default" => (RopeScaling::Linear(1.0), 1.0),

@@ -1,0 +1,67 @@
+//! From files to a graph, by one of the caller's families or else one of ours. Only headers are read.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use blueshift_formats::{Checkpoint, Generation, Raw, gguf::Metadata};
+use blueshift_graph::{Graph, Scope, Value};
+use serde::de::DeserializeOwned;
+
+use super::{Files, ModelInfo};
+use crate::{Error, Result, family};
+
+/// A model whose every shape has been checked.
+pub struct Opened {
+    pub graph: Graph,
+    pub info: ModelInfo,
+    pub defaults: Generation,
+    /// Holds the tokenizer of a GGUF file.
+    pub metadata: Option<Metadata>,
+}
+
+type Describe = Arc<dyn Fn(&Raw) -> Result<Graph> + Send + Sync>;
+
+/// The caller's families, by architecture.
+#[derive(Clone, Default)]
+pub struct Families(BTreeMap<String, Describe>);
+
+impl Families {
+    pub fn add<C: DeserializeOwned>(
+        &mut self,
+        architecture: String,
+        model: impl Fn(&mut Scope, &C) -> family::Result<Value> + Send + Sync + 'static,
+    ) {
+        let describe = move |raw: &Raw| {
+            let settings = raw.settings().map_err(Error::formats)?;
+            blueshift_graph::describe(&|name| raw.tensor(name).cloned(), |g| model(g, &settings)).map_err(Error::build)
+        };
+        self.0.insert(architecture, Arc::new(describe));
+    }
+
+    pub async fn open(&self, files: &Files) -> Result<Opened> {
+        let wanted = |architecture: &str| self.0.contains_key(architecture);
+        let raw = match files {
+            _ if self.0.is_empty() => Ok(None),
+            Files::Folder(folder) => Raw::from_folder(&**folder, &wanted).await,
+            Files::Gguf(parts) => Raw::from_gguf_parts(parts, &wanted).await,
+        };
+        let Some(raw) = raw.map_err(Error::formats)? else { return built_in(files).await };
+
+        let graph = self.0[&raw.architecture](&raw)?;
+        let mut info = ModelInfo::of_graph(&raw.architecture, &graph, raw.tensors(), raw.metadata.is_some());
+        info.context = raw.context().map_or(info.context, |stated| stated.min(info.most_context()));
+        let mut defaults = raw.generation;
+        defaults.end_tokens.retain(|&id| (id as usize) < info.vocab);
+        Ok(Opened { graph: graph.optimized(), info, defaults, metadata: raw.metadata })
+    }
+}
+
+async fn built_in(files: &Files) -> Result<Opened> {
+    let checkpoint = match files {
+        Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
+        Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
+    };
+    let checkpoint = checkpoint.map_err(Error::formats)?;
+    let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
+    let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
+    Ok(Opened { graph: graph.optimized(), info, defaults, metadata: checkpoint.into_gguf_metadata() })
+}
