@@ -1,34 +1,41 @@
 #!/usr/bin/env python3
 """Records the answers that the tests expect, from transformers (f32, eager attention) and gguf-py.
 
-    record_reference.py [blocks] [smollm2] [CASE...]      by default, all of them
+    record_reference.py [blocks] [smollm2] [gpt2-124m] [CASE...]      by default, all of them
 
 Needs `pip install torch 'transformers>=5,<6' gguf`.
 """
 
 import argparse
+import itertools
 import json
 import math
 import random
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import seeded
 import torch
 import transformers
-from tiny_cases import CASES, SPECIAL_TOKENS, VOCAB, Case, Json, gguf_keys, tensor_recipe
+from gguf_form import Json, gguf_keys, rope_tensors
+from recipes import seeded_weights, tensor_recipes
+from tiny_cases import CASES, SPECIAL_TOKENS, VOCAB, Case
 
 CRATES = Path(__file__).resolve().parent.parent / "crates"
 DATA = CRATES / "testkit" / "data"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PUBLISHED = {"smollm2": SMOLLM2, "gpt2-124m": "openai-community/gpt2"}
 
 STEPS = 24
-# Longer than every window, every original RoPE length, and two pages of the cache.
+# Longer than every window, all but one original RoPE length, and two pages of the cache.
 PROMPT_TOKENS = 141
 MIN_MARGIN, MIN_DISTINCT, MIN_SENSITIVITY = 0.05, 12, 0.05
 PERPLEXITY_WINDOW = 512
 F16_MAX = 65504
+# The relative error in a router's input that must not change its choice, and how many such errors are tried.
+ROUTER_NOISE, ROUTER_TRIALS = 0.015, 16
 
 
 def write_json(path: Path, value: Json) -> None:
@@ -49,14 +56,21 @@ def rounded(values: torch.Tensor, digits: int) -> list[float]:
     return [float(f"{value:.{digits}g}") for value in values.tolist()]
 
 
+def forget_length(model: Any) -> None:
+    """Dynamic RoPE keeps the frequencies of the longest text so far, until it sees a short one."""
+    model(torch.tensor([[0]]), use_cache=False)
+
+
 def last_logits(model: Any, ids: list[int]) -> torch.Tensor:
     """One whole forward pass, with no cache."""
+    forget_length(model)
     logits: torch.Tensor = model(torch.tensor([ids]), use_cache=False, logits_to_keep=1).logits
     return logits[0, -1]
 
 
 def outputs(model: Any, prompt: list[int], logit_stride: int = 1) -> Json:
     """The logits after the prompt, and plain argmax from there, with the lead of each choice."""
+    last = last_logits(model, prompt)
     ids = torch.tensor([prompt])
     plain = {"do_sample": False, "eos_token_id": None, "output_logits": True, "return_dict_in_generate": True}
     steps = torch.cat(model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=STEPS, **plain).logits)
@@ -65,50 +79,98 @@ def outputs(model: Any, prompt: list[int], logit_stride: int = 1) -> Json:
         "transformers": transformers.__version__,
         "prompt_ids": prompt,
         "logit_stride": logit_stride,
-        "last_logits": rounded(last_logits(model, prompt)[::logit_stride], 7),
+        "last_logits": rounded(last[::logit_stride], 7),
         "greedy_ids": best.indices[:, 0].tolist(),
         "greedy_margins": rounded(best.values[:, 0] - best.values[:, 1], 4),
     }
 
 
 def build(settings: Json, weights: dict[str, torch.Tensor] | None = None) -> Any:
-    """The model that a config.json describes."""
-    config = transformers.AutoConfig.for_model(**json.loads(json.dumps(settings)))
-    auto: Any = transformers.AutoModelForCausalLM
-    model = auto.from_config(config, dtype=torch.float32, attn_implementation="eager").eval()
-    if weights:
-        for name, parameter in model.named_parameters():
-            parameter.copy_(weights[name])
+    """The model that a config.json describes, or its text part. The weights are already decoded."""
+    settings = json.loads(json.dumps(settings))
+    settings.pop("quantization_config", None)
+    config = transformers.AutoConfig.for_model(**settings)
+    family: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if not weights:
+        return family(config)
+    plain = {"dtype": torch.float32, "attn_implementation": "eager", "experts_implementation": "eager"}
+    model, problems = family.from_pretrained(None, config=config, state_dict=weights, output_loading_info=True, **plain)
+    if any(problems.values()):
+        raise SystemExit(f"transformers does not take these tensors: {problems}")
     return model
 
 
-def telling_outputs(model: Any) -> Json:
-    """Outputs for a prompt whose continuation is varied, and has no special token and no near tie."""
+def close_calls(model: Any, ids: list[int]) -> list[int]:
+    """The places where some router would choose other experts if its input had a small error."""
+    unsteady = torch.zeros(len(ids), dtype=torch.bool)
+
+    def shake(router: Any, inputs: tuple[torch.Tensor], _: Any) -> None:
+        x = inputs[0].reshape(len(ids), -1)
+        errors = ROUTER_NOISE * torch.randn(ROUTER_TRIALS, 1, x.shape[1], generator=torch.Generator().manual_seed(0))
+        trials = x * (1 + torch.cat([errors, -errors]))
+        chosen = router.forward(trials.flatten(0, 1))[2].sort().values.unflatten(0, trials.shape[:2])
+        unsteady.logical_or_((chosen != chosen[0]).any(2).any(0))
+
+    hooks = [router.register_forward_hook(shake) for router in routers(model)]
+    model(torch.tensor([ids]), use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    return list(unsteady.nonzero().flatten().tolist())
+
+
+def routers(model: Any) -> list[Any]:
+    """The modules that choose experts."""
+    return [module for module in model.modules() if type(module).__name__.endswith("Router")]
+
+
+def prompts(model: Any) -> Iterator[list[int]]:
+    """Random prompts. Few are free of close calls for a router, so one is made so, and then ended in every way."""
     for seed in range(200):
         rng = random.Random(seed)
-        found = outputs(model, [1] + [rng.randrange(SPECIAL_TOKENS, VOCAB) for _ in range(PROMPT_TOKENS - 1)])
+        prompt = [1] + [rng.randrange(SPECIAL_TOKENS, VOCAB) for _ in range(PROMPT_TOKENS - 1)]
+        if not routers(model):
+            yield prompt
+            continue
+        while places := close_calls(model, prompt):
+            for place in places:
+                prompt[place] = rng.randrange(SPECIAL_TOKENS, VOCAB)
+        yield from ([*prompt[:-1], last] for last in range(SPECIAL_TOKENS, VOCAB))
+
+
+def clear_outputs(model: Any) -> Iterator[Json]:
+    """Outputs for prompts whose continuation is varied, and has no special token and no near tie."""
+    for prompt in prompts(model):
+        found = outputs(model, prompt)
         ids = found["greedy_ids"]
         ordinary = all(SPECIAL_TOKENS <= token < VOCAB for token in ids)
-        if ordinary and len(set(ids)) >= MIN_DISTINCT and min(found["greedy_margins"]) > MIN_MARGIN:
-            return found
-    raise SystemExit("no prompt gives a usable continuation; change the case's sizes or gains")
+        clear = ordinary and len(set(ids)) >= MIN_DISTINCT and min(found["greedy_margins"]) > MIN_MARGIN
+        if clear and not close_calls(model, prompt + ids[:-1]):
+            yield found
 
 
 def sensitivity(case: Case, settings: Json, weights: dict[str, torch.Tensor], prompt: list[int]) -> dict[str, float]:
     """How far the logits move without each feature, and with each kind of norm weight or bias made constant."""
     variants = {feature: (settings | change, weights) for feature, change in case.features.items()}
-    vectors = {name: re.sub(r"model\.(layers\.\d+\.)?", "", name) for name in weights if weights[name].ndim == 1}
+    small = (name for name in weights if weights[name].ndim == 1 or name.endswith(("_bias", "A_log")))
+    vectors = {name: re.sub(r"^\w+\.(\w+\.\d+\.)?", "", name) for name in small}
     for kind in sorted(set(vectors.values())):
-        flat = {name: weights[name].mean() for name in vectors if vectors[name] == kind}
+        flat = {name: torch.full_like(x, x.mean()) for name, x in weights.items() if vectors.get(name) == kind}
         variants[kind] = (settings, weights | flat)
     reference = last_logits(build(settings, weights), prompt)
-    moved = {
+    return {
         name: round(float((last_logits(build(*variant), prompt) - reference).norm() / reference.norm()), 3)
         for name, variant in variants.items()
     }
-    if weak := {name: change for name, change in moved.items() if change < MIN_SENSITIVITY}:
-        raise SystemExit(f"{case.name}: these hardly move the logits: {weak}")
-    return moved
+
+
+def telling_outputs(case: Case, settings: Json, weights: dict[str, torch.Tensor]) -> Json:
+    """Clear outputs in which every feature counts. That of a router does so only for some tokens."""
+    moved: dict[str, float] = {}
+    for found in itertools.islice(clear_outputs(build(settings, weights)), 8):
+        moved = sensitivity(case, settings, weights, found["prompt_ids"])
+        if min(moved.values()) >= MIN_SENSITIVITY:
+            return found | {"sensitivity": moved}
+    raise SystemExit(f"{case.name}: no prompt gives a clear reply that all of {moved} move; change its sizes or gains")
 
 
 def peaks(model: Any, prompt: list[int]) -> dict[str, float]:
@@ -122,12 +184,16 @@ def peaks(model: Any, prompt: list[int]) -> dict[str, float]:
     return found
 
 
-def rope_divisors(model: Any) -> list[float] | None:
-    """Llama 3's scaling as GGUF stores it."""
-    if model.config.rope_parameters.get("rope_type") != "llama3":
-        return None
-    rotary = model.model.rotary_emb
-    return rounded(rotary.compute_default_rope_parameters(model.config)[0] / rotary.inv_freq, 8)
+def multimodal(text: Json) -> Json:
+    """The config.json of a checkpoint whose text part has this one."""
+    model_type = text["model_type"].removesuffix("_text")
+    return {
+        "architectures": [text["architectures"][0].replace("CausalLM", "ConditionalGeneration")],
+        "model_type": model_type,
+        "tie_word_embeddings": text["tie_word_embeddings"],
+        "text_config": {key: value for key, value in text.items() if key != "architectures"},
+        "vision_config": {"depth": 1, "hidden_size": 8, "num_heads": 1, "patch_size": 4},
+    }
 
 
 def record_case(case: Case) -> None:
@@ -138,22 +204,17 @@ def record_case(case: Case) -> None:
     else:
         settings = json.loads(transformers.AutoConfig.for_model(**case.config, dtype=dtype).to_json_string())
 
-    blank = build(settings)
-    tensors = [tensor_recipe(case, blank.config, name, list(value.shape)) for name, value in blank.named_parameters()]
-    weights = {}
-    for t in tensors:
-        data = seeded.stored(t["name"], t["dtype"], math.prod(t["shape"]), t["mean"], t["deviation"])
-        weights[t["name"]] = torch.from_numpy(seeded.decode(data, t["dtype"])).reshape(t["shape"])
-
+    tensors = tensor_recipes(case, build(settings))
+    weights = seeded_weights(case, tensors)
     model = build(settings, weights)
-    expected = telling_outputs(model)
-    expected["sensitivity"] = sensitivity(case, settings, weights, expected["prompt_ids"])
+    expected = telling_outputs(case, settings, weights)
     if case.exceeds_f16:
         expected["peaks"] = peaks(model, expected["prompt_ids"])
 
-    mlp_width = next(t["shape"][0] for t in tensors if t["gguf"]["name"] == "blk.0.ffn_up.weight")
-    recipe = {"shards": case.shards, "gguf": gguf_keys(model.config, mlp_width), "rope_freqs": rope_divisors(model)}
-    write_json(DATA / case.name / "config.json", settings)
+    recipe: Json = {"shards": case.shards}
+    if case.has_gguf:
+        recipe |= {"gguf": gguf_keys(model), "rope_tensors": rope_tensors(model)}
+    write_json(DATA / case.name / "config.json", multimodal(settings) if case.towers else settings)
     write_json(DATA / case.name / "recipe.json", recipe | {"tensors": tensors})
     write_json(DATA / case.name / "expected.json", expected)
     print(case.name, expected["sensitivity"], flush=True)
@@ -166,7 +227,7 @@ def record_blocks() -> None:
         data = seeded.stored(dtype, dtype, 512 if dtype.endswith(("_K", "_XS", "FP8")) else 128, 0.0, 0.05)
         if dtype == "FP8":
             # Every code but the two of NaN.
-            data.reshape(-1, 36)[:8, 4:].flat = [code - (code % 128 == 127) for code in range(256)]
+            data.reshape(-1, 36)[:8, 4:].flat[:] = [code - (code % 128 == 127) for code in range(256)]
         if dtype == "MXFP4":
             # Exponents: the two whose scales are subnormal, and a large one.
             data[17::17] = 0, 1, 250
@@ -175,17 +236,22 @@ def record_blocks() -> None:
     write_json(CRATES / "formats" / "tests" / "formats" / "blocks.json", {"samples": samples})
 
 
-def load_smollm2() -> tuple[Any, Any]:
+def load_published(hub_id: str) -> tuple[Any, Any]:
     """The model and its tokenizer."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32, attn_implementation="eager")
-    return model, transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+    model = transformers.AutoModelForCausalLM.from_pretrained(hub_id, dtype=torch.float32, attn_implementation="eager")
+    return model, transformers.AutoTokenizer.from_pretrained(hub_id)
 
 
-def smollm2_outputs(model: Any, tokenizer: Any) -> Json:
-    """The answer to one question, and the perplexity of prose.txt as `blueshift perplexity` defines it."""
-    messages = [{"role": "user", "content": "Why is the sky blue?"}]
-    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
-    found = outputs(model, prompt, logit_stride=16)
+def published_outputs(model: Any, tokenizer: Any) -> Json:
+    """The reply to one prompt, and the perplexity of prose.txt as `blueshift perplexity` defines it."""
+    asked: Json
+    if tokenizer.chat_template:
+        asked = {"messages": [{"role": "user", "content": "Why is the sky blue?"}]}
+        prompt = tokenizer.apply_chat_template(asked["messages"], add_generation_prompt=True, return_dict=True)
+    else:
+        asked = {"prompt_text": "The sky is blue by day and red at sunset, because the light of the sun"}
+        prompt = tokenizer(asked["prompt_text"])
+    found = outputs(model, prompt["input_ids"], logit_stride=16) | asked
 
     ids = tokenizer.encode((DATA / "prose.txt").read_text(encoding="utf-8"), add_special_tokens=False)
     losses = torch.cat(
@@ -196,7 +262,6 @@ def smollm2_outputs(model: Any, tokenizer: Any) -> Json:
     )
     perplexity = {"window": PERPLEXITY_WINDOW, "scored_tokens": len(losses), "value": math.exp(losses.double().mean())}
     return found | {
-        "messages": messages,
         "greedy_text": tokenizer.decode(found["greedy_ids"]),
         "perplexity": perplexity | {"ids": ids},
     }
@@ -205,21 +270,23 @@ def smollm2_outputs(model: Any, tokenizer: Any) -> Json:
 def main() -> None:
     """Records what the command line names."""
     cases = {case.name: case for case in CASES}
-    known = ["blocks", *cases, "smollm2"]
+    known = ["blocks", *cases, *PUBLISHED]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=known, metavar="NAME", help=", ".join(known))
     names = parser.parse_args().names
     if unknown := [name for name in names if name not in known]:
         parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
 
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     # The order of a sum, and so its last bits, would otherwise depend on the number of cores.
     torch.set_num_threads(1)
     for name in names:
         if name == "blocks":
             record_blocks()
-        elif name == "smollm2":
-            write_json(DATA / "smollm2.json", smollm2_outputs(*load_smollm2()))
+        elif name in PUBLISHED:
+            write_json(DATA / f"{name}.json", published_outputs(*load_published(PUBLISHED[name])))
         else:
             record_case(cases[name])
 

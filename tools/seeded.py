@@ -1,4 +1,4 @@
-"""Seeded weights, byte for byte those of crates/testkit/src/random.rs."""
+"""Seeded weights, byte for byte those of crates/testkit/src/random.rs and fp8.rs."""
 
 import math
 
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+
+# How a folder stores FP8: its name there, and the side of the squares of weights that share a scale.
+E4M3, FP8_SIDE = "F8_E4M3", 128
 
 # For each block type: where its scales lie, and what the deviation of the weights is divided by to give each.
 SCALES = {
@@ -76,3 +79,22 @@ def decode(data: Bytes, dtype: str) -> Floats:
         blocks = data.view([("d", "<f4", 1), ("qs", "i1", 256), ("bsums", "<i2", 16)])
         return np.array(blocks["d"] * blocks["qs"], dtype=np.float32).reshape(-1)
     return np.array(gguf.dequantize(data, gguf.GGMLQuantizationType[dtype]), dtype=np.float32)
+
+
+def block_scaled(name: str, shape: list[int], deviation: float) -> torch.Tensor:
+    """FP8 weights with any code but NaN, times a scale for each square of them."""
+    draws = bits(name, math.prod(shape))
+    codes = (draws % np.uint64(127) | draws >> np.uint64(63) << np.uint64(7)).astype(np.uint8)
+    *outer, rows, cols = shape
+    grid = [*outer, math.ceil(rows / FP8_SIDE), math.ceil(cols / FP8_SIDE)]
+    uniform = (bits(f"{name}_scale_inv", math.prod(grid)) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
+    scales = torch.from_numpy((uniform + np.float32(0.5)) * (np.float32(deviation) / np.float32(100))).reshape(grid)
+    scales = scales.repeat_interleave(FP8_SIDE, -2).repeat_interleave(FP8_SIDE, -1)[..., :rows, :cols]
+    return torch.from_numpy(codes).view(torch.float8_e4m3fn).float().reshape(shape) * scales
+
+
+def tensor(name: str, dtype: str, shape: list[int], mean: float, deviation: float) -> torch.Tensor:
+    """The decoded weights of one tensor."""
+    if dtype == E4M3:
+        return block_scaled(name, shape, deviation)
+    return torch.from_numpy(decode(stored(name, dtype, math.prod(shape), mean, deviation), dtype)).reshape(shape)

@@ -18,8 +18,8 @@ import gguf
 import numpy as np
 import seeded
 import torch
-from record_reference import load_smollm2, smollm2_outputs, write_json
-from tiny_cases import gguf_keys
+from gguf_form import gguf_keys
+from record_reference import SMOLLM2, load_published, published_outputs, write_json
 
 
 def parameters(model: Any) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
@@ -34,7 +34,7 @@ def parameters(model: Any) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
 
 def write(path: Path, model: Any, tokenizer: Any) -> None:
     """Writes the model in F16, with its vocabulary and chat template."""
-    keys = gguf_keys(model.config, model.config.intermediate_size)
+    keys = gguf_keys(model)
     writer = gguf.GGUFWriter(path, keys.pop("general.architecture"))
     for key, value in keys.items():
         (writer.add_float32 if isinstance(value, float) else writer.add_uint32)(key, value)
@@ -73,7 +73,7 @@ def record(path: Path, model: Any, tokenizer: Any) -> None:
         parameter[rows] = torch.from_numpy(values).reshape(parameter.shape)
     if stored:
         raise SystemExit(f"{path} has tensors that SmolLM2 lacks: {', '.join(stored)}")
-    write_json(path.with_suffix(".json"), smollm2_outputs(model, tokenizer))
+    write_json(path.with_suffix(".json"), published_outputs(model, tokenizer))
 
 
 def main() -> None:
@@ -86,7 +86,7 @@ def main() -> None:
 
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    model, tokenizer = load_smollm2()
+    model, tokenizer = load_published(SMOLLM2)
     for path in arguments.files:
         commands[arguments.command](path, model, tokenizer)
 

@@ -7,7 +7,9 @@ fn main() -> io::Result<()> {
     let directory = PathBuf::from(env::args_os().nth(1).ok_or_else(|| io::Error::other("give a directory"))?);
     for case in blueshift_testkit::cases() {
         case.write_folder(&directory.join(case.name))?;
-        fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
+        if case.has_gguf() {
+            fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
+        }
     }
     for (ending, part) in blueshift_testkit::case("llama").gguf().split(3) {
         fs::write(directory.join(format!("split{ending}")), part.bytes())?;

@@ -1,15 +1,18 @@
-//! The tiny checkpoints, each as a Hugging Face folder and as a GGUF file that compute the same.
+//! The tiny checkpoints, each as a Hugging Face folder and, if it can be, as a GGUF file that computes the same.
 //!
-//! `tools/tiny_cases.py` defines them. A recipe lists the tensors that transformers has for the config, with the names
-//! that gguf-py gives them, so nothing here depends on the readers under test.
+//! `tools/tiny_cases.py` defines them.
 
 use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
 
-use blueshift_formats::{Checkpoint, DType, Tensor, gguf};
-use serde::Deserialize;
+use blueshift_formats::{Checkpoint, Tensor, gguf};
 use serde_json::{Map, Value, json};
 
-use crate::{Expected, Gguf, Rng, Tolerance, ready, safetensors, tokenizer};
+use crate::{
+    Expected, Gguf, Tolerance, ready,
+    recipe::{Recipe, named_dtype},
+    safetensors::{self, Stored},
+    tokenizer,
+};
 
 /// Files in memory, by name. It is a [`Folder`](blueshift_formats::Folder).
 pub type Files = BTreeMap<String, Arc<Vec<u8>>>;
@@ -25,10 +28,40 @@ macro_rules! embed {
     };
 }
 
-const CASES: &[[&str; 4]] =
-    embed!("llama", "llama-odd", "llama-quantized", "gemma3", "gemma3-overflow", "lfm2", "lfm2-biased");
+const CASES: &[[&str; 4]] = embed!(
+    "llama",
+    "llama-odd",
+    "llama-quantized",
+    "gemma3",
+    "gemma3-overflow",
+    "lfm2",
+    "lfm2-biased",
+    "gemma",
+    "gemma2",
+    "mistral",
+    "mistral-window",
+    "llama-dynamic",
+    "qwen2",
+    "qwen3",
+    "phi3",
+    "phi3-crossing",
+    "smollm3",
+    "gpt2",
+    "mixtral",
+    "qwen3-moe",
+    "qwen35",
+    "qwen35-moe",
+    "mamba",
+    "gpt-oss",
+    "deepseek-v2",
+    "deepseek-v2-grouped",
+    "deepseek-v3"
+);
 
-/// Every tiny checkpoint. Each has a context of 512 tokens and a prompt of 141.
+/// Checkpoints of families that are not built in.
+const FOREIGN: &[[&str; 4]] = embed!("olmo2");
+
+/// Every tiny checkpoint. Each has a prompt of 141 tokens, and most a context of 512.
 ///
 /// | Name | Config | Weights | Particulars |
 /// |---|---|---|---|
@@ -39,14 +72,34 @@ const CASES: &[[&str; 4]] =
 /// | `gemma3-overflow` | 4 | bf16 | Window of 70; the residual and the MLP exceed the range of f16 |
 /// | `lfm2` | 5 | bf16 | |
 /// | `lfm2-biased` | 4 | f16, 2 files | A convolution of 4 tokens with biases, separate head |
+/// | `gemma` | 4 | bf16 | Says "gelu" and means the approximation |
+/// | `gemma2` | 4 | bf16 | Window of 21, its own score scale, capped scores and logits |
+/// | `mistral` | 4 | bf16 | |
+/// | `mistral-window` | 5 | f16 | Window of 21, ReLU; no GGUF |
+/// | `llama-dynamic` | 4 | bf16 | Dynamic RoPE from 96 tokens on, exact GELU; no GGUF |
+/// | `qwen2` | 4 | bf16 | Biases, YaRN |
+/// | `qwen3` | 5 | bf16 | |
+/// | `phi3` | 4 | bf16 | LongRoPE's long factors, partial rotation |
+/// | `phi3-crossing` | 4 | bf16 | The reply outgrows the 150 tokens of the short factors; window of 70 |
+/// | `smollm3` | 5 | bf16 | A layer without RoPE |
+/// | `gpt2` | 4 | f32 | |
+/// | `mixtral` | 4 | bf16 | |
+/// | `qwen3-moe` | 4 | bf16 | |
+/// | `qwen35` | 5 | bf16 | Part of a multimodal checkpoint; three value heads to a key head |
+/// | `qwen35-moe` | 5 | bf16 | The same, with stacked experts and a shared one |
+/// | `mamba` | 5 | f32 | |
+/// | `gpt-oss` | 4 | MXFP4 experts | Window of 21, YaRN without truncation |
+/// | `deepseek-v2` | 4 | bf16 | Queries of full rank, as in V2 Lite |
+/// | `deepseek-v2-grouped` | 4 | bf16 | Groups ranked by their best expert; no GGUF |
+/// | `deepseek-v3` | 4 | FP8 | Squares of scales that are cut short; its GGUF holds f32 |
 pub fn cases() -> impl Iterator<Item = Case> {
     CASES.iter().map(Case::parse)
 }
 
-/// One of [`cases`], by name.
+/// One of [`cases`] by name, or `olmo2`, whose family is the example of one written outside the engine.
 #[track_caller]
 pub fn case(name: &str) -> Case {
-    Case::parse(CASES.iter().find(|case| case[0] == name).expect("the name of a case"))
+    Case::parse(CASES.iter().chain(FOREIGN).find(|case| case[0] == name).expect("the name of a case"))
 }
 
 /// A tiny checkpoint with a tokenizer and a chat template.
@@ -58,34 +111,6 @@ pub struct Case {
     /// What transformers computes from it.
     pub expected: Expected,
     recipe: Recipe,
-}
-
-#[derive(Deserialize)]
-struct Recipe {
-    shards: usize,
-    gguf: Map<String, Value>,
-    rope_freqs: Option<Vec<f32>>,
-    tensors: Vec<Seeded>,
-}
-
-#[derive(Deserialize)]
-struct Seeded {
-    name: String,
-    shape: Vec<usize>,
-    dtype: String,
-    mean: f32,
-    deviation: f32,
-    gguf: Conversion,
-}
-
-/// What becomes of a tensor in GGUF.
-#[derive(Deserialize)]
-struct Conversion {
-    name: String,
-    /// The size of the heads whose two halves are shuffled together.
-    interleave: Option<usize>,
-    plus: Option<f32>,
-    times: Option<f32>,
 }
 
 impl Case {
@@ -100,21 +125,33 @@ impl Case {
 
     /// The bound for fast paths, in either format.
     pub fn tolerance(&self) -> Tolerance {
-        let quantized = self.recipe.tensors.iter().any(|seeded| seeded.dtype().is_quantized());
-        if quantized { Tolerance::BLOCKS } else { Tolerance::FLOAT }
+        if self.recipe.is_quantized() { Tolerance::BLOCKS } else { Tolerance::FLOAT }
     }
 
-    /// The folder and the GGUF file, opened, each with a label for failures.
-    pub fn checkpoints(&self) -> [(String, Checkpoint); 2] {
-        let folder = ready(Checkpoint::from_folder(&self.files())).expect("a valid folder");
-        let gguf = ready(Checkpoint::from_gguf(Arc::new(self.gguf().bytes()))).expect("a valid GGUF file");
-        [(self.name.into(), folder), (format!("{}.gguf", self.name), gguf)]
+    /// Whether GGUF has a way to say what the config says.
+    pub fn has_gguf(&self) -> bool {
+        self.recipe.gguf.is_some()
     }
 
-    /// The tensors of the Hugging Face folder.
+    /// The folder and any GGUF file, opened, each with a label for failures.
+    pub fn checkpoints(&self) -> Vec<(String, Checkpoint)> {
+        let mut all = vec![(self.name.into(), ready(Checkpoint::from_folder(&self.files())))];
+        if self.has_gguf() {
+            all.push((format!("{}.gguf", self.name), ready(Checkpoint::from_gguf(Arc::new(self.gguf().bytes())))));
+        }
+        let opened = all.into_iter().map(|(what, checkpoint)| match checkpoint {
+            Ok(checkpoint) => (what, checkpoint),
+            Err(error) => panic!("{what}: {error}"),
+        });
+        opened.collect()
+    }
+
+    /// The tensors of the Hugging Face folder, but for those of FP8 and of plain bytes.
     pub fn tensors(&self) -> Vec<(String, Tensor)> {
-        let decoded = |tensor: Tensor| if tensor.dtype.is_quantized() { map_to_f32(&tensor, |x| x) } else { tensor };
-        self.recipe.tensors.iter().map(|seeded| (seeded.name.clone(), decoded(seeded.tensor()))).collect()
+        let typed = |Stored { name, dtype, shape, bytes }| {
+            Some((name, Tensor::from_bytes(named_dtype(&dtype)?, &shape, bytes)))
+        };
+        self.recipe.folder_tensors().into_iter().filter_map(typed).collect()
     }
 
     /// The Hugging Face folder, in memory.
@@ -125,14 +162,14 @@ impl Case {
         ];
         texts.extend(tokenizer::files());
 
-        let (tensors, shards) = (self.tensors(), self.recipe.shards);
+        let (tensors, shards) = (self.recipe.folder_tensors(), self.recipe.shards);
         let mut files = Files::new();
         let mut weight_map = Map::new();
         for (i, shard) in tensors.chunks(tensors.len().div_ceil(shards)).enumerate() {
             let part = if shards == 1 { String::new() } else { format!("-{:05}-of-{shards:05}", i + 1) };
             let file = format!("model{part}.safetensors");
-            weight_map.extend(shard.iter().map(|(name, _)| (name.clone(), file.as_str().into())));
-            files.insert(file, safetensors(shard).into());
+            weight_map.extend(shard.iter().map(|tensor| (tensor.name.clone(), file.as_str().into())));
+            files.insert(file, safetensors::write(shard).into());
         }
         if shards > 1 {
             texts.push(("model.safetensors.index.json", json!({ "metadata": {}, "weight_map": weight_map })));
@@ -147,62 +184,22 @@ impl Case {
         self.files().iter().try_for_each(|(name, bytes)| fs::write(directory.join(name), &**bytes))
     }
 
-    /// The model as llama.cpp's converter writes it.
+    /// The model as llama.cpp's converter writes it. The case must [have that form](Self::has_gguf).
     pub fn gguf(&self) -> Gguf {
         let mut file = Gguf::default();
-        for (key, value) in &self.recipe.gguf {
+        for (key, value) in self.recipe.gguf.as_ref().expect("a case that GGUF can describe") {
             file.metadata.insert(key, gguf_value(value));
         }
-        tokenizer::add_keys(&mut file.metadata, self.recipe.tensors[0].shape[0]);
-        let divisors =
-            self.recipe.rope_freqs.iter().map(|all| ("rope_freqs.weight".into(), f32_tensor(&[all.len()], all)));
-        file.tensors = divisors.chain(self.recipe.tensors.iter().map(Seeded::converted)).collect();
+        tokenizer::add_keys(&mut file.metadata, self.recipe.vocab());
+        file.tensors = self.recipe.gguf_tensors();
         file
     }
-}
-
-impl Seeded {
-    fn dtype(&self) -> DType {
-        DType::ALL.into_iter().find(|dtype| dtype.to_string() == self.dtype).expect("the name of a type")
-    }
-
-    fn tensor(&self) -> Tensor {
-        let bytes =
-            Rng::named(&self.name).weights(self.dtype(), self.shape.iter().product(), self.mean, self.deviation);
-        Tensor::from_bytes(self.dtype(), &self.shape, bytes)
-    }
-
-    fn converted(&self) -> (String, Tensor) {
-        let Conversion { ref name, interleave, plus, times } = self.gguf;
-        let mut tensor = self.tensor();
-        if let Some(head_dim) = interleave {
-            let bytes = tensor.data.mapped().expect("a tensor in memory");
-            let rows: Vec<_> = bytes.chunks(bytes.len() / self.shape[0]).collect();
-            let source = |row: usize| rows[row - row % head_dim + row % head_dim / 2 + row % 2 * (head_dim / 2)];
-            let shuffled = Vec::from_iter((0..rows.len()).map(source)).concat();
-            tensor = Tensor::from_bytes(tensor.dtype, &self.shape, shuffled);
-        }
-        // All but matrices are widened, and lose their axes of length one.
-        if self.shape.len() != 2 {
-            tensor = map_to_f32(&tensor, |x| (x + plus.unwrap_or(0.0)) * times.unwrap_or(1.0));
-            tensor.shape.retain(|&axis| axis != 1);
-        }
-        (name.clone(), tensor)
-    }
-}
-
-fn map_to_f32(tensor: &Tensor, change: impl Fn(f32) -> f32) -> Tensor {
-    let values = ready(tensor.to_f32()).expect("a tensor in memory");
-    f32_tensor(&tensor.shape, &Vec::from_iter(values.into_iter().map(change)))
-}
-
-fn f32_tensor(shape: &[usize], values: &[f32]) -> Tensor {
-    Tensor::from_bytes(DType::F32, shape, Vec::from_iter(values.iter().map(|x| x.to_le_bytes())).into_flattened())
 }
 
 fn gguf_value(json: &Value) -> gguf::Value {
     match json {
         Value::String(text) => text.as_str().into(),
+        Value::Bool(flag) => (*flag).into(),
         Value::Array(items) => gguf::Value::Array(items.iter().map(gguf_value).collect()),
         number => number.as_i64().map_or_else(|| gguf::Value::Float(number.as_f64().expect("a number")), Into::into),
     }

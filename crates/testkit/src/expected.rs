@@ -4,8 +4,11 @@ use serde::Deserialize;
 
 use crate::{Tolerance, relative_l2};
 
-/// The Hub id of the real model that the tests use.
+/// The Hub id of the real model that most tests use.
 pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// The Hub id of a second real model, which has no chat template.
+pub const GPT2: &str = "openai-community/gpt2";
 
 /// The text whose perplexity is recorded.
 pub const PROSE: &str = include_str!("../data/prose.txt");
@@ -26,6 +29,8 @@ pub struct Expected {
     pub greedy_margins: Vec<f32>,
     /// For a real model: the conversation that its template turns into the prompt, as an OpenAI-style array.
     pub messages: Option<serde_json::Value>,
+    /// For a real model without a template: the prompt as text.
+    pub prompt_text: Option<String>,
     /// For a real model: the continuation as text.
     pub greedy_text: Option<String>,
     /// For a real model: its score on [`PROSE`].
@@ -58,6 +63,11 @@ impl Expected {
     /// The outputs of [`SMOLLM2`] as it is published.
     pub fn smollm2() -> Self {
         Self::parse(include_str!("../data/smollm2.json"))
+    }
+
+    /// The outputs of [`GPT2`].
+    pub fn gpt2() -> Self {
+        Self::parse(include_str!("../data/gpt2-124m.json"))
     }
 
     /// The relative L2 error of a whole row of logits.

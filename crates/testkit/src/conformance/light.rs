@@ -27,7 +27,7 @@ impl Suite<'_> {
             Op::Map { x, function }
         }
         type Build = fn(&mut Sketch, Value, Value) -> Op;
-        let ops: [(&str, Build); 14] = [
+        let ops: [(&str, Build); 15] = [
             ("norm", |g, x, _| Op::Norm { x, norm: g.norm(x.width), add: None }),
             ("norm and add", |g, x, y| Op::Norm { x, norm: g.norm(x.width), add: Some(y) }),
             ("add", |_, x, y| Op::Add(x, y)),
@@ -48,6 +48,7 @@ impl Suite<'_> {
                 Op::Gate { gate, x, activation: Activation::Sigmoid }
             }),
             ("join", |_, a, b| Op::Join { a: a.columns(0, a.width - 6), b: b.columns(1, 6), heads: 3 }),
+            ("scale", |_, x, _| map(x, Function::Scale(-0.22))),
             ("soft cap", |_, x, _| map(x, Function::SoftCap(3.0))),
         ];
         // The larger size is beyond f16, and far beyond what `exp` takes.

@@ -47,6 +47,8 @@ impl Tolerances {
     pub const EXACT: Self = Self { floats: 1e-4, blocks: 1e-4, attention: 1e-4 };
     /// Blocks are multiplied with int8 activations, and the cache is f16.
     pub const FAST: Self = Self { floats: 1e-4, blocks: 0.03, attention: 0.004 };
+    /// The same, with an int8 cache.
+    pub const QUANTIZED_CACHE: Self = Self { attention: 0.04, ..Self::FAST };
 }
 
 /// One sequence's steps: a single row, a few, and numbers on either side of the usual tile sizes.
