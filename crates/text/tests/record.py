@@ -72,6 +72,20 @@ TEMPLATES = [
     "{% if %}",
     "{%- for d in documents -%}{% endfor %}",
     "{% for d in nothing %}{% else %}empty{% endfor %}",
+    "{{ '%s is %d' % ('a', 3) }} {{ '%s' % none }} {{ 7 % 4 }} {{ '{} {b}'.format(1, b='x') }}",
+    "{{ 'a' ~ none ~ true ~ [1, 'b'] ~ 2 * 3 ~ {'k': 1.0} }}",
+    "{{ '<' + tools[0].a | tojson | safe + '&' }} {{ messages[1].content | e }}",
+    "{% if messages | selectattr('role', 'eq', 'x') %}a generator is true{% endif %}",
+    "{% for m in messages if m.role != 'user': %}{{ loop.length }}{{ loop.previtem is defined }}{% endfor %}",
+    "{% raw %}{{ a ~ b }}{% endraw %}{# {{ ' #}{{ 'a' 'b' }}{{ '}}' }}",
+    "{{ ' a  b c '.split() }}{{ ' a  b c '.rsplit(none, 1) }}{{ 'a\\nb\\r\\n'.splitlines(true) }}{{ 'xax'.strip('x') }}",
+    "{{ \"it's a 2nd\".title() }}{{ '7'.zfill(3) }}{{ 'a'.center(4, '*') }}{{ 'b'.ljust(3) }}{{ 'aba'.count('a', 1) }}",
+    "{{ '' | default('d', true) }}{{ none | default('d') }}{{ 'x' | int }}{{ ' 12 ' | int }}{{ '1.5' | float }}",
+    "{{ 'a\\n\\nb' | indent(2, true) }}|{{ 'one two three four' | truncate(9, leeway=0) }}|{{ 5 | trim }}",
+    "{{ messages | join(',', attribute='role') }}{{ [none, 1.0, true] | join }}{{ ['b', 'A'] | sort(true) }}",
+    "{{ {'b': 1, 'a': 2} | dictsort(false, 'value') }}{{ [1, 1, 2] | unique | list }}{{ tools[0].get('x') }}",
+    "{% set comma = joiner() %}{% for m in messages %}{{ comma() }}{{ m.role }}{% endfor %}",
+    "{% set found = [] %}{{ found.append(1) }}",
 ]
 
 

@@ -2,13 +2,16 @@
 //!
 //! A template is a stranger's program: it sees only the conversation, and its work is bounded.
 
-mod json;
+mod arguments;
+mod filters;
+mod methods;
+mod notation;
 mod parts;
-mod python;
+mod source;
 
 use std::{collections::BTreeMap, error::Error as _, fmt::Write};
 
-use minijinja::{AutoEscape, Environment, ErrorKind, syntax::SyntaxConfig, value::Serde};
+use minijinja::{AutoEscape, Environment, ErrorKind, escape_formatter, syntax::SyntaxConfig, value::Serde};
 use serde_json::{Map, Value};
 
 use crate::{Error, Result};
@@ -74,7 +77,7 @@ fn evaluate(
     context.insert("tools".into(), chat.tools.into());
     context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
 
-    let source = python::adapt(source);
+    let source = source::adapt(source);
     let rendered = environment(chat.now_s).and_then(|env| env.render_named_str("template", &source, Serde(context)));
     rendered.map_err(|error| match error.source().and_then(|source| source.downcast_ref()) {
         Some(Raised(message)) => Error::Conversation(format!("the chat template refuses this conversation: {message}")),
@@ -121,17 +124,20 @@ fn environment(now_s: Option<i64>) -> std::result::Result<Environment<'static>, 
     env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     env.set_auto_escape_callback(|_| AutoEscape::None);
     env.set_fuel(Some(FUEL));
-    env.add_filter("tojson", json::tojson);
+    env.set_formatter(|out, state, value| escape_formatter(out, state, &notation::to_text(value)?));
+    env.set_unknown_method_callback(methods::call);
     env.add_function("raise_exception", |message: minijinja::Value| {
         Err::<String, _>(invalid("raise_exception").with_source(Raised(message.to_string())))
     });
     if let Some(now) = now_s.and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0)) {
         env.add_function("strftime_now", move |format: &str| {
             let mut text = String::new();
-            let written = write!(text, "{}", now.naive_utc().format(format));
+            // Python's `now` knows no zone, and prints none.
+            let parts: Vec<_> = format.split("%%").map(|part| part.replace("%z", "").replace("%Z", "")).collect();
+            let written = write!(text, "{}", now.naive_utc().format(&parts.join("%%")));
             written.map(|()| text).map_err(|_| invalid(format!("strftime_now cannot format {format:?}")))
         });
     }
-    python::install(&mut env);
+    filters::install(&mut env);
     Ok(env)
 }
