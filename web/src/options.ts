@@ -25,7 +25,8 @@ export function checkCallbacks(signal: AbortSignal | undefined, callbacks: Recor
 
 /** The options that the engine is sent. */
 export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "assets"> {
-  const { device, storage, context, threads, headers, hub, signal, onProgress, worker, gpu, ...rest } = options;
+  const { device, storage, context, cacheType, threads, headers, hub, signal, onProgress, worker, gpu, ...rest } =
+    options;
   const [unknown] = Object.keys(rest);
   if (unknown) throw new BlueshiftError("invalid-input", `there is no option "${unknown}"; check its spelling`);
 
@@ -45,6 +46,7 @@ export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "a
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
     storage: oneOf("storage", storage, ["auto", "opfs", "indexeddb", "disk", "memory"]),
     context: count("context", context, 2 ** 30),
+    cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
     threads: count("threads", threads, 64),
     headers: parse("headers", () => [...new Headers(headers ?? {})]),
     hub: hub ? parse("hub", () => new URL(hub, base).href) : undefined,

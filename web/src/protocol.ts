@@ -18,6 +18,7 @@ export interface Request extends Pick<LoadOptions, "context" | "threads"> {
   origin: Origin;
   device: NonNullable<LoadOptions["device"]>;
   storage: NonNullable<LoadOptions["storage"]>;
+  cacheType: NonNullable<LoadOptions["cacheType"]>;
   headers: [string, string][];
   hub?: string;
   assets: Assets;

@@ -48,6 +48,8 @@ export interface LoadOptions {
   storage?: "auto" | StorageKind;
   /** The most tokens in a prompt and its reply. The default is the model's own, or as much as fits. */
   context?: number;
+  /** How attention's keys and values are stored. `q8_0` takes 56% of the memory of `f16`, the default. */
+  cacheType?: "f16" | "f32" | "q8_0";
   /** Sent with each request for the model's files, such as `{ Authorization: "Bearer hf_…" }`. */
   headers?: HeadersInit;
   /** Cancels the call. What was downloaded is kept, and the next `load` resumes there. */

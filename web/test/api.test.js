@@ -55,6 +55,18 @@ describe("loading", () => {
     await assert.rejects(load(await openAsBlob(path("split-00001-of-00003.gguf"))), { message: /2 of 3.*missing/ });
   });
 
+  test("each type of cache takes its share of memory", async () => {
+    const sizes = [];
+    for (const cacheType of ["f16", "f32", "q8_0"]) {
+      const model = await load(path("llama"), { cacheType });
+      await model.generateTokenIds({ tokenIds: [1, 5, 6] }, { ...GREEDY, maxTokens: 2 });
+      sizes.push(model.getStats().memory.cacheBytes);
+      await model.unload();
+    }
+    assert.deepEqual(sizes, [sizes[0], sizes[0] * 2, (sizes[0] * 36) / 64]);
+    await assertLoads("llama", path("llama"), { cacheType: "f32" });
+  });
+
   test("weights that lie beyond 4 GB in their file", async () => {
     const bytes = readFileSync(path("llama/model.safetensors"));
     const [end, gap] = [8 + Number(bytes.readBigUInt64LE()), 5e9];

@@ -1,7 +1,7 @@
 //! From a host's files to a model.
 
 use blueshift::{
-    Device, ModelInfo, Progress,
+    CacheType, Device, ModelInfo, Progress,
     internal::{Files, open_tokenizer_files},
 };
 use js_sys::Function;
@@ -21,17 +21,33 @@ use crate::{
 struct Loader {
     inner: blueshift::Loader,
     files: Files,
+    cache_type: CacheType,
 }
 
 #[wasm_bindgen]
 impl Loader {
     /// For the CPU, unless it is then given a GPU.
     #[wasm_bindgen(constructor)]
-    pub fn new(files: HostFiles, threads: usize, context: Option<usize>, memory_bytes: Option<f64>) -> Self {
+    pub fn new(
+        files: HostFiles,
+        threads: usize,
+        cache_type: &str,
+        context: Option<usize>,
+        memory_bytes: Option<f64>,
+    ) -> Self {
         MEMORY_BYTES.set(memory_bytes.map(|bytes| bytes as u64));
         let files = files::adopt(files);
+        let cache_type = match cache_type {
+            "f32" => CacheType::F32,
+            "q8_0" => CacheType::Q8_0,
+            _ => CacheType::F16,
+        };
         let inner = blueshift::Loader::with_host(files.clone().into(), HOST).device(Device::Cpu).threads(threads);
-        Self { inner: context.into_iter().fold(inner, blueshift::Loader::context), files }
+        Self {
+            inner: context.into_iter().fold(inner.cache_type(cache_type), blueshift::Loader::context),
+            files,
+            cache_type,
+        }
     }
 
     #[cfg(feature = "gpu")]
@@ -60,7 +76,7 @@ impl Loader {
     }
 
     pub async fn load(&self, report: Function) -> Result<Model> {
-        Ok(Model(self.inner.clone().progress(reporter(report)).load_async().await?))
+        Ok(Model(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[wasm_bindgen]
-pub struct Model(pub(crate) blueshift::Model);
+pub struct Model(pub(crate) blueshift::Model, pub(crate) CacheType);
 
 #[wasm_bindgen]
 impl Model {
@@ -32,7 +32,7 @@ impl Model {
 
     #[wasm_bindgen(js_name = cacheBytes)]
     pub fn cache_bytes(&self, tokens: usize) -> f64 {
-        self.0.info().cache_bytes(tokens, CacheType::default()) as f64
+        self.0.info().cache_bytes(tokens, self.1) as f64
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

@@ -53,7 +53,7 @@ export interface Bindings {
   (options: { module_or_path: WebAssembly.Module; memory?: WebAssembly.Memory }): Promise<{
     memory: WebAssembly.Memory;
   }>;
-  Loader: new (files: Files, threads: number, context?: number, memoryBytes?: number) => Loader;
+  Loader: new (files: Files, threads: number, cacheType: string, context?: number, memoryBytes?: number) => Loader;
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
   /** In the `main` variant. */
   Gpu: { open(discrete: boolean, integerDots: boolean): Promise<Gpu> };

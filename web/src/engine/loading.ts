@@ -134,7 +134,7 @@ async function open(
   return openGiven(origin.name, origin.format, new Map([...origin.sizes].map(reader)));
 }
 
-async function rehearse({ context }: Request, target: Target, source: Source): Promise<Rehearsal> {
+async function rehearse({ context, cacheType }: Request, target: Target, source: Source): Promise<Rehearsal> {
   // The module learns only that a read has failed. The cause waits here.
   let cause: BlueshiftError | undefined;
   const remember = (error: unknown): never => {
@@ -151,7 +151,7 @@ async function rehearse({ context }: Request, target: Target, source: Source): P
     });
 
   const files = { open, gguf: source.format === "gguf" ? await open(GGUF) : undefined };
-  const loader = new instance.bindings.Loader(files, device.threads ?? 1, context, memoryBytes);
+  const loader = new instance.bindings.Loader(files, device.threads ?? 1, cacheType, context, memoryBytes);
   if (gpu) loader.useGpu(gpu);
   const { model: info, problem } = await run(() => loader.rehearse());
   return { target, source, loader, run, info, problem };

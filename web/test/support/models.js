@@ -11,7 +11,20 @@ const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
 
 export const DIST = join(ROOT, "web/dist");
 export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
-export const TINY = ["llama", "llama-odd", "llama-quantized", "gemma3", "gemma3-overflow", "lfm2", "lfm2-biased"];
+export const TINY = [
+  "llama",
+  "llama-odd",
+  "llama-quantized",
+  "gemma3",
+  "gemma3-overflow",
+  "lfm2",
+  "lfm2-biased",
+  "qwen35-moe",
+  "gpt-oss",
+  "deepseek-v3",
+  "mamba",
+  "gpt2",
+];
 
 /** A folder that has each tiny model as `NAME/` and as `NAME.gguf`. */
 export function tinyModels() {
