@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Writes a GGUF file with the shape of a real Llama model and random weights, to measure speed with.
+"""Writes a GGUF file with the shape of a real model and random weights, to measure speed with.
 
 Without --vocabulary, the file takes token ids only. Only numpy is needed.
 """
 
 import argparse
 import math
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,31 +14,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from shapes import SHAPES, Llama, Weight
 
 ALIGNMENT = 32
-DEVIATION = 0.02
 PIECE_BLOCKS = 1 << 18
 # The types of metadata.
 UINT32, INT32, FLOAT32, STRING, ARRAY = 4, 5, 6, 8, 9
-
-
-@dataclass(frozen=True)
-class Shape:
-    layers: int
-    hidden: int
-    feed_forward: int
-    heads: int
-    kv_heads: int
-    vocab: int
-    tied_head: bool
-
-
-# SmolLM2 135M, Llama 3.2 1B and Llama 3.1 8B.
-SHAPES = {
-    "135m": Shape(layers=30, hidden=576, feed_forward=1536, heads=9, kv_heads=3, vocab=49152, tied_head=True),
-    "1b": Shape(layers=16, hidden=2048, feed_forward=8192, heads=32, kv_heads=8, vocab=128256, tied_head=True),
-    "8b": Shape(layers=32, hidden=4096, feed_forward=14336, heads=32, kv_heads=8, vocab=128256, tied_head=False),
-}
 
 
 @dataclass(frozen=True)
@@ -62,54 +44,46 @@ Q6_K = DType(14, 256, 210, ((208, 1367.0),))
 RECIPES = {"q4_k_m": (Q4_K, Q6_K), "q4_0": (Q4_0, Q4_0), "q8_0": (Q8_0, Q8_0), "f16": (F16, F16), "bf16": (BF16, BF16)}
 # What llama-quantize uses where a row is no whole number of blocks.
 FALLBACKS = {Q4_K: Q5_0, Q6_K: Q8_0}
+# What it leaves as f32, besides vectors.
+UNQUANTIZED = r"ffn_gate_inp|conv1d|\.conv\."
+# Of each kind, Q4_K_M spends more bits on the first and last eighth, and on every third in between.
+FAVOURED = (r"attn_(qk)?v\.", r"ffn_down")
 
 
 @dataclass(frozen=True)
 class Tensor:
-    name: str
-    shape: tuple[int, ...]
+    weight: Weight
     dtype: DType
 
     @property
     def blocks(self) -> int:
-        return math.prod(self.shape) // self.dtype.block_len
+        return math.prod(self.weight.shape) // self.dtype.block_len
 
 
-def list_tensors(shape: Shape, recipe: str) -> Iterator[Tensor]:
-    def matrix(name: str, rows: int, cols: int, *, precise: bool = False) -> Tensor:
-        dtype = RECIPES[recipe][precise]
-        return Tensor(name, (rows, cols), FALLBACKS[dtype] if cols % dtype.block_len else dtype)
-
-    hidden, kv_width = shape.hidden, shape.hidden // shape.heads * shape.kv_heads
-    yield matrix("token_embd", shape.vocab, hidden, precise=shape.tied_head)
-    for layer in range(shape.layers):
-        # Q4_K_M spends more bits on the first and last eighth of the layers, and on every third in between.
-        inner = range(shape.layers // 8, shape.layers * 7 // 8)
-        precise = layer not in inner or layer in inner[2::3]
-        yield Tensor(f"blk.{layer}.attn_norm", (hidden,), F32)
-        yield matrix(f"blk.{layer}.attn_q", hidden, hidden)
-        yield matrix(f"blk.{layer}.attn_k", kv_width, hidden)
-        yield matrix(f"blk.{layer}.attn_v", kv_width, hidden, precise=precise)
-        yield matrix(f"blk.{layer}.attn_output", hidden, hidden)
-        yield Tensor(f"blk.{layer}.ffn_norm", (hidden,), F32)
-        yield matrix(f"blk.{layer}.ffn_gate", shape.feed_forward, hidden)
-        yield matrix(f"blk.{layer}.ffn_up", shape.feed_forward, hidden)
-        yield matrix(f"blk.{layer}.ffn_down", hidden, shape.feed_forward, precise=precise)
-    yield Tensor("output_norm", (hidden,), F32)
-    if not shape.tied_head:
-        yield matrix("output", shape.vocab, hidden, precise=True)
+def list_tensors(shape: Llama, recipe: str) -> Iterator[Tensor]:
+    weights = list(shape.weights())
+    precise = {"token_embd.weight" if shape.tied_head else "output.weight"}
+    for pattern in FAVOURED:
+        names = [weight.name for weight in weights if re.search(pattern, weight.name)]
+        start, end = len(names) // 8, len(names) * 7 // 8
+        precise.update(names[:start], names[start + 2 : end : 3], names[end:])
+    for weight in weights:
+        is_float = len(weight.shape) == 1 or re.search(UNQUANTIZED, weight.name)
+        dtype = F32 if is_float else RECIPES[recipe][weight.name in precise]
+        yield Tensor(weight, FALLBACKS[dtype] if weight.shape[-1] % dtype.block_len else dtype)
 
 
-def random_blocks(rng: np.random.Generator, dtype: DType, count: int) -> bytes:
-    if dtype == F32:
-        return np.ones(count, "<f4").tobytes()  # Only norms have this type.
+def random_blocks(rng: np.random.Generator, tensor: Tensor, count: int) -> bytes:
+    dtype, deviation = tensor.dtype, tensor.weight.deviation
     if dtype.block_len == 1:
-        values = rng.standard_normal(count, np.float32) * np.float32(DEVIATION)
-        return (values.astype("<f2") if dtype == F16 else (values.view(np.uint32) >> 16).astype("<u2")).tobytes()
+        values = rng.standard_normal(count, np.float32) * np.float32(deviation) + np.float32(tensor.weight.mean)
+        if dtype == BF16:
+            return (values.view(np.uint32) >> 16).astype("<u2").tobytes()
+        return values.astype(f"<f{dtype.block_bytes}").tobytes()
     words = dtype.block_bytes // 2
     blocks = rng.integers(1 << 16, size=(count, words), dtype=np.uint16)
     for offset, divisor in dtype.scales:
-        blocks.view(np.float16)[:, offset // 2] = DEVIATION / divisor
+        blocks.view(np.float16)[:, offset // 2] = deviation / divisor
     return blocks.tobytes()
 
 
@@ -137,21 +111,10 @@ def write_vocabulary(file: BinaryIO, size: int) -> None:
     file.write(struct.pack(f"<{size}i", *(kind for _, kind in tokens)))
 
 
-def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor], *, vocabulary: bool) -> None:
+def write_header(file: BinaryIO, name: str, shape: Llama, tensors: list[Tensor], *, vocabulary: bool) -> None:
     tokenizer = "llama" if vocabulary else "none"
-    texts = {"general.architecture": "llama", "general.name": name, "tokenizer.ggml.model": tokenizer}
-    numbers: dict[str, int | float] = {
-        "block_count": shape.layers,
-        "embedding_length": shape.hidden,
-        "feed_forward_length": shape.feed_forward,
-        "vocab_size": shape.vocab,
-        "context_length": 32768,
-        "attention.head_count": shape.heads,
-        "attention.head_count_kv": shape.kv_heads,
-        "attention.layer_norm_rms_epsilon": 1e-5,
-        "rope.dimension_count": shape.hidden // shape.heads,
-        "rope.freq_base": 5e5,
-    }
+    texts = {"general.architecture": shape.architecture, "general.name": name, "tokenizer.ggml.model": tokenizer}
+    numbers = shape.keys()
     version, entries = 3, len(texts) + len(numbers) + (3 if vocabulary else 0)
     file.write(struct.pack("<4sIQQ", b"GGUF", version, len(tensors), entries))
     for key, text in texts.items():
@@ -159,14 +122,19 @@ def write_header(file: BinaryIO, name: str, shape: Shape, tensors: list[Tensor],
         file.write(struct.pack("<I", STRING))
         write_string(file, text)
     for key, number in numbers.items():
-        write_string(file, f"llama.{key}")
-        file.write(struct.pack("<II", UINT32, number) if type(number) is int else struct.pack("<If", FLOAT32, number))
+        write_string(file, f"{shape.architecture}.{key}")
+        if isinstance(number, list):
+            file.write(struct.pack(f"<IIQ{len(number)}i", ARRAY, INT32, len(number), *number))
+        elif isinstance(number, int):
+            file.write(struct.pack("<II", UINT32, number))
+        else:
+            file.write(struct.pack("<If", FLOAT32, number))
     if vocabulary:
         write_vocabulary(file, shape.vocab)
     start = 0
     for tensor in tensors:
-        write_string(file, f"{tensor.name}.weight")
-        axes = tensor.shape[::-1]
+        write_string(file, tensor.weight.name)
+        axes = tensor.weight.shape[::-1]
         file.write(struct.pack(f"<I{'Q' * len(axes)}IQ", len(axes), *axes, tensor.dtype.code, start))
         start += tensor.blocks * tensor.dtype.block_bytes
         start += -start % ALIGNMENT
@@ -180,7 +148,7 @@ def write_model(path: Path, shape: str, recipe: str, *, vocabulary: bool) -> Non
         for tensor in tensors:
             file.write(bytes(-file.tell() % ALIGNMENT))
             for start in range(0, tensor.blocks, PIECE_BLOCKS):
-                file.write(random_blocks(rng, tensor.dtype, min(PIECE_BLOCKS, tensor.blocks - start)))
+                file.write(random_blocks(rng, tensor, min(PIECE_BLOCKS, tensor.blocks - start)))
 
 
 def main() -> None:
