@@ -3,10 +3,13 @@
 import { createHash } from "node:crypto";
 import { createReadStream, readdirSync, readFileSync, statSync } from "node:fs";
 import { join, sep } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { createGzip, gzipSync } from "node:zlib";
 import { listen } from "./browser.js";
 
 const LISTING_PAGE = 4;
+/** A browser discards what a page has not yet read of a body that breaks off, so the bytes get a head start. */
+const BEFORE_DROP_MS = 100;
 
 /**
  * Serves `{ "owner/name": folder }`. Pass `url` as the option `hub`, or load `${url}/files/owner/name/` as a plain URL.
@@ -127,8 +130,12 @@ async function send(file, response, log, faults) {
     const part = chunk.subarray(0, limit - log.sent);
     log.sent += part.length;
     await Promise.race([new Promise((resolve) => response.write(part, resolve)), closed]);
-    if (part.length < chunk.length) return faults.dropAfter === undefined ? undefined : response.socket?.end();
-    if (faults.delayMs) await new Promise((resolve) => setTimeout(resolve, faults.delayMs));
+    if (part.length < chunk.length) {
+      if (faults.dropAfter === undefined) return;
+      await sleep(BEFORE_DROP_MS);
+      return response.socket?.end();
+    }
+    if (faults.delayMs) await sleep(faults.delayMs);
   }
   response.end();
 }
