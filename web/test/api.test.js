@@ -35,7 +35,7 @@ async function assertLoads(name, source, options) {
 }
 
 describe("loading", () => {
-  for (const name of TINY.flatMap((name) => [name, `${name}.gguf`])) {
+  for (const name of TINY) {
     test(`${name} agrees with transformers`, () => assertLoads(name, path(name)));
   }
 

@@ -5,11 +5,10 @@ import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
 import { assertAgrees, DIST, expected, TINY, tinyModels } from "./support/models.js";
 
-const ALL = TINY.flatMap((name) => [name, `${name}.gguf`]);
 /** Software WebGPU is slow to compile kernels. */
 const ON_GPU =
   process.env.BLUESHIFT_TEST_FULL === "1"
-    ? ALL.filter((_, i) => i % 4 === 1 || i % 4 === 2)
+    ? TINY.filter((_, i) => i % 4 === 1 || i % 4 === 2)
     : ["llama-quantized.gguf", "gemma3", "lfm2.gguf"];
 
 let plain, isolated, withGpu, withoutGpu;
@@ -65,7 +64,7 @@ for (const name of ON_GPU) {
 
 test("every model agrees with transformers on one thread", async (t) => {
   const page = await open(t, withoutGpu);
-  for (const name of ALL) {
+  for (const name of TINY) {
     const { kind, threads, reason } = await check(page, name);
     assert.deepEqual([kind, threads], ["cpu", 1]);
     assert.match(reason, /no adapter.*not cross-origin isolated/);
@@ -74,7 +73,7 @@ test("every model agrees with transformers on one thread", async (t) => {
 
 test("every model agrees with transformers on three threads, which end with it", async (t) => {
   const page = await open(t, withoutGpu, isolated);
-  for (const name of ALL) assert.equal((await check(page, name, { threads: 3 })).threads, 3);
+  for (const name of TINY) assert.equal((await check(page, name, { threads: 3 })).threads, 3);
   await Promise.all(page.workers().map((worker) => new Promise((resolve) => worker.once("close", resolve))));
 });
 

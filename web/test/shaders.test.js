@@ -62,7 +62,7 @@ test("every shader variant compiles in Chromium", async (t) => {
   for (const adapter of ADAPTERS) {
     const page = await browser.newPage();
     await page.goto(server.url);
-    compiled.push(...(await page.evaluate(compileAll, [adapter, TINY.flatMap((name) => [name, `${name}.gguf`])])));
+    compiled.push(...(await page.evaluate(compileAll, [adapter, TINY])));
   }
   t.diagnostic(`${compiled.length} shaders`);
   assert.deepEqual(compiled.filter(([, messages]) => messages.length > 0).slice(0, 3), []);

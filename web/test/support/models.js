@@ -11,6 +11,7 @@ const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
 
 export const DIST = join(ROOT, "web/dist");
 export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/** Some of the tiny models, each as a folder and as a GGUF file. */
 export const TINY = [
   "llama",
   "llama-odd",
@@ -24,7 +25,7 @@ export const TINY = [
   "deepseek-v3",
   "mamba",
   "gpt2",
-];
+].flatMap((name) => [name, `${name}.gguf`]);
 
 /** A folder that has each tiny model as `NAME/` and as `NAME.gguf`. */
 export function tinyModels() {

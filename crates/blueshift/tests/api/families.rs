@@ -1,27 +1,21 @@
 //! Families that the caller describes, and single ops.
 
 use blueshift::{
-    Device, ErrorKind, LayerKind, Loader, Model, Prompt, Source,
+    Device, ErrorKind, LayerKind, Loader, Source,
     family::{Activation, Heads, Ops, Pairing, Result, Rope, Scope, Value},
     internal::Isa,
 };
-use blueshift_testkit::{Case, Tolerance, case, relative_l2};
+use blueshift_testkit::{Tolerance, case, relative_l2};
 use serde_json::json;
 
 use crate::{
     olmo2,
-    support::{assert_fails, gpu_kind, greedy, on_cpu, source, tiny},
+    reference::assert_matches,
+    support::{assert_fails, gpu_kind, on_cpu, source, tiny},
 };
 
 fn devices() -> impl Iterator<Item = Device> {
     [Device::Cpu].into_iter().chain(gpu_kind().map(|_| Device::Gpu))
-}
-
-fn assert_matches(model: &Model, case: &Case, tolerance: Tolerance) {
-    let (expected, prompt) = (&case.expected, Prompt::ids(case.expected.prompt_ids.clone()));
-    expected.assert_logits(case.name, &model.logits(&prompt).unwrap(), tolerance);
-    let reply = model.generate(&prompt, &greedy(expected.greedy_ids.len())).unwrap();
-    expected.assert_greedy(case.name, &reply.token_ids, tolerance);
 }
 
 #[test]
@@ -33,9 +27,9 @@ fn the_family_of_the_example_matches_transformers() {
         "the architecture \"olmo2\" is not supported; use one of",
     );
     let loader = tiny("olmo2").family("olmo2", olmo2::model);
-    assert_matches(&loader.clone().isa(Isa::Scalar).load().unwrap(), &case, Tolerance::ORACLE);
+    assert_matches(case.name, &loader.clone().isa(Isa::Scalar).load().unwrap(), &case.expected, Tolerance::ORACLE);
     for device in devices() {
-        assert_matches(&loader.clone().device(device).load().unwrap(), &case, Tolerance::FLOAT);
+        assert_matches(case.name, &loader.clone().device(device).load().unwrap(), &case.expected, Tolerance::FLOAT);
     }
 
     let info = loader.inspect().unwrap();
@@ -98,7 +92,7 @@ fn a_family_reads_gguf_keys_and_goes_before_a_built_in_one() {
     let case = case("mistral");
     let loader = Loader::new(Source::gguf(case.gguf().bytes())).device(Device::Cpu).family("llama", gguf_mistral);
     let model = loader.isa(Isa::Scalar).load().unwrap();
-    assert_matches(&model, &case, Tolerance::ORACLE);
+    assert_matches(case.name, &model, &case.expected, Tolerance::ORACLE);
     assert_eq!((&*model.info().tensors[0].name, model.context()), ("blk.0.attn_k.weight", 512));
     assert_eq!(model.decode(&model.encode("Hi").unwrap()).unwrap(), "Hi");
 }

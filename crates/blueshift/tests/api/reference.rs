@@ -18,6 +18,17 @@ enum Path {
 /// Rows in a step: the back end's own number, a page, and single tokens.
 const CHUNKS: &[Option<usize>] = &[None, Some(64), Some(1)];
 
+/// Checks the logits and the greedy tokens, and gives the error of the logits.
+pub fn assert_matches(what: &str, model: &Model, expected: &Expected, tolerance: Tolerance) -> f32 {
+    let prompt = Prompt::ids(expected.prompt_ids.clone());
+    let logits = model.logits(&prompt).unwrap();
+    expected.assert_logits(what, &logits, tolerance);
+    model.clear_cache();
+    let reply = model.generate(&prompt, &greedy(expected.greedy_ids.len())).unwrap();
+    expected.assert_greedy(what, &reply.token_ids, tolerance);
+    expected.logit_error(&logits)
+}
+
 impl Path {
     fn loader(self, source: impl Into<Source>) -> Loader {
         match self {
@@ -47,16 +58,9 @@ impl Path {
 
     /// Checks the logits and the greedy tokens for each size of chunk, and gives the largest error of the logits.
     fn check(self, name: &str, (model, spy): &(Model, Spy), expected: &Expected, chunks: &[Option<usize>]) -> f32 {
-        let (prompt, tolerance) = (Prompt::ids(expected.prompt_ids.clone()), self.tolerance(model));
         let errors = chunks.iter().map(|&rows| {
-            let what = format!("{name} on {self:?} in chunks of {rows:?}");
             spy.watch().rows = rows;
-            let logits = model.logits(&prompt).unwrap();
-            expected.assert_logits(&what, &logits, tolerance);
-            model.clear_cache();
-            let reply = model.generate(&prompt, &greedy(expected.greedy_ids.len())).unwrap();
-            expected.assert_greedy(&what, &reply.token_ids, tolerance);
-            expected.logit_error(&logits)
+            assert_matches(&format!("{name} on {self:?} in chunks of {rows:?}"), model, expected, self.tolerance(model))
         });
         errors.fold(0.0, f32::max)
     }
@@ -152,9 +156,7 @@ fn each_type_of_cache_matches_transformers() {
         for (cache_type, tolerance) in [(CacheType::F32, Tolerance::FLOAT), (CacheType::Q8_0, Tolerance::BLOCKS)] {
             let case = case("gemma2");
             let model = path.loader(source(case.files())).cache_type(cache_type).load().unwrap();
-            let (what, prompt) = (format!("{cache_type:?} on {path:?}"), Prompt::ids(&case.expected.prompt_ids[..]));
-            case.expected.assert_logits(&what, &model.logits(&prompt).unwrap(), tolerance);
-            case.expected.assert_greedy(&what, &model.generate(&prompt, &greedy(24)).unwrap().token_ids, tolerance);
+            assert_matches(&format!("{cache_type:?} on {path:?}"), &model, &case.expected, tolerance);
         }
     }
 }
