@@ -1,33 +1,34 @@
-//! Times every kernel of a Llama under several tunings, by the device's clock.
+//! Times every kernel of a model under several tunings, by the device's clock.
 //!
 //! ```sh
-//! cargo run --release -p blueshift-gpu --example tune -- 1b decode:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
+//! cargo run --release -p blueshift-gpu --example tune -- 1b.gguf decode:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
 //! ```
 //!
-//! The arguments are a shape, steps (`decode:DEPTH`, `sample:DEPTH` or `ROWS:DEPTH`, joined by commas), and a list of
+//! The arguments are a GGUF file, steps (`decode:DEPTH`, `sample:DEPTH` or `ROWS:DEPTH`, joined by commas), and a list of
 //! changes for each tuning, where `-` is none. Each line has the microseconds of a whole step, and then the mean of each
 //! kind of dispatch, which includes a few microseconds for its timestamp.
 
-#[path = "../tests/gpu/shapes.rs"]
-mod shapes;
-
 use std::{
-    env, mem, thread,
+    env, fs, mem,
+    sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
-use blueshift_gpu::{Adapter, Device, Gpu, Tuning};
-use blueshift_graph::{Backend, CacheType, Step, sampling::Rules};
+use blueshift_formats::Checkpoint;
+use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning};
+use blueshift_graph::{Backend, CacheType, Graph, Step, sampling::Rules};
+use blueshift_testkit::drawing_step;
 use pollster::block_on;
 
 const REPEATS: usize = 9;
 
 fn main() {
     let args: Vec<String> = env::args().skip(1).collect();
-    let [shape, steps, tunings @ ..] = &args[..] else { panic!("usage: tune SHAPE STEPS TUNING...") };
-    let shape = *shapes::SHAPES.iter().find(|known| known.name == shape).expect("135m, gemma, 1b or 8b");
-    // Enough layers that the weights do not stay in the device's cache.
-    let graph = shapes::llama(shape, (16384 / shape.hidden).min(30));
+    let [file, steps, tunings @ ..] = &args[..] else { panic!("usage: tune FILE STEPS TUNING...") };
+    let checkpoint = block_on(Checkpoint::from_gguf(Arc::new(fs::read(file).unwrap()))).unwrap();
+    let graph = blueshift_models::describe(&checkpoint).unwrap().optimized();
+    let step = |name: &str| step(&graph, name);
     let adapter = block_on(Adapter::all()).into_iter().next().expect("a GPU");
     let device = block_on(adapter.open(false)).unwrap();
 
@@ -42,11 +43,13 @@ fn main() {
     });
 
     // An idle GPU lowers its clock, and raises it only under a steady load.
-    for _ in 0..25 {
-        pipelined(models.iter_mut().flatten().next().expect("a tuning that loads"), &step("512:0"));
+    let first = models.iter_mut().flatten().next().expect("a tuning that loads");
+    let largest = step(&format!("{}:0", first.limits().rows));
+    for _ in 0..10 {
+        pipelined(first, &largest);
     }
     for name in steps.split(',') {
-        println!("{} {name} on {}", shape.name, adapter.info().name);
+        println!("{file} {name} on {}", adapter.info().name);
         for (changes, model) in tunings.iter().zip(&mut models) {
             match model {
                 Ok(model) => println!("{} | {changes}", times(model, &step(name))),
@@ -56,10 +59,11 @@ fn main() {
     }
 }
 
-fn step(name: &str) -> Step {
+fn step(graph: &Graph, name: &str) -> Step {
     let (kind, depth) = name.split_once(':').expect("a step such as decode:64");
     let warm = Rules { temperature: 0.8, top_k: 50, top_p: 0.95, ..Rules::GREEDY };
-    shapes::step(depth.parse().unwrap(), kind.parse().unwrap_or(1), if kind == "sample" { warm } else { Rules::GREEDY })
+    let rules = if kind == "sample" { warm } else { Rules::GREEDY };
+    drawing_step(graph, depth.parse().unwrap(), kind.parse().unwrap_or(1), rules)
 }
 
 /// Of each dispatch's median time, the mean over the layers.
@@ -94,9 +98,17 @@ fn pipelined(model: &mut Gpu, step: &Step) -> f64 {
     start.elapsed().as_secs_f64() * 1e6 / f64::from(steps + 1)
 }
 
+fn units(tuning: &mut Tuning) -> &mut MatrixUnits {
+    tuning.matrix_units.as_mut().expect("matrix units")
+}
+
 fn set(tuning: &mut Tuning, key: &str, value: &str) {
     let number = |text: &str| text.parse::<usize>().expect("a number");
-    let pair = || value.split_once('x').map(|(a, b)| [a, b].map(number)).expect("a pair such as 8x4");
+    let pair = |text: &str| text.split_once('x').map(|(a, b)| [a, b].map(number)).expect("a pair such as 8x4");
+    let tile = || {
+        let (size, each) = value.split_once('/').expect("a tile such as 128x64/8x4");
+        Tile { size: pair(size), each: pair(each) }
+    };
     match key {
         "integer_dots" => tuning.integer_dots = number(value) != 0,
         "matvec_up_to" => tuning.matvec_up_to = number(value),
@@ -106,12 +118,13 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
         "matvec_team_rows" => tuning.matvec_team_rows = number(value),
         "matvec_unroll" => tuning.matvec_unroll = number(value),
         "matvec_ahead" => tuning.matvec_ahead = number(value),
-        "matmul_size" => tuning.matmul.size = pair(),
-        "matmul_each" => tuning.matmul.each = pair(),
+        "matmul" => tuning.matmul = tile(),
         "units" if value == "0" => tuning.matrix_units = None,
-        "wide_size" => tuning.matrix_units.as_mut().expect("matrix units").wide.size = pair(),
-        "wide_each" => tuning.matrix_units.as_mut().expect("matrix units").wide.each = pair(),
-        "wide_from" => tuning.matrix_units.as_mut().expect("matrix units").wide_from = number(value),
+        "narrow" => units(tuning).narrow = tile(),
+        "wide" => units(tuning).wide = tile(),
+        "wide_from" => units(tuning).wide_from = number(value),
+        "delta_lanes" => tuning.delta_lanes = number(value),
+        "delta_threads" => tuning.delta_threads = number(value),
         "short_threads" => tuning.short_threads = number(value),
         "split_threads" => tuning.split_threads = number(value),
         "unsplit_keys" => tuning.unsplit_keys = number(value),

@@ -23,6 +23,7 @@ pub use compare::{Tolerance, relative_l2};
 pub use expected::{Expected, GPT2, PROSE, Perplexity, SMOLLM2};
 pub use gguf::Gguf;
 pub use random::{Rng, random_tensor};
+pub use run::drawing_step;
 pub use safetensors::safetensors;
 pub use skip::{Missing, full, skip};
 pub use source::{Unmapped, ready};

@@ -1,8 +1,24 @@
 //! Drives a back end directly, with no engine.
 
-use blueshift_graph::{Backend, Graph, Output, PAGE_TOKENS, PageTable, Row, Sequence, Slots, Step, Token};
+use blueshift_graph::{
+    Backend, Graph, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token, sampling::Rules,
+};
 
 use crate::{Expected, Tolerance};
+
+/// Rows `start..start + len` of one sequence, with a draw after the last. Its recurrent state starts from zeros.
+pub fn drawing_step(graph: &Graph, start: usize, len: usize, rules: Rules) -> Step {
+    let ids = graph.vocab() - 1;
+    let row = |i: usize| Row { token: Token::Id((i * 37 % ids + 1) as u32), index: i as u32, position: i as u32 };
+    let table = PageTable { skipped: 0, pages: (0..(start + len).div_ceil(PAGE_TOKENS) as u32).collect() };
+    let pages = vec![table; graph.windows.len()];
+    let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
+    Step {
+        rows: (start..start + len).map(row).collect(),
+        sequences: vec![Sequence { rows: 0..len, length: start + len, pages, slots: Slots::default() }],
+        outputs: vec![Output { row: len - 1, logits: false, sample: Some(sample) }],
+    }
+}
 
 impl Expected {
     /// Runs the prompt and the greedy continuation on a back end that was loaded with `graph`, and checks both. It also

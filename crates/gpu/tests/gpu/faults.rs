@@ -2,6 +2,7 @@
 
 use blueshift_gpu::{Adapter, Device, Gpu, wgpu};
 use blueshift_graph::{Backend, BackendError, CacheType, sampling::Rules};
+use blueshift_testkit::drawing_step;
 use pollster::block_on;
 
 use crate::{SMALL, load, open, run, shapes};
@@ -19,7 +20,8 @@ fn callers_device(required_limits: wgpu::Limits) -> Option<(wgpu::Device, Device
 #[test]
 fn a_lost_device_fails_calls_and_a_new_one_works() {
     let Some((raw, device)) = callers_device(wgpu::Limits::defaults()) else { return };
-    let (graph, step) = (shapes::llama(SMALL, 1), shapes::step(0, 1, Rules::GREEDY));
+    let graph = shapes::llama(SMALL, 1);
+    let step = drawing_step(&graph, 0, 1, Rules::GREEDY);
     let mut gpu = load(&device, &graph, CacheType::F16);
     let before = run(&mut gpu, &step);
     raw.destroy();
@@ -42,9 +44,10 @@ fn a_device_below_the_default_limits_is_refused() {
 fn a_cache_that_cannot_grow_leaves_the_model_usable() {
     let Some(mut device) = open(true) else { return };
     device.tuning.binding_bytes = 400_000;
-    let mut gpu = load(&device, &shapes::llama(SMALL, 1), CacheType::F16);
-    let first = run(&mut gpu, &shapes::step(0, 5, Rules::GREEDY));
-    let beyond = shapes::step(gpu.limits().pages * blueshift_graph::PAGE_TOKENS, 1, Rules::GREEDY);
+    let graph = shapes::llama(SMALL, 1);
+    let mut gpu = load(&device, &graph, CacheType::F16);
+    let first = run(&mut gpu, &drawing_step(&graph, 0, 5, Rules::GREEDY));
+    let beyond = drawing_step(&graph, gpu.limits().pages * blueshift_graph::PAGE_TOKENS, 1, Rules::GREEDY);
     assert!(matches!(gpu.submit(&beyond), Err(BackendError::OutOfMemory(_))));
-    assert_eq!(run(&mut gpu, &shapes::step(4, 1, Rules::GREEDY)), first);
+    assert_eq!(run(&mut gpu, &drawing_step(&graph, 4, 1, Rules::GREEDY)), first);
 }

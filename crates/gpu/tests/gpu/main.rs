@@ -12,7 +12,7 @@ use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe
 use blueshift_testkit::{
     Missing, Rng,
     conformance::{Suite, Tolerances},
-    relative_l2, skip,
+    drawing_step, relative_l2, skip,
 };
 use pollster::block_on;
 
@@ -71,7 +71,7 @@ fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {
     let mut gpus: Vec<_> = devices.iter().map(|device| load(device, graph, CacheType::F16)).collect();
     let mut start = 0;
     for &len in lengths {
-        let mut step = shapes::step(start, len, Rules::GREEDY);
+        let mut step = drawing_step(graph, start, len, Rules::GREEDY);
         step.outputs[0].logits = true;
         let expected = run(&mut oracle, &step).remove(0).logits.unwrap();
         for (gpu, device) in gpus.iter_mut().zip(devices) {
@@ -123,8 +123,8 @@ fn weights_outside_the_range_of_f16_keep_their_values() {
             let x = g.embed(&g.weight("table", 96, 64)?, 1.0);
             g.linear("head", x, 96)
         });
-        let (graph, mut step) = (graph.unwrap(), shapes::step(0, 40, Rules::GREEDY));
-        step.sequences[0].pages.clear();
+        let graph = graph.unwrap();
+        let mut step = drawing_step(&graph, 0, 40, Rules::GREEDY);
         step.outputs = (0..40).map(|row| Output { row, logits: true, sample: None }).collect();
         let expected = run(&mut block_on(Cpu::oracle(&graph)).unwrap(), &step);
         for (actual, expected) in run(&mut load(&device, &graph, CacheType::F16), &step).into_iter().zip(expected) {
@@ -136,14 +136,15 @@ fn weights_outside_the_range_of_f16_keep_their_values() {
 #[test]
 fn steady_decode_creates_nothing() {
     let Some(device) = open(false) else { return };
-    let mut gpu = load(&device, &shapes::llama(SMALL, 1), CacheType::F16);
+    let graph = shapes::llama(SMALL, 1);
+    let mut gpu = load(&device, &graph, CacheType::F16);
     let warm = Rules { temperature: 0.8, top_k: 40, top_p: 0.9, bias: vec![(3, 1.0)], ..Rules::GREEDY };
     let in_flight = gpu.limits().steps_in_flight;
     let mut decode = |indices: std::ops::Range<usize>| {
         let before = device.objects_created();
         let mut tickets = std::collections::VecDeque::new();
         for index in indices {
-            tickets.push_back(gpu.submit(&shapes::step(index, 1, warm.clone())).unwrap());
+            tickets.push_back(gpu.submit(&drawing_step(&graph, index, 1, warm.clone())).unwrap());
             if tickets.len() == in_flight {
                 block_on(gpu.finish(tickets.pop_front().unwrap())).unwrap();
             }

@@ -1,12 +1,9 @@
-//! Llama graphs of published sizes with random Q4_K_M weights, and steps to run on them.
+//! Llama graphs of published sizes with random Q4_K_M weights.
 
 use std::{cell::RefCell, collections::HashMap};
 
 use blueshift_formats::{DType, Tensor};
-use blueshift_graph::{
-    Activation, BuildError, Graph, Heads, Output, PAGE_TOKENS, PageTable, Pairing, Rope, Row, Sample, Sequence, Slots,
-    Step, Token, describe, sampling::Rules,
-};
+use blueshift_graph::{Activation, BuildError, Graph, Heads, Pairing, Rope, describe};
 use blueshift_testkit::{Rng, random_tensor};
 
 #[derive(Clone, Copy)]
@@ -73,16 +70,4 @@ pub fn llama(Shape { hidden, inner, q, kv, head_dim, vocab, .. }: Shape, layers:
         Ok::<_, BuildError>(g.project("head", x, table))
     });
     graph.unwrap().optimized()
-}
-
-/// Rows `start..start + len` of one sequence, with a draw after the last.
-pub fn step(start: usize, len: usize, rules: Rules) -> Step {
-    let row = |i: usize| Row { token: Token::Id(i as u32 * 37 % 90 + 1), index: i as u32, position: i as u32 };
-    let pages = PageTable { skipped: 0, pages: (0..(start + len).div_ceil(PAGE_TOKENS) as u32).collect() };
-    let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
-    Step {
-        rows: (start..start + len).map(row).collect(),
-        sequences: vec![Sequence { rows: 0..len, length: start + len, pages: vec![pages], slots: Slots::default() }],
-        outputs: vec![Output { row: len - 1, logits: false, sample: Some(sample) }],
-    }
 }
