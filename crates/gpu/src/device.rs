@@ -76,6 +76,22 @@ fn max_binding_bytes(limits: &wgpu::Limits) -> u64 {
     limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64)
 }
 
+fn new_instance() -> wgpu::Instance {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    wgpu::Instance::new(descriptor.with_env())
+}
+
+#[cfg(target_family = "wasm")]
+use new_instance as instance;
+
+/// One serves the whole process, so that no thread unloads a driver while another is loading or using it.
+#[cfg(not(target_family = "wasm"))]
+fn instance() -> wgpu::Instance {
+    static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
+    INSTANCE.get_or_init(new_instance).clone()
+}
+
 /// A device that could be opened.
 #[derive(Clone, Debug)]
 pub struct Adapter(wgpu::Adapter);
@@ -83,9 +99,7 @@ pub struct Adapter(wgpu::Adapter);
 impl Adapter {
     /// Every adapter that meets WebGPU's default limits, best first. In a browser, `navigator.gpu` is read at once.
     pub fn all() -> impl Future<Output = Vec<Self>> {
-        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-        descriptor.flags = wgpu::InstanceFlags::empty();
-        Self::all_of(wgpu::Instance::new(descriptor.with_env()))
+        Self::all_of(instance())
     }
 
     async fn all_of(instance: wgpu::Instance) -> Vec<Self> {
@@ -111,6 +125,8 @@ impl Adapter {
     pub async fn open(&self, baseline: bool) -> Result<Device> {
         let matrix_units = MatrixUnits::choose(&self.0).filter(|_| !baseline);
         let mut required_features = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES;
+        // A browser's compiler asks for more proof of uniform control flow than the kernels give.
+        required_features.set(wgpu::Features::SUBGROUP, cfg!(not(target_family = "wasm")));
         required_features &= if baseline { wgpu::Features::empty() } else { self.0.features() };
         let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
         if matrix_units.is_some() {
@@ -132,6 +148,9 @@ impl Adapter {
         })?;
         let mut device = Device::adopt(device, queue, baseline);
         device.tuning.matrix_units = matrix_units;
+        if required_features.contains(wgpu::Features::SUBGROUP) {
+            device.tuning.use_subgroups(self.0.get_info().subgroup_min_size as usize);
+        }
         let lost = device.lost.clone();
         device.raw.set_device_lost_callback(move |reason, message| _ = lost.set(format!("{reason:?} {message}")));
         Ok(device)

@@ -1,6 +1,6 @@
 //! Kernel choice: every size and variant that depends on the device is decided here.
 //!
-//! The figures come from `examples/tune.rs` on an H200; no other GPU has been measured.
+//! The figures come from `examples/tune.rs` on an H200 and an H100; no other GPU has been measured.
 
 use crate::Kind;
 
@@ -35,6 +35,10 @@ pub struct Tuning {
     pub matmul: Tile,
     /// Whether, and in what tiles, prefill uses the matrix units.
     pub matrix_units: Option<MatrixUnits>,
+    /// Threads that share a column of a delta net's state. More than one need subgroups of at least so many.
+    pub delta_lanes: usize,
+    /// Threads in a delta net's workgroup. Few, so that there are many workgroups.
+    pub delta_threads: usize,
     /// Threads in an attention workgroup during decode over few keys.
     pub short_threads: usize,
     /// The same, over many keys.
@@ -140,6 +144,8 @@ impl Tuning {
             matvec_ahead: 4,
             matmul: Tile { size: if roomy { [128, 64] } else { [64, 64] }, each: [8, 4] },
             matrix_units: None,
+            delta_lanes: 1,
+            delta_threads: 32,
             short_threads: threads,
             split_threads: threads,
             unsplit_keys: 512,
@@ -166,6 +172,12 @@ impl Tuning {
             queries: 4,
             ..hardware
         }
+    }
+
+    /// Puts subgroups to use, none of which has fewer than `least_size` threads.
+    pub(crate) fn use_subgroups(&mut self, least_size: usize) {
+        self.delta_lanes = least_size.clamp(1, 8);
+        self.delta_threads = (16 * self.delta_lanes).max(32);
     }
 
     /// For a weight of `rows` rows, each of `groups` groups that take up to `quads` quads.

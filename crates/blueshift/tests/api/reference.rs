@@ -1,6 +1,6 @@
 //! Whole models against what transformers computes, on every path through the engine.
 
-use std::{env, fs, io::Write, path::PathBuf};
+use std::{env, fs, io::Write, path::PathBuf, sync::Mutex, thread};
 
 use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
 use blueshift_testkit::{Expected, GPT2, Missing, PROSE, SMOLLM2, Tolerance, case, cases, full, skip};
@@ -70,17 +70,26 @@ impl Path {
     fn check_tiny_models(self) {
         let Some(fast) = self.is_fast() else { return };
         let thorough = fast || self == Self::Oracle;
-        let mut turns = CHUNKS.chunks(if thorough { CHUNKS.len() } else { 1 }).cycle();
-        for case in cases() {
+        let turns = CHUNKS.chunks(if thorough { CHUNKS.len() } else { 1 }).cycle();
+        let files = cases().flat_map(|case| {
             let gguf = case.has_gguf().then(|| (".gguf", Source::gguf(case.gguf().bytes())));
-            for (suffix, source) in [("", source(case.files()))].into_iter().chain(gguf) {
-                let name = format!("{}{suffix}", case.name);
-                if thorough || full() || ["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&&*name) {
-                    let spied = Spy::on(self.loader(source), Watch::default()).unwrap();
-                    self.check(&name, &spied, &case.expected, turns.next().unwrap());
-                }
+            let sources = [("", source(case.files()))].into_iter().chain(gguf);
+            sources.map(move |(suffix, source)| (format!("{}{suffix}", case.name), source, case.expected.clone()))
+        });
+        let is_due = |name: &str| thorough || full() || ["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&name);
+        let due = Mutex::new(files.filter(|(name, ..)| is_due(name)).zip(turns));
+        let next = || due.lock().unwrap().next();
+        // A driver takes longer to compile a tiny model than to run it, and does that on one core.
+        let threads = if fast && self != Self::Cpu { thread::available_parallelism().unwrap().get().min(6) } else { 1 };
+        thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| {
+                    while let Some(((name, source, expected), chunks)) = next() {
+                        self.check(&name, &Spy::on(self.loader(source), Watch::default()).unwrap(), &expected, chunks);
+                    }
+                });
             }
-        }
+        });
     }
 
     fn check_published(self, id: &str, mut expected: Expected) {

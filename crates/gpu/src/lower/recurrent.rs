@@ -10,7 +10,7 @@ use crate::{
     state::Growing,
 };
 
-/// Columns in a workgroup that walks a sequence. Few, so that there are many workgroups.
+/// Columns in a workgroup of a scan. Few, so that there are many workgroups.
 const COLUMNS: usize = 32;
 
 impl Lowering<'_> {
@@ -27,13 +27,16 @@ impl Lowering<'_> {
     }
 
     pub(super) fn delta(&mut self, op: &Delta, vectors: &Vectors, out: &Operand) -> Result<()> {
-        let (heads, value_dim) = (op.heads(), op.value_dim());
+        let (heads, value_dim, tuning) = (op.heads(), op.value_dim(), &self.device.tuning);
+        let (lanes, columns) = (tuning.delta_lanes, tuning.delta_threads / tuning.delta_lanes);
+        let quads = op.key_dim.div_ceil(4).next_multiple_of(lanes);
+        let batch = (tuning.shared_bytes / (32 * (quads + 1) + 4 * columns + 16)).min(32).min(tuning.delta_threads);
         let kernel = self.recurrent("delta", op.state, vectors, out)?.with(context! {
             heads, value_dim, key_heads => op.key_heads(), key_dim => op.key_dim, run => op.run(),
-            eps => float(Delta::EPS), threads => COLUMNS,
+            eps => float(Delta::EPS), lanes, columns, quads, batch,
         });
         let inputs = [("q", op.q), ("k", op.k), ("v", op.v), ("interval", op.interval), ("strength", op.strength)];
-        self.push(self.sharing(kernel, &inputs), move |step| [value_dim.div_ceil(COLUMNS), heads, step.sequences]);
+        self.push(self.sharing(kernel, &inputs), move |step| [value_dim.div_ceil(columns), heads, step.sequences]);
         Ok(())
     }
 

@@ -1,23 +1,26 @@
 {# The gated delta net, with one dispatch for any number of rows.
 
-   The columns of a head's state never meet, so a thread keeps one in registers while it walks its sequence. A workgroup
-   stages the queries and keys of BATCH rows at a time, and works out once what its columns share.
+   The columns of a head's state never meet, so LANES adjacent threads keep one in registers while they walk their
+   sequence, each with every LANES-th quad of it. A workgroup stages the queries and keys of BATCH rows at a time, and
+   works out once what its columns share.
    A slot is `[heads, KEY_DIM, VALUE_DIM]`. `factors` has the rates, and then the biases of the intervals. #}
 {% from "macros.wgsl" import at, functions %}
 {{ functions() }}
-{% set quads = (key_dim + 3) // 4 %}
-const THREADS = {{ threads }}u;
+{% set own_quads = range(quads // lanes) %}
+const LANES = {{ lanes }}u;
+const COLUMNS = {{ columns }}u;
+const THREADS = LANES * COLUMNS;
 const KEY_DIM = {{ key_dim }}u;
 const VALUE_DIM = {{ value_dim }}u;
 const QUADS = {{ quads }}u;
-const BATCH = {{ 8 if quads <= 32 else 4 }}u;
+const BATCH = {{ batch }}u;
 
 struct Terms { q_scale: f32, k_scale: f32, kept: f32, strength: f32 }
 
 // The spare quad spreads rows over the memory banks.
 var<workgroup> queries: array<array<vec4f, QUADS + 1u>, BATCH>;
 var<workgroup> keys: array<array<vec4f, QUADS + 1u>, BATCH>;
-var<workgroup> values: array<array<f32, THREADS>, BATCH>;
+var<workgroup> values: array<array<f32, COLUMNS>, BATCH>;
 var<workgroup> terms: array<Terms, BATCH>;
 
 fn stage(row: u32, line: u32, key_head: u32, quad: u32) {
@@ -38,17 +41,40 @@ fn terms_of(row: u32, line: u32, head: u32) -> Terms {
     return Terms(scales.x, scales.y, decay(factors[head] * elapsed), sigmoid({{ at(strength, "row", "head") }}));
 }
 
+fn over_lanes(sums: vec4f) -> f32 {
+    var sum = dot(sums, vec4f(1.0));
+    {% for apart in [1, 2, 4, 8, 16] if apart < lanes %}sum += subgroupShuffleXor(sum, {{ apart }}u); {% endfor %}
+    return sum;
+}
+
+// Where in a slot a quad of a column lies. What is past the column's end repeats its last element.
+fn places(slot: u32, head: u32, quad: u32, col: u32) -> vec4u {
+    let rows = min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(KEY_DIM - 1u));
+    return ((slot * {{ heads }}u + head) * KEY_DIM + rows) * VALUE_DIM + col;
+}
+
+fn load(slot: u32, head: u32, quad: u32, col: u32) -> vec4f {
+    let at = places(select(slot, 0u, slot == NONE), head, quad, col);
+    return select(vec4f(slots[at.x], slots[at.y], slots[at.z], slots[at.w]), vec4f(), slot == NONE);
+}
+
+fn store(slot: u32, head: u32, quad: u32, col: u32, state: vec4f) {
+    let at = places(slot, head, quad, col);
+    {% for i in range(4) %}if quad * 4u + {{ i }}u < KEY_DIM { slots[at[{{ i }}]] = state[{{ i }}]; } {% endfor %}
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let head = group.y;
-    let col = min(group.x * THREADS + thread, VALUE_DIM - 1u);
-    let owns = col == group.x * THREADS + thread;
+    let lane = {% if lanes > 1 %}thread % LANES{% else %}0u{% endif %};
+    let column = thread / LANES;
+    let col = min(group.x * COLUMNS + column, VALUE_DIM - 1u);
+    let owns = col == group.x * COLUMNS + column;
     let start = field(group.z, FIRST_ROW);
     let end = field(start, SEQUENCE_END);
-    let slot = field(start, READ_SLOT);
-    let before = (select(slot, 0u, slot == NONE) * {{ heads }}u + head) * KEY_DIM * VALUE_DIM + col;
-    {% for j in range(quads) %}
-    var state{{ j }} = select(vec4f({% for i in range(4 * j, 4 * j + 4) %}{% if i < key_dim %}slots[before + {{ i * value_dim }}u]{% else %}0.0{% endif %}, {% endfor %}), vec4f(), slot == NONE);
+    {% for j in own_quads %}
+    let quad{{ j }} = {{ j * lanes }}u + lane;
+    var state{{ j }} = load(field(start, READ_SLOT), head, quad{{ j }}, col);
     {% endfor %}
 
     for (var first = start; first < end; first += BATCH) {
@@ -56,28 +82,29 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         for (var i = thread; i < lines * QUADS; i += THREADS) {
             stage(first + i / QUADS, i / QUADS, head / {{ run }}u % {{ key_heads }}u, i % QUADS);
         }
-        for (var line = 0u; line < lines; line++) { values[line][thread] = {{ at(v, "first + line", "head * VALUE_DIM + col") }}; }
+        for (var line = lane; line < lines; line += LANES) { values[line][column] = {{ at(v, "first + line", "head * VALUE_DIM + col") }}; }
         workgroupBarrier();
         if thread < lines { terms[thread] = terms_of(first + thread, thread, head); }
         workgroupBarrier();
         for (var line = 0u; line < lines; line++) {
             let own = terms[line];
             var sums = vec4f();
-            {% for j in range(quads) %}sums += state{{ j }} * keys[line][{{ j }}]; {% endfor %}
-            let recalled = dot(sums, vec4f(own.kept * own.k_scale));
-            let change = own.strength * own.k_scale * (values[line][thread] - recalled);
+            {% for j in own_quads %}sums += state{{ j }} * keys[line][quad{{ j }}]; {% endfor %}
+            let recalled = over_lanes(sums) * own.kept * own.k_scale;
+            let change = own.strength * own.k_scale * (values[line][column] - recalled);
             sums = vec4f();
-            {% for j in range(quads) %}
-            state{{ j }} = state{{ j }} * own.kept + keys[line][{{ j }}] * change;
-            sums += state{{ j }} * queries[line][{{ j }}];
+            {% for j in own_quads %}
+            state{{ j }} = state{{ j }} * own.kept + keys[line][quad{{ j }}] * change;
+            sums += state{{ j }} * queries[line][quad{{ j }}];
             {% endfor %}
-            if owns { {{ at(out, "first + line", "head * VALUE_DIM + col") }} = dot(sums, vec4f(own.q_scale)); }
+            let result = over_lanes(sums) * own.q_scale;
+            if owns & (lane == 0u) { {{ at(out, "first + line", "head * VALUE_DIM + col") }} = result; }
         }
         workgroupBarrier();
     }
 
     if owns {
-        let after = (field(start, WRITE_SLOT) * {{ heads }}u + head) * KEY_DIM * VALUE_DIM + col;
-        {% for i in range(key_dim) %}slots[after + {{ i * value_dim }}u] = state{{ i // 4 }}[{{ i % 4 }}]; {% endfor %}
+        let slot = field(start, WRITE_SLOT);
+        {% for j in own_quads %}store(slot, head, quad{{ j }}, col, state{{ j }}); {% endfor %}
     }
 }
