@@ -217,7 +217,9 @@ SHAPES = {
         active=8,
         expert_ffn=768,
     ),
-    # For comparison: the same with one MLP as wide as the experts that a token takes.
+    # For comparison: Llamas with as many active weights as gemma3-1b, qwen3.5-2b and the last.
+    "dense-1b": Llama(layers=26, hidden=1152, ffn=6912, heads=16, kv_heads=4, head_dim=64, vocab=262144),
+    "dense-2b": Llama(layers=24, hidden=2048, ffn=7680, heads=32, kv_heads=8, head_dim=64, vocab=248320),
     "dense-a3b-8-layers": Llama(
         layers=8, hidden=2048, ffn=8 * 768, heads=32, kv_heads=4, head_dim=128, vocab=151936, tied_head=False
     ),
