@@ -13,6 +13,22 @@ pub trait Folder: Send + Sync {
     ///
     /// `name` is relative, with `/` between its parts, none of which is `..`.
     fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>>;
+
+    /// Names files that are about to be opened, so that a host that downloads can check for room, and fetch them side
+    /// by side. One that is not there is no error yet.
+    fn prefetch<'a>(&'a self, _names: &'a [&'a str]) -> Pending<'a, io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Drops the host's copy of a file that has proved damaged, and says whether opening it would now fetch it anew.
+    fn discard<'a>(&'a self, _name: &'a str) -> Pending<'a, io::Result<bool>> {
+        Box::pin(async { Ok(false) })
+    }
+
+    /// Opens the folder beside this one that has this plain name, or gives `None` if the host has none.
+    fn sibling<'a>(&'a self, _name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Folder>>>> {
+        Box::pin(async { Ok(None) })
+    }
 }
 
 impl<S: Source + 'static> Folder for BTreeMap<String, Arc<S>> {

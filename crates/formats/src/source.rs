@@ -50,6 +50,19 @@ impl Extent {
         Self { offset: 0, size: source.size(), source }
     }
 
+    /// Several ranges, one after the other. Only a lone one stays mapped.
+    pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let parts: Vec<_> = parts.into_iter().filter(|part| part.size > 0).collect();
+        if let [lone] = &parts[..] {
+            return lone.clone();
+        }
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.size;
+            Some(*end)
+        });
+        Self::whole(Arc::new(Joined { ends: ends.collect(), parts }))
+    }
+
     /// A part of this range, or `None` if it would reach past the end.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let fits = offset.checked_add(size)? <= self.size;
@@ -83,6 +96,32 @@ impl Extent {
         bytes.resize(size, 0);
         self.read(0, &mut bytes).await?;
         Ok(Cow::Owned(bytes))
+    }
+}
+
+struct Joined {
+    parts: Vec<Extent>,
+    /// Where each part ends in the whole.
+    ends: Vec<u64>,
+}
+
+impl Source for Joined {
+    fn size(&self) -> u64 {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    fn read<'a>(&'a self, mut offset: u64, mut into: &'a mut [u8]) -> Pending<'a, io::Result<()>> {
+        Box::pin(async move {
+            while !into.is_empty() {
+                let index = self.ends.partition_point(|&end| end <= offset);
+                let (part, left) = (&self.parts[index], self.ends[index] - offset);
+                let piece;
+                (piece, into) = into.split_at_mut(left.min(into.len() as u64) as usize);
+                part.read(part.size - left, piece).await?;
+                offset += piece.len() as u64;
+            }
+            Ok(())
+        })
     }
 }
 
