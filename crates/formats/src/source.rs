@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, future::Future, io, ops::Range, pin::Pin, sync::Arc};
 
-use crate::DType;
+use crate::{DType, view::decoded};
 
 /// A boxed future with no `Send` bound, because a browser's are not `Send`.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
@@ -146,7 +146,7 @@ pub struct Tensor<Type = DType> {
 }
 
 impl<Type: Copy> Tensor<Type> {
-    /// A run of the outermost axis, with no copy. It must be within the tensor, and made of whole blocks.
+    /// A run of the outermost axis, with no copy. It must be within the tensor, which is no vector of blocks.
     #[doc(hidden)]
     pub fn rows(&self, rows: Range<usize>) -> Self {
         let row_bytes = self.data.size() / self.shape[0] as u64;
@@ -165,14 +165,49 @@ impl<Type: Copy> Tensor<Type> {
 impl Tensor {
     /// A tensor over bytes in memory.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
-        assert_eq!(bytes.len(), dtype.bytes(shape.iter().product()));
+        assert_eq!(bytes.len() as u64, dtype.tensor_bytes(shape));
         Self { dtype, shape: shape.to_vec(), data: Extent::whole(Arc::new(bytes)) }
+    }
+
+    /// The tensor with this shape, if its own differs only in axes of length one, about which formats disagree.
+    ///
+    /// Blocks are kept only as the rows of a matrix or a stack. In a vector, or along another axis, they become F32.
+    pub fn with_shape(&self, shape: &[usize]) -> Option<Self> {
+        if !self.shape.iter().filter(|&&axis| axis != 1).eq(shape.iter().filter(|&&axis| axis != 1)) {
+            return None;
+        }
+        let keeps_rows = shape.len() > 1 && shape.last() == self.shape.last();
+        Some(if self.dtype.block_len() == 1 || keeps_rows {
+            Self { shape: shape.to_vec(), ..self.clone() }
+        } else {
+            decoded(self.clone(), shape)
+        })
     }
 
     /// Reads and decodes every element.
     pub async fn to_f32(&self) -> io::Result<Vec<f32>> {
-        let mut values = vec![0.0; self.shape.iter().product()];
-        self.dtype.decode(&self.data.bytes().await?, &mut values);
+        self.elements(0..self.shape.iter().product()).await
+    }
+
+    /// Decodes some elements, counted in the whole tensor, and reads only the blocks that hold them.
+    pub(crate) async fn elements(&self, range: Range<usize>) -> io::Result<Vec<f32>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (dtype, cols) = (self.dtype, self.shape.last().copied().unwrap_or(1));
+        let offset = |index: usize| (index / cols) as u64 * dtype.bytes(cols) as u64 + dtype.bytes(index % cols) as u64;
+        let first = range.start - range.start % cols % dtype.block_len();
+        let blocks = self.data.slice(offset(first), offset(range.end) - offset(first));
+        let blocks = blocks.expect("the elements are within the tensor");
+        let (bytes, mut values) = (blocks.bytes().await?, vec![0.0; range.end - first]);
+        let (head, rest) = values.split_at_mut((cols - first % cols).min(range.end - first));
+        let mut unread = &bytes[..];
+        for row in [head].into_iter().chain(rest.chunks_mut(cols)) {
+            let stored;
+            (stored, unread) = unread.split_at(dtype.bytes(row.len()));
+            dtype.decode(stored, row);
+        }
+        values.drain(..range.start - first);
         Ok(values)
     }
 }

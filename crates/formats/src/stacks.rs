@@ -58,5 +58,6 @@ fn split_heads(tensors: &mut Tensors, path: &str, latent: &Latent, config: &Conf
 /// Takes a stack of this shape out, and gives its parts with their numbers: none if it is not there.
 pub(crate) fn take_stack(tensors: &mut Tensors, name: &str, shape: &[usize]) -> Result<Vec<(usize, Tensor)>> {
     let stack = take(tensors, name, shape)?;
-    Ok(stack.iter().flat_map(|stack| (0..shape[0]).map(|index| (index, stack.at(index)))).collect())
+    let part = |stack: &Tensor, index| Some((index, stack.at(index).with_shape(&shape[1..])?));
+    Ok(stack.iter().flat_map(|stack| (0..shape[0]).filter_map(move |index| part(stack, index))).collect())
 }

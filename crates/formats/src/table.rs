@@ -73,13 +73,8 @@ pub(crate) fn locate<Type: Stored>(
 /// Takes the tensor `name` out, if it is there. It must have this shape.
 pub(crate) fn take(tensors: &mut Tensors, name: &str, shape: &[usize]) -> Result<Option<Tensor>> {
     let Some(tensor) = tensors.remove(name) else { return Ok(None) };
-    let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(tensor.dtype.block_len()));
-    // Formats disagree about axes of length one.
-    if !whole_blocks || !tensor.shape.iter().filter(|&&axis| axis != 1).eq(shape.iter().filter(|&&axis| axis != 1)) {
-        let problem = format!("the configuration implies the shape {shape:?}, and it has {:?}", tensor.shape);
-        return Err(Error::invalid_tensor(name, problem));
-    }
-    Ok(Some(Tensor { shape: shape.to_vec(), ..tensor }))
+    let problem = || format!("the configuration implies the shape {shape:?}, and it has {:?}", tensor.shape);
+    tensor.with_shape(shape).map(Some).ok_or_else(|| Error::invalid_tensor(name, problem()))
 }
 
 /// Refuses the type of a tensor, and lists those that its format may use.

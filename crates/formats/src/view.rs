@@ -21,11 +21,10 @@ pub(crate) fn has_rows(tensor: &Tensor) -> bool {
     !tensor.shape.is_empty() && tensor.data.size() > 0
 }
 
-/// The tensor that `recipe` makes.
+/// The tensor that `recipe` makes. It is no vector of blocks.
 pub(crate) fn view(dtype: DType, shape: Vec<usize>, recipe: impl Recipe) -> Tensor {
-    let row_len: u64 = shape[1..].iter().map(|&axis| axis as u64).product();
-    let row_bytes = row_len / dtype.block_len() as u64 * dtype.block_bytes() as u64;
-    let source = View { recipe, rows: shape[0], row_bytes };
+    let (rows, row_shape) = shape.split_first().unwrap_or((&1, &[]));
+    let source = View { recipe, rows: *rows, row_bytes: dtype.tensor_bytes(row_shape) };
     Tensor { dtype, shape, data: Extent::whole(Arc::new(source)) }
 }
 
@@ -66,16 +65,22 @@ pub(crate) fn put_f32(values: impl IntoIterator<Item = f32>, into: &mut [u8]) {
 
 /// `function` of each element, as F32.
 pub(crate) fn map(tensor: Tensor, function: fn(f32) -> f32) -> Tensor {
-    struct Map(Tensor, fn(f32) -> f32);
-
-    impl Recipe for Map {
-        async fn fill(&self, rows: Range<usize>, into: &mut [u8]) -> io::Result<()> {
-            put_f32(self.0.rows(rows).to_f32().await?.into_iter().map(self.1), into);
-            Ok(())
-        }
-    }
-
     view(DType::F32, tensor.shape.clone(), Map(tensor, function))
+}
+
+/// The elements in their order, as F32 of any shape that has as many.
+pub(crate) fn decoded(tensor: Tensor, shape: &[usize]) -> Tensor {
+    view(DType::F32, shape.to_vec(), Map(tensor, |value| value))
+}
+
+struct Map(Tensor, fn(f32) -> f32);
+
+impl Recipe for Map {
+    async fn fill(&self, rows: Range<usize>, into: &mut [u8]) -> io::Result<()> {
+        let row_len = into.len() / size_of::<f32>() / rows.len();
+        put_f32(self.0.elements(rows.start * row_len..rows.end * row_len).await?.into_iter().map(self.1), into);
+        Ok(())
+    }
 }
 
 /// The even rows of a tensor, and the odd ones.

@@ -121,9 +121,9 @@ fn encode(dtype: DType, value: f32, into: &mut [u8]) {
 
 /// A matrix whose values are about `1 / sqrt(cols)`, so that it keeps the size of what it multiplies.
 ///
-/// Blocks use every bit pattern, and scales of varied size and sign. `cols` must be a whole number of blocks.
+/// Blocks use every bit pattern, and scales of varied size and sign. Padding is as random as the weights.
 pub fn random_tensor(dtype: DType, [rows, cols]: [usize; 2], seed: u64) -> Tensor {
-    assert!(cols.is_multiple_of(dtype.block_len()), "{cols} columns are no whole number of {dtype} blocks");
-    let bytes = Rng::new(seed).weights(dtype, rows * cols, 0.0, 1.0 / (cols as f32).sqrt());
+    let len = rows * cols.next_multiple_of(dtype.block_len());
+    let bytes = Rng::new(seed).weights(dtype, len, 0.0, 1.0 / (cols as f32).sqrt());
     Tensor::from_bytes(dtype, &[rows, cols], bytes)
 }

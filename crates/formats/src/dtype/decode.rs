@@ -7,7 +7,7 @@ use super::{
     fields::{IQ4_LEVELS, MXFP4_LEVELS, field, iq4_xs_scale, mxfp4_scale, q3_k_scale, q4_k_scale_and_min},
 };
 
-/// The function that decodes one block.
+/// The function that decodes one block, or as many of its first weights as there is room for.
 pub fn decoder(dtype: DType) -> fn(&[u8], &mut [f32]) {
     match dtype {
         DType::F32 => |b, out| out[0] = float_at(b, 0),

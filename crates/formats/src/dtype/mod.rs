@@ -24,6 +24,9 @@
 //! ```
 //!
 //! All but FP8 are GGUF's. FP8 is how the engine holds 8-bit floats whose scales a checkpoint keeps in another tensor.
+//!
+//! Each *row*, a run along a tensor's last axis, starts a new block. Its last block may be partly *padding*, which
+//! decodes to finite numbers of no meaning, and so must be left out or meet zeros.
 
 mod decode;
 pub mod fields;
@@ -100,16 +103,23 @@ impl DType {
         !matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::FP8)
     }
 
-    /// The bytes that `len` weights take, where `len` is a whole number of blocks.
+    /// The bytes that one row of `len` weights takes, with its padding.
     pub const fn bytes(self, len: usize) -> usize {
-        len / self.block_len() * self.block_bytes()
+        len.div_ceil(self.block_len()) * self.block_bytes()
     }
 
-    /// Decodes whole blocks.
+    /// The bytes that a tensor of this shape takes, or `u64::MAX` if that is more.
+    pub fn tensor_bytes(self, shape: &[usize]) -> u64 {
+        let (cols, outer) = shape.split_last().unwrap_or((&1, &[]));
+        let factors = [cols.div_ceil(self.block_len()), self.block_bytes()];
+        outer.iter().chain(&factors).fold(1, |bytes, &factor| bytes.saturating_mul(factor as u64))
+    }
+
+    /// Decodes one row.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
         assert_eq!(bytes.len(), self.bytes(out.len()));
         let decode_block = decode::decoder(self);
-        for (block, out) in bytes.chunks_exact(self.block_bytes()).zip(out.chunks_exact_mut(self.block_len())) {
+        for (block, out) in bytes.chunks_exact(self.block_bytes()).zip(out.chunks_mut(self.block_len())) {
             decode_block(block, out);
         }
     }

@@ -186,11 +186,11 @@ impl Scope<'_> {
             return Err(BuildError::Setting { name, problem: format!("the shape {shape:?} is empty") });
         }
         let Some(tensor) = (self.tensors)(&name) else { return Err(BuildError::Missing { name }) };
-        let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(tensor.dtype.block_len()));
-        if !whole_blocks || !tensor.shape.iter().filter(|&&n| n != 1).eq(shape.iter().filter(|&&n| n != 1)) {
-            return Err(BuildError::Shape { name, expected: shape.to_vec(), found: tensor.shape });
-        }
-        Ok(Tensor { shape: shape.to_vec(), ..tensor })
+        tensor.with_shape(shape).ok_or_else(|| BuildError::Shape {
+            name,
+            expected: shape.to_vec(),
+            found: tensor.shape,
+        })
     }
 
     /// Refuses the model unless a condition on its settings holds. `problem` says what the condition is.
