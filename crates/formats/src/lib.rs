@@ -25,4 +25,4 @@ pub use error::{Error, Result};
 pub use folder::{Folder, read_bytes, read_text};
 pub use generation::Generation;
 pub use raw::Raw;
-pub use source::{Extent, Pending, Source, Tensor};
+pub use source::{Advice, Extent, Pending, Source, Tensor};

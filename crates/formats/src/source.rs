@@ -19,6 +19,18 @@ pub trait Source: Send + Sync {
     fn mapped(&self) -> Option<&[u8]> {
         None
     }
+
+    /// A hint about some of the bytes. It changes no result.
+    fn advise(&self, _range: Range<u64>, _advice: Advice) {}
+}
+
+/// What is about to happen to some bytes of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// They will be read, and may be fetched in the background.
+    Soon,
+    /// They need not stay in the process's memory.
+    Done,
 }
 
 impl Source for Vec<u8> {
@@ -79,6 +91,11 @@ impl Extent {
         Some(&self.source.mapped()?[self.offset as usize..][..self.size as usize])
     }
 
+    /// Passes a hint on to the source.
+    pub fn advise(&self, advice: Advice) {
+        self.source.advise(self.offset..self.offset + self.size, advice);
+    }
+
     /// Fills `into` from `offset` on. It must end within the range.
     pub async fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         assert!(offset + into.len() as u64 <= self.size);
@@ -122,6 +139,14 @@ impl Source for Joined {
             }
             Ok(())
         })
+    }
+
+    fn advise(&self, range: Range<u64>, advice: Advice) {
+        let parts = self.parts.iter().zip(&self.ends).skip(self.ends.partition_point(|&end| end <= range.start));
+        for (part, start) in parts.map(|(part, end)| (part, end - part.size)).take_while(|part| part.1 < range.end) {
+            let within = range.start.saturating_sub(start)..part.size.min(range.end - start);
+            part.source.advise(part.offset + within.start..part.offset + within.end, advice);
+        }
     }
 }
 

@@ -72,6 +72,18 @@ impl Source for Mapped {
     fn mapped(&self) -> Option<&[u8]> {
         Some(&self.0)
     }
+
+    #[cfg(unix)]
+    fn advise(&self, range: std::ops::Range<u64>, advice: blueshift_formats::Advice) {
+        let (offset, len) = (range.start as usize, (range.end - range.start) as usize);
+        _ = match advice {
+            blueshift_formats::Advice::Soon => self.0.advise_range(memmap2::Advice::WillNeed, offset, len),
+            // SAFETY: the pages are those of a file and never written, so they come back the same when next read.
+            blueshift_formats::Advice::Done => unsafe {
+                self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, len)
+            },
+        };
+    }
 }
 
 struct LocalFolder(PathBuf);
