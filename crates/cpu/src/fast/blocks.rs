@@ -20,6 +20,13 @@ impl<F: BlockFormat> Blocks<F> {
     /// Whether a row may end within a span.
     const RAGGED: bool = F::SPAN_LEN > F::DTYPE.block_len();
 
+    /// For a row that ends at `col`: where its whole spans end, and where its blocks do.
+    #[inline(always)]
+    fn ends(col: usize) -> (usize, usize) {
+        let end = col.next_multiple_of(F::DTYPE.block_len());
+        (end - end % F::SPAN_LEN, end)
+    }
+
     #[inline(always)]
     fn piece<S: Simd>(span: Cursor<S>, index: usize) -> Piece<S> {
         let (s, mut piece) = (span.simd, F::unpack(span, index));
@@ -32,10 +39,10 @@ impl<F: BlockFormat> Blocks<F> {
 
     #[inline(always)]
     fn dot_spans<S: Simd>(s: S, rows: BandRows, cols: Range<usize>, input: &Tokens, ahead: *const u8) -> S::Floats {
-        assert!(cols.end <= input.cols);
         let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
         let rows = rows.addresses(spans.end * Self::SPAN_BYTES);
         let (row, layout) = input.quantized(0, 1);
+        assert!(cols.end <= layout.cols);
         let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
         for span in spans {
             // SAFETY: `addresses` checked the length of the rows.
@@ -121,22 +128,18 @@ impl<F: BlockFormat> Method for Blocks<F> {
 
     #[inline(always)]
     fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats {
-        let whole = input.cols - input.cols % F::SPAN_LEN;
+        let (whole, end) = Self::ends(input.cols);
         let sums = Self::dot_spans(s, rows, 0..whole, input, ahead);
-        if Self::RAGGED {
-            s.add(sums, Blocks::<F::Single>::dot_spans(s, rows, whole..input.cols, input, ahead))
-        } else {
-            sums
-        }
+        if Self::RAGGED { s.add(sums, Blocks::<F::Single>::dot_spans(s, rows, whole..end, input, ahead)) } else { sums }
     }
 
     #[inline(always)]
     fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
-        let whole = cols.end - cols.end % F::SPAN_LEN;
+        let (whole, end) = Self::ends(cols.end);
         Self::unpack_spans(s, rows, cols.start..whole, half, tile);
         if Self::RAGGED {
             let rest = &mut tile[(whole - cols.start) / F::GROUP_LEN * F::Groups::PAIRS * 2 * S::LANES..];
-            Blocks::<F::Single>::unpack_spans(s, rows, whole..cols.end, half, rest);
+            Blocks::<F::Single>::unpack_spans(s, rows, whole..end, half, rest);
         }
     }
 }

@@ -112,12 +112,12 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
         first: usize,
         sums: &mut [f32],
     ) {
-        assert!(cols.end <= input.cols);
         let (x, layout) = input.quantized(first, TOKENS);
+        assert!(cols.end <= layout.cols);
         let (x, stride) = (x.as_ptr(), layout.stride());
         let (steps, x_sums) = (layout.scales(LEN), layout.sums(LEN));
         let mut totals = [[s.splat(0.0); 2]; TOKENS];
-        let groups = cols.start / LEN..cols.end / LEN;
+        let groups = cols.start / LEN..cols.end.div_ceil(LEN);
         for (group, tile) in groups.zip(tile.chunks_exact(Self::PAIRS * 2 * S::LANES)) {
             let tile = s.anchored(tile);
             // SAFETY: the group is within the columns.

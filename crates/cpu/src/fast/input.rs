@@ -24,6 +24,8 @@ pub const REMAINDER_SCALE: f32 = 0.5 / LARGEST as f32;
 /// Groups are refined from this multiple of their row's mean scale. In SmolLM2 that is about one in six, and it cuts
 /// the Kullback-Leibler divergence from f32 activations from 0.0027 to 0.0005.
 const REFINE_FROM: f32 = 1.4;
+/// Weights in a block of the formats that have the largest.
+const LARGEST_BLOCK: usize = 256;
 /// Columns that share a `u16` with a bit for each refined group.
 pub const MASK_COLS: usize = 16 * SCALED_TOGETHER;
 
@@ -40,6 +42,7 @@ pub struct Tokens<'a> {
     pub cols: usize,
     pub floats: Matrix<'a>,
     quantized: &'a [u8],
+    layout: Layout,
 }
 
 impl<'a> Tokens<'a> {
@@ -47,14 +50,14 @@ impl<'a> Tokens<'a> {
     #[inline(always)]
     pub fn only(&self, row: usize) -> Self {
         let data = self.floats.data.get(row * self.floats.stride..).unwrap_or_default();
-        let quantized = self.quantized.get(row * Layout { cols: self.cols }.stride()..).unwrap_or_default();
-        Self { rows: 1, cols: self.cols, floats: Matrix { data, rows: 1, ..self.floats }, quantized }
+        let quantized = self.quantized.get(row * self.layout.stride()..).unwrap_or_default();
+        Self { rows: 1, floats: Matrix { data, rows: 1, ..self.floats }, quantized, ..*self }
     }
 
     /// Some quantised rows.
     #[inline(always)]
     pub fn quantized(&self, first: usize, count: usize) -> (&'a [u8], Layout) {
-        let layout = Layout { cols: self.cols };
+        let layout = self.layout;
         (&self.quantized[first * layout.stride()..][..count * layout.stride()], layout)
     }
 }
@@ -67,12 +70,20 @@ impl<'a> Tokens<'a> {
 ///
 /// Formats have groups of 16 or of 32 weights, hence the two sizes. A sum is that of the numbers a group stands for,
 /// remainders included. Only refined groups have their remainders written.
+///
+/// A row is padded to whole blocks of any format, so the padding of weights needs no care: it meets zeros in the last
+/// group, and then groups whose scales and sums are zero.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    cols: usize,
+    /// With the padding.
+    pub cols: usize,
 }
 
 impl Layout {
+    fn new(cols: usize) -> Self {
+        Self { cols: cols.next_multiple_of(LARGEST_BLOCK) }
+    }
+
     #[inline(always)]
     pub fn remainders(self) -> usize {
         self.cols
@@ -122,7 +133,7 @@ impl Input {
         extremes.inputs.iter().try_for_each(|&InputShape { cols, picks, quantized }| {
             let len = |stride: usize| (rows * picks).saturating_mul(stride);
             match quantized {
-                true => self.quantized.reserve(len(Layout { cols }.stride()), "the activations"),
+                true => self.quantized.reserve(len(Layout::new(cols).stride()), "the activations"),
                 false => self.floats.reserve(len(float_stride(cols)), "the activations"),
             }
         })
@@ -142,20 +153,21 @@ impl Input {
         let needs = |quantized| op.segments.iter().any(|segment| segment.dtype.is_quantized() == quantized);
         let floats = needs(false).then(|| Disjoint::new(&mut self.floats));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
-        let (layout, stride) = (Layout { cols }, float_stride(cols));
+        let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));
         pool.run_with(scratch, rows, |row, scratch| {
             vectorized!(s, {
                 let mut values = operands.input(order[row]);
-                if floats.is_some() || op.norm.is_some() {
+                if floats.is_some() || op.norm.is_some() || width > cols {
                     // SAFETY: a row belongs to one task.
                     let padded = floats.as_ref().map(|floats| unsafe { floats.part(row * stride, stride) });
-                    let (copy, padding) = padded.unwrap_or_else(|| &mut scratch[..cols]).split_at_mut(cols);
+                    let padded = padded.unwrap_or_else(|| &mut scratch[..width]);
+                    let (copy, padding) = padded.split_at_mut(cols);
                     copy.copy_from_slice(values);
                     padding.fill(0.0);
                     if let Some(norm) = &op.norm {
                         math::normalize(s, norm, copy);
                     }
-                    values = copy;
+                    values = &padded[..width];
                 }
                 if let Some(quantized) = &quantized {
                     // SAFETY: a row belongs to one task.
@@ -163,20 +175,22 @@ impl Input {
                 }
             });
         });
-        let floats = Matrix { data: &self.floats, rows, width: cols.next_multiple_of(32), stride };
-        Tokens { rows, cols, floats, quantized: &self.quantized }
+        let floats = Matrix { data: &self.floats, rows, width, stride };
+        Tokens { rows, cols, floats, quantized: &self.quantized, layout }
     }
 }
 
 #[inline(always)]
 fn quantize<S: Simd>(s: S, values: &[f32], layout: Layout, out: &mut [u8]) {
     let groups = values.as_chunks::<SCALED_TOGETHER>().0;
+    out[layout.scales(32)..].fill(0);
     let (out, masks) = out.split_at_mut(layout.masks());
     let (bytes, factors) = out.split_at_mut(layout.scales(32));
     let (bytes, remainders) = bytes.split_at_mut(layout.remainders());
-    let (scales, factors) = bytemuck::cast_slice_mut::<_, f32>(factors).split_at_mut(groups.len());
-    let (sums, factors) = factors.split_at_mut(groups.len());
-    let (half_scales, half_sums) = factors.as_chunks_mut::<2>().0.split_at_mut(groups.len());
+    let padded_groups = layout.cols / SCALED_TOGETHER;
+    let (scales, factors) = bytemuck::cast_slice_mut::<_, f32>(factors).split_at_mut(padded_groups);
+    let (sums, factors) = factors.split_at_mut(padded_groups);
+    let (half_scales, half_sums) = factors.as_chunks_mut::<2>().0.split_at_mut(padded_groups);
 
     let mut total = 0.0;
     for (values, scale) in groups.iter().zip(&mut *scales) {
@@ -189,7 +203,6 @@ fn quantize<S: Simd>(s: S, values: &[f32], layout: Layout, out: &mut [u8]) {
         *scale = s.max_of_lanes(largest) * (1.0 / LARGEST as f32);
         total += *scale;
     }
-    masks.fill(0);
     for (group, values) in groups.iter().enumerate() {
         let scale = scales[group];
         let refined = scale > REFINE_FROM / groups.len() as f32 * total;

@@ -48,7 +48,7 @@ impl<S: Simd> Kernels for Fast<S> {
     fn reserve(&mut self, extremes: &Extremes, rows: usize, threads: usize) -> Result<(), BackendError> {
         self.input.reserve(extremes, rows)?;
         self.attention.reserve(extremes, threads)?;
-        let cols = extremes.inputs.iter().map(|input| input.cols);
+        let cols = extremes.inputs.iter().map(|input| input.cols.next_multiple_of(input::SCALED_TOGETHER));
         let len = cols.fold(product::SCRATCH_LEN.max(attention::scratch_len(extremes)), usize::max);
         self.scratch.resize_with(threads, Buffer::default);
         self.scratch.iter_mut().try_for_each(|scratch| scratch.reserve(len, "the threads' work"))

@@ -170,8 +170,12 @@ fn quantising_never_turns_a_fault_into_a_number() {
 
 #[test]
 fn an_outlier_does_not_cost_its_neighbours_their_precision() {
-    for dtype in DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()) {
-        let (tokens, cols) = (23, if dtype.block_len() == 32 { 23 * 32 } else { 768 });
+    let quantized = DType::ALL.into_iter().filter(|dtype| dtype.is_quantized());
+    let whole = quantized.map(|dtype| (dtype, if dtype.block_len() == 32 { 23 * 32 } else { 768 }));
+    // The last token's outlier is in the last column of these.
+    let padded = [DType::Q4_K, DType::Q6_K, DType::Q8_0].map(|dtype| (dtype, 22 * 33 + 1));
+    for (dtype, cols) in whole.chain(padded) {
+        let tokens = 23;
         let mut table = Rng::new(1).normals(tokens * cols);
         for (token, row) in table.chunks_mut(cols).enumerate() {
             (row[32 * token + token], row[(token * 100 + 50) % cols]) = (150.0, -120.0);

@@ -26,7 +26,8 @@
 //!
 //! Byte `i` of the nibbles has weight `i` below weight `16 + i`. In a word of bits, byte `b` has those of the weights
 //! `b`, `4 + b`, `8 + b` and so on, from the lowest bit up. So a shift and a mask give four adjacent weights as bytes.
-//! Rows of floats are padded with zeros to whole groups.
+//! A row has whole groups: floats are padded with zeros, and a partial block loses the groups that are all padding.
+//! Kernels take the activations beyond a row's end as zeros.
 
 use std::ops::Range;
 
@@ -76,7 +77,7 @@ impl Layout {
         let bits = self.groups * self.quads * 4;
         let own = bits + self.groups * self.bit_words;
         let common = own + (self.groups * self.own_bytes).div_ceil(4);
-        [bits, own, common, common + if self.dtype.block_len() > GROUP { self.groups / 8 } else { 0 }]
+        [bits, own, common, common + if self.dtype.block_len() > GROUP { self.groups.div_ceil(8) } else { 0 }]
     }
 
     /// The size of a row: whole 32-byte sectors, which is what a GPU's caches fetch.
@@ -96,7 +97,8 @@ impl Layout {
         }
     }
 
-    /// A bound on the magnitude of a stored row's weights, which is exact for plain floats.
+    /// A bound on the magnitude of a stored row's weights, which is exact for plain floats. Of blocks it reads only
+    /// the common scales, so it does not depend on the padding, and holds for that too.
     pub fn peak(&self, stored: &[u8]) -> f32 {
         // Without their signs, the bits of floats are in the order of their magnitudes.
         let magnitude = |field: &[u8]| u16::from_le_bytes([field[0], field[1]]) & 0x7fff;
@@ -252,7 +254,7 @@ impl Planes<'_> {
     ) {
         for (index, block) in blocks {
             self.put(self.common + index * 4, &block[common.clone()]);
-            (0..8).for_each(|g| each(self, index * 8 + g, block, g));
+            (0..(self.groups - index * 8).min(8)).for_each(|g| each(self, index * 8 + g, block, g));
         }
     }
 }

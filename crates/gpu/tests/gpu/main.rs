@@ -58,7 +58,10 @@ macro_rules! conformance {
         mod baseline { $(#[test] fn $check() { super::conform(true, super::CacheType::F32, |suite| suite.$check()) })* }
     };
 }
-conformance!(light_ops products joined_products attention deep_attention convolutions recurrences experts models steps);
+conformance!(
+    light_ops products joined_products padded_products attention deep_attention convolutions recurrences experts models
+    steps
+);
 
 #[test]
 fn an_int8_cache() {

@@ -29,8 +29,13 @@ impl Suite<'_> {
             self.layer(DType::BF16, [37, 21], [5, 2], Activation::ClampedSilu { slope: 1.7, limit: 1.0 }),
             self.layer(DType::Q8_0, [96, 160], [3, 1], Activation::Silu),
             self.layer(DType::Q4_K, [256, 256], [40, 6], Activation::Silu),
+            self.layer(DType::Q4_K, [70, 300], [5, 2], Activation::Silu),
         ];
-        let heads = [self.heads(DType::F16, [3, 10, 6, 37]), self.heads(DType::Q4_0, [5, 96, 64, 20])];
+        let heads = [
+            self.heads(DType::F16, [3, 10, 6, 37]),
+            self.heads(DType::Q4_0, [5, 96, 64, 20]),
+            self.heads(DType::Q4_K, [3, 48, 40, 20]),
+        ];
         self.compare(routers.into_iter().chain(layers).chain(heads));
     }
 

@@ -16,7 +16,7 @@ impl Suite<'_> {
     pub fn light_ops(&self) {
         let embeddings = DType::ALL.map(|dtype| {
             let mut g = Sketch::new("embedding");
-            let width = if dtype.block_len() > 1 { 3 * dtype.block_len() } else { 37 };
+            let width = if dtype.block_len() > 1 { 3 * dtype.block_len() - 7 } else { 37 };
             let segments = [40, TOKENS - 40].map(|rows| g.segment(dtype, [rows, width], false)).into();
             let x =
                 g.push(width, Op::Embed { table: Weight { segments }, scale: 1.5, by_position: dtype == DType::F16 });

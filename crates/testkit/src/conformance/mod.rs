@@ -62,6 +62,7 @@ impl Suite<'_> {
         self.light_ops();
         self.products();
         self.joined_products();
+        self.padded_products();
         self.attention();
         self.deep_attention();
         self.convolutions();

@@ -87,6 +87,21 @@ impl Suite<'_> {
         ]);
     }
 
+    /// Rows that end in a partial block, whose padding is random: within a group, between two, and beyond a tile.
+    pub fn padded_products(&self) {
+        use DType::*;
+        let normed = Fused { norm: true, ..PLAIN };
+        // Joined, so that one input meets blocks of each size, and floats.
+        let types = DType::ALL.map(|dtype| (dtype, 5));
+        let joined = types[2..].chunks(4).zip([45, 250, 333, 523]);
+        self.compare(joined.map(|(segments, cols)| self.product(segments, cols, PLAIN)).chain([
+            self.product(&[(Q4_K, 37)], 3, Fused { size: 1e6, ..PLAIN }),
+            self.product(&[(Q4_K, 70)], 144, Fused { bias: true, ending: Ending::Add, ..PLAIN }),
+            self.product(&[(Q4_K, 51); 2], 640, Fused { ending: Ending::Gated(Activation::GeluTanh), ..normed }),
+            self.product(&[(Q4_K, 33), (Q8_0, 7), (Q6_K, 9), (F16, 3)], 1100, normed),
+        ]));
+    }
+
     fn product(&self, segments: &[(DType, usize)], cols: usize, fused: Fused) -> Case {
         let name = format!("{segments:?} × {cols}, {fused:?}");
         let mut g = Sketch::new(&name);
