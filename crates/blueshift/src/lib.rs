@@ -31,6 +31,7 @@
 //!   What is left compiles for `wasm32-unknown-unknown`.
 
 mod cache;
+mod convert;
 mod engine;
 mod error;
 pub mod family;
@@ -49,6 +50,7 @@ mod tokenizer;
 /// The version of `wgpu` that [`Device::Wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
+pub use convert::WeightType;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;

@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
-use blueshift::{CacheType, Device, Loader, Model};
+use blueshift::{CacheType, Device, Loader, Model, WeightType};
 use clap::{Args, ValueEnum};
 
 use crate::{output::note, progress::Bar};
@@ -21,6 +21,9 @@ pub struct ModelArgs {
     /// The most tokens in a prompt and its reply [default: the model's own, or what fits]
     #[arg(long, value_name = "N", help_heading = "Loading")]
     pub context: Option<NonZeroUsize>,
+    /// Quantise the weights while loading: q8_0, q4_k_m, or any other type of `convert`
+    #[arg(long, value_name = "TYPE", help_heading = "Loading")]
+    quantize: Option<WeightType>,
     /// How attention's keys and values are stored
     #[arg(long, value_name = "TYPE", default_value = "f16", help_heading = "Loading")]
     kv_type: KvType,
@@ -64,6 +67,7 @@ impl ModelArgs {
             .cache_type(self.cache_type())
             .set(Loader::threads, self.threads.map(usize::from))
             .set(Loader::context, self.context.map(usize::from))
+            .set(Loader::quantize, self.quantize)
             .set(Loader::memory, self.memory)
             .progress(move |progress| bar.report(progress))
     }
@@ -96,7 +100,7 @@ pub trait Set: Sized {
 impl<Builder> Set for Builder {}
 
 /// `KB`, `MB`, `GB` and `TB` are powers of 1000; `KiB` and the like, and the bare letters, are powers of 1024.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     const EXPECTED: &str = "expected a size such as 2GiB or 500MB";
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

@@ -28,7 +28,7 @@ use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
 
 use crate::{
-    Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer,
+    Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer, WeightType,
     engine::Engine,
     family,
     host::{Host, Machine, alongside},
@@ -58,6 +58,7 @@ pub struct Loader {
     gpu_baseline: bool,
     threads: Option<usize>,
     context: Option<usize>,
+    weight_type: Option<WeightType>,
     cache_type: CacheType,
     memory_bytes: Option<u64>,
     report: Report,
@@ -114,6 +115,12 @@ impl Loader {
         Self { context: Some(tokens), ..self }
     }
 
+    /// Quantises the weights as they are loaded, to the types that a GGUF file of this kind would have. A tensor that
+    /// is quantised already is never made larger. The files are not changed.
+    pub fn quantize(self, weight_type: WeightType) -> Self {
+        Self { weight_type: Some(weight_type), ..self }
+    }
+
     /// How attention's keys and values are stored. The default is [`CacheType::F16`].
     pub fn cache_type(self, cache_type: CacheType) -> Self {
         Self { cache_type, ..self }
@@ -155,6 +162,7 @@ impl Loader {
             gpu_baseline: false,
             threads: None,
             context: None,
+            weight_type: None,
             cache_type: CacheType::F16,
             memory_bytes: None,
             report: Arc::new(|_| {}),
@@ -182,14 +190,14 @@ impl Loader {
     }
 
     pub async fn inspect_async(&self) -> Result<ModelInfo> {
-        let opened = self.families.open(&self.source.open(&self.report)?).await;
+        let opened = self.open(&self.source.open(&self.report)?).await;
         opened.map(|opened| opened.info).map_err(|error| error.about(&self.source.name()))
     }
 
     /// Describes the model, and says whether it would fit the first device that loading tries. No weight is read.
     pub async fn rehearse(&self) -> Result<(ModelInfo, Result<()>)> {
         self.check()?;
-        let Opened { graph, info, .. } = self.families.open(&self.source.open(&self.report)?).await?;
+        let Opened { graph, info, .. } = self.open(&self.source.open(&self.report)?).await?;
         let machine = (self.host.machine)();
         let fits = async {
             let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
@@ -236,8 +244,13 @@ impl Loader {
         within("the number of threads", self.threads, MOST_THREADS)
     }
 
+    async fn open(&self, files: &Files) -> Result<Opened> {
+        let threads = || self.threads.unwrap_or_else(|| (self.host.machine)().cores);
+        self.families.open(files, self.weight_type.map(|weight_type| (weight_type.mix(), threads()))).await
+    }
+
     async fn build(&self, files: Files) -> Result<Model> {
-        let Opened { graph, info, mut defaults, metadata } = self.families.open(&files).await?;
+        let Opened { graph, info, mut defaults, metadata } = self.open(&files).await?;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,

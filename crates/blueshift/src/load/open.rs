@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blueshift_formats::{Checkpoint, Generation, Raw, gguf::Metadata};
+use blueshift_formats::{Checkpoint, Generation, Mix, Quantizer, Raw, Target, gguf::Metadata};
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
@@ -37,14 +37,19 @@ impl Families {
         self.0.insert(architecture, Arc::new(describe));
     }
 
-    pub async fn open(&self, files: &Files) -> Result<Opened> {
+    /// `quantize` has the types to give the weights, and the threads that encode them.
+    pub async fn open(&self, files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
         let wanted = |architecture: &str| self.0.contains_key(architecture);
         let raw = match files {
             _ if self.0.is_empty() => Ok(None),
             Files::Folder(folder) => Raw::from_folder(&**folder, &wanted).await,
             Files::Gguf(parts) => Raw::from_gguf_parts(parts, &wanted).await,
         };
-        let Some(raw) = raw.map_err(Error::formats)? else { return built_in(files).await };
+        let Some(mut raw) = raw.map_err(Error::formats)? else { return built_in(files, quantize).await };
+        if let Some((mix, threads)) = quantize {
+            let quantizer = Quantizer::new(&mut raw.tensors(), Some(mix), Target::Memory).threads(threads);
+            raw = raw.quantized(&quantizer);
+        }
 
         let graph = self.0[&raw.architecture](&raw)?;
         let mut info = ModelInfo::of_graph(&raw.architecture, &graph, raw.tensors(), raw.metadata.is_some());
@@ -55,12 +60,16 @@ impl Families {
     }
 }
 
-async fn built_in(files: &Files) -> Result<Opened> {
+async fn built_in(files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
     let checkpoint = match files {
         Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
         Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
     };
-    let checkpoint = checkpoint.map_err(Error::formats)?;
+    let mut checkpoint = checkpoint.map_err(Error::formats)?;
+    if let Some((mix, threads)) = quantize {
+        let quantizer = Quantizer::new(&mut checkpoint.tensors(), Some(mix), Target::Memory).threads(threads);
+        checkpoint = checkpoint.quantized(&quantizer);
+    }
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
     let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
     Ok(Opened { graph: graph.optimized(), info, defaults, metadata: checkpoint.into_gguf_metadata() })
