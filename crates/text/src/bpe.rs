@@ -122,13 +122,10 @@ impl Bpe {
     /// The word before any merge.
     fn spell(&self, vocabulary: &Vocabulary, word: &str) -> Vec<u32> {
         let mut ids = Vec::with_capacity(word.len());
-        let as_bytes = |text: &str| -> Option<Vec<u32>> {
-            text.bytes().map(|byte| vocabulary.id(&format!("<0x{byte:02X}>"))).collect()
-        };
         for character in word.split_inclusive(|_| true) {
             if let Some(id) = vocabulary.id(character) {
                 ids.push(id);
-            } else if let Some(bytes) = self.byte_fallback.then(|| as_bytes(character)).flatten() {
+            } else if let Some(bytes) = self.byte_fallback.then(|| vocabulary.byte_tokens(character)).flatten() {
                 ids.extend(bytes);
             } else if !(self.fuse_unknown && ids.last() == self.unknown.as_ref()) {
                 ids.extend(self.unknown);

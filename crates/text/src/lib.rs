@@ -1,6 +1,6 @@
 //! Internal to Blueshift: tokenizers, chat templates and streaming text.
 //!
-//! A [`Tokenizer`] comes from a Hugging Face folder or from GGUF metadata, and behaves alike in both cases.
+//! A [`Tokenizer`] comes from a Hugging Face or RDRR folder or from GGUF metadata, and behaves alike in both cases.
 //! A reply's ids pass through a [`Detokenizer`] and then a [`StopMatcher`]. Nothing here knows of tensors, files or
 //! the clock.
 
@@ -13,6 +13,7 @@ mod scheme;
 mod stop;
 mod template;
 mod tokenizer;
+mod unigram;
 mod vocabulary;
 mod word_piece;
 

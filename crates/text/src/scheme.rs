@@ -15,6 +15,7 @@ use crate::{
     bpe::{Bpe, Ranking},
     detokenizer::Spelling,
     rules::Rule,
+    unigram::Unigram,
     vocabulary::Vocabulary,
     word_piece::WordPiece,
 };
@@ -30,6 +31,7 @@ pub(crate) struct Scheme {
 /// How a word becomes tokens.
 pub(crate) enum Model {
     Bpe(Bpe),
+    Unigram(Unigram),
     WordPiece(WordPiece),
 }
 
@@ -38,6 +40,7 @@ impl Model {
     pub fn encode(&self, vocabulary: &Vocabulary, word: &str, ids: &mut Vec<u32>) {
         match self {
             Self::Bpe(bpe) => bpe.encode(vocabulary, word, ids),
+            Self::Unigram(unigram) => unigram.encode(vocabulary, word, ids),
             Self::WordPiece(word_piece) => word_piece.encode(vocabulary, word, ids),
         }
     }

@@ -87,6 +87,11 @@ impl Vocabulary {
         self.ids.find(self.hasher.hash_one(text), |&id| self.text(id) == text).copied()
     }
 
+    /// A text in `<0xNN>` tokens, if there is one for each of its bytes.
+    pub fn byte_tokens(&self, text: &str) -> Option<Vec<u32>> {
+        text.bytes().map(|byte| self.id(&format!("<0x{byte:02X}>"))).collect()
+    }
+
     /// The ids of the tokens that are matched as they are written.
     pub fn added(&self) -> impl Iterator<Item = u32> {
         (0..self.len() as u32).filter(|&id| matches!(self.kind(id), Kind::Added | Kind::Special))

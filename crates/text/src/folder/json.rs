@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::NormalizerWrapper;
 
-use super::{Stored, required, schema};
+use super::{Stored, config::Config, rdrr::bundled, required, schema};
 use crate::{
     Error, Result,
     bpe::{Bpe, Ranking},
@@ -19,9 +19,12 @@ use crate::{
 
 pub const FILE: &str = "tokenizer.json";
 
-pub async fn read(folder: &dyn Folder) -> Result<Stored> {
+pub async fn read(folder: &dyn Folder, config: &mut Config) -> Result<Stored> {
     let json = required(read_text(folder, FILE).await?, FILE)?;
-    let file: schema::Tokenizer = serde_json::from_str(&json).map_err(|error| explain(&json, &error))?;
+    let file: schema::Tokenizer = match serde_json::from_str(&json) {
+        Ok(file) => file,
+        Err(error) => return bundled::read(&json, config)?.ok_or_else(|| explain(&json, &error)),
+    };
     let (mut frame, mut spelling) = (Frame::default(), Spelling::default());
     file.post_processor.map_or(Ok(()), |processor| processor.extend(&mut frame))?;
     file.decoder.map_or(Ok(()), |decoder| decoder.extend(&mut spelling))?;

@@ -1,4 +1,4 @@
-//! A tokenizer from the files of a Hugging Face folder.
+//! A tokenizer from the files of a Hugging Face folder, or of an RDRR one.
 //!
 //! `tokenizer.json` alone decides how text is split, as for transformers' `PreTrainedTokenizerFast`. A folder without it
 //! has a bare vocabulary, and is read as its tokenizer's class would. The other files name the special tokens and hold
@@ -8,6 +8,7 @@ mod class;
 mod config;
 mod json;
 mod merges;
+mod rdrr;
 mod schema;
 mod sentence_piece;
 mod templates;
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use blueshift_formats::Folder;
 use tokenizers::AddedToken;
 
-use self::config::Config;
+use self::{config::Config, rdrr::Files};
 use crate::{
     Error, Result, Tokenizer,
     scheme::Scheme,
@@ -68,7 +69,8 @@ struct Stored {
 
 /// Opens each file that [`Tokenizer::from_folder`] may read, for a host that fetches them all before it reads any.
 pub async fn open_files(folder: &dyn Folder) -> Result<()> {
-    let more: &[_] = match Layout::find(folder).await? {
+    let folder = &Files::of(folder).await?;
+    let more: &[_] = match folder.layout().await? {
         None => return Ok(()),
         Some(Layout::Json) => &[],
         Some(Layout::SentencePiece | Layout::Tiktoken) => &[config::ADDED_TOKENS, class::MODEL_CONFIG],
@@ -83,10 +85,12 @@ pub async fn open_files(folder: &dyn Folder) -> Result<()> {
 impl Tokenizer {
     /// Builds the tokenizer of a folder, or `None` if it has no vocabulary.
     pub async fn from_folder(folder: &dyn Folder) -> Result<Option<Self>> {
-        let Some(layout) = Layout::find(folder).await? else { return Ok(None) };
+        let folder = &Files::of(folder).await?;
+        let Some(layout) = folder.layout().await? else { return Ok(None) };
         let mut config = Config::read(folder, layout != Layout::Json).await?;
+        let has_config = !config.keys.is_empty();
         let Stored { mut vocabulary, scheme, mut added, frame } = match layout {
-            Layout::Json => json::read(folder).await?,
+            Layout::Json => json::read(folder, &mut config).await?,
             Layout::SentencePiece => sentence_piece::read(folder, &mut config).await?,
             Layout::Tiktoken => tiktoken::read(folder, &config).await?,
             Layout::Merges => merges::read(folder, &mut config).await?,
@@ -94,6 +98,10 @@ impl Tokenizer {
         let damaged = |reason| Error::damaged(layout.file(), reason);
 
         added.extend(config.added.clone());
+        if let Some(manifest) = &folder.manifest {
+            let text = |id| added.get(&id).map_or(vocabulary.text(id), |token| &token.content);
+            manifest.configure(&mut config, has_config, &text)?;
+        }
         for (id, token) in config.special_tokens().filter_map(|token| Some((vocabulary.id(token)?, token))) {
             added.entry(id).or_insert_with(|| AddedToken::from(token, true));
         }
@@ -105,7 +113,7 @@ impl Tokenizer {
         let named = config.named_tokens();
         let id = |name| vocabulary.id(named.get(name)?);
         let if_wanted = |flag, name| Vec::from_iter(id(name).filter(|_| config.flag(flag) == Some(true)));
-        let markers = Markers {
+        let mut markers = Markers {
             added: added.into_iter().collect(),
             frame: frame.unwrap_or_else(|| Frame {
                 before: if_wanted("add_bos_token", "bos_token"),
@@ -114,7 +122,13 @@ impl Tokenizer {
             end: ["eos_token", "eot_token", "eom_token"].into_iter().filter_map(id).collect(),
             named,
         };
-        let templates = templates::read(folder, &config).await?;
+        let mut templates = templates::read(folder, &config).await?;
+        if let Some(manifest) = &folder.manifest {
+            manifest.mark(&mut markers, &vocabulary)?;
+            if templates.is_empty() {
+                templates = manifest.templates(&markers, &vocabulary);
+            }
+        }
         Self::new(vocabulary, scheme, markers, templates).map(Some).map_err(damaged)
     }
 }

@@ -1,5 +1,6 @@
-//! Tokenizers and templates against their references. `record.py` and `record_vocabularies.py` write the records.
+//! Tokenizers and templates against their references. The `record*.py` scripts write the records.
 
+mod rdrr;
 mod templates;
 mod tokenizers;
 mod vocabularies;
@@ -20,15 +21,17 @@ fn recorded(name: &str, part: &str) -> Value {
 }
 
 /// A string is a file's text, and an array its bytes; an object is written as JSON.
-fn from_files(files: &Value) -> Result<Option<Tokenizer>> {
+fn folder(files: &Value) -> BTreeMap<String, Arc<Vec<u8>>> {
     let bytes = |file: &Value| match file {
         Value::String(text) => text.clone().into_bytes(),
         Value::Array(_) => serde_json::from_value(file.clone()).unwrap(),
         _ => file.to_string().into_bytes(),
     };
-    let folder: BTreeMap<_, _> =
-        files.as_object().unwrap().iter().map(|(name, file)| (name.clone(), Arc::new(bytes(file)))).collect();
-    pollster::block_on(Tokenizer::from_folder(&folder))
+    files.as_object().unwrap().iter().map(|(name, file)| (name.clone(), Arc::new(bytes(file)))).collect()
+}
+
+fn from_files(files: &Value) -> Result<Option<Tokenizer>> {
+    pollster::block_on(Tokenizer::from_folder(&folder(files)))
 }
 
 fn from_keys(keys: &Value) -> Result<Option<Tokenizer>> {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::{from_files, from_keys};
 
-static RECORDED: LazyLock<Value> =
+pub static RECORDED: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../vocabularies.json")).unwrap());
 
 #[track_caller]
-fn assert_encodes(name: &str, tokenizer: &Tokenizer, add_special: bool, expected: &Value) {
+pub fn assert_encodes(name: &str, tokenizer: &Tokenizer, add_special: bool, expected: &Value) {
     let texts = RECORDED["texts"].as_array().unwrap();
     assert_eq!(texts.len(), expected.as_array().unwrap().len());
     for (index, text) in texts.iter().enumerate() {
