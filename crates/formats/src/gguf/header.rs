@@ -25,6 +25,9 @@ const MAX_ARRAY_DEPTH: usize = 4;
 
 const FIRST_READ_BYTES: u64 = 256 << 10;
 
+/// Of the tensors, unless `general.alignment` says otherwise.
+pub(super) const ALIGNMENT: u32 = 32;
+
 pub(super) struct Header {
     pub metadata: Metadata,
     /// Each with its type's number.
@@ -90,7 +93,7 @@ impl<'a> Parser<'a> {
         }
         let tensors = (0..tensor_count).map(|_| self.tensor()).collect::<Result<_>>()?;
 
-        let alignment: u32 = metadata.get("general.alignment")?.unwrap_or(32);
+        let alignment: u32 = metadata.get("general.alignment")?.unwrap_or(ALIGNMENT);
         if !alignment.is_power_of_two() {
             return Err(Error::invalid(FILE, format!("general.alignment is {alignment}, not a power of two")));
         }

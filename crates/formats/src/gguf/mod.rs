@@ -1,6 +1,7 @@
 //! GGUF files. Their ways end here: the rest of the engine sees Hugging Face names and a [`Config`](crate::Config).
 
 mod config;
+mod export;
 mod header;
 mod metadata;
 mod names;
@@ -9,6 +10,8 @@ mod tensors;
 
 use std::sync::Arc;
 
+use config::own;
+pub use export::export;
 use header::Header;
 pub use metadata::{FromValue, Metadata, Value};
 pub use split::Parts;
@@ -96,17 +99,22 @@ fn generation(metadata: &Metadata, vocab: usize) -> Result<Generation> {
         ..Generation::default()
     };
 
-    let mut end: Vec<i64> = Vec::new();
+    let listed: Option<Vec<i64>> = metadata.get(own::END_TOKENS)?;
+    let is_complete = listed.is_some();
+    let mut end = listed.unwrap_or_default();
     for kind in ["eos", "eot", "eom"] {
         end.extend(metadata.get::<i64>(&format!("tokenizer.ggml.{kind}_token_id"))?);
     }
     // Ollama's converter keeps the whole list.
     end.extend(metadata.get::<Vec<i64>>("tokenizer.ggml.eos_token_ids")?.unwrap_or_default());
-    let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?.unwrap_or_default();
-    // In gpt-oss's format, `<|end|>` closes one message of a reply that goes on.
-    let has_messages = tokens.contains(&"<|return|>");
-    let ends = |text: &str| END_TOKEN_TEXTS.contains(&text) && !(has_messages && text == "<|end|>");
-    end.extend((0..).zip(tokens).filter(|(_, text)| ends(text)).map(|(id, _)| id));
-    generation.declare_tokens(end, metadata.get("tokenizer.ggml.padding_token_id")?, vocab);
+    if !is_complete {
+        let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?.unwrap_or_default();
+        // In gpt-oss's format, `<|end|>` closes one message of a reply that goes on.
+        let has_messages = tokens.contains(&"<|return|>");
+        let ends = |text: &str| END_TOKEN_TEXTS.contains(&text) && !(has_messages && text == "<|end|>");
+        end.extend((0..).zip(tokens).filter(|(_, text)| ends(text)).map(|(id, _)| id));
+    }
+    let pad = metadata.get(own::PAD_TOKEN)?.or(metadata.get("tokenizer.ggml.padding_token_id")?);
+    generation.declare_tokens(end, pad, vocab);
     Ok(generation)
 }

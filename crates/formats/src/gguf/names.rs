@@ -54,17 +54,20 @@ const DELTA_NET: Names = &[
 
 /// Gives the tensors their Hugging Face names.
 pub(super) fn rename(stored: Tensors, config: &Config) -> Result<Tensors> {
-    let mut all = Renaming { config, stored, renamed: Tensors::new(), missing: None, prefixes: Default::default() };
-    all.model();
-    let Renaming { stored, mut renamed, missing, .. } = all;
+    let Renaming { stored, mut renamed, missing, .. } = Renaming::of(stored, config);
     // An unknown tensor comes first: it usually stands in for the missing one, and says more.
-    match (stored.keys().next(), missing) {
+    match (stored.keys().next(), missing.first()) {
         (Some(name), _) => {
             Err(Error::unimplemented(format!("the tensor {} in a {} model", Quoted(name), config.family)))
         }
-        (None, Some(name)) => Err(Error::invalid(FILE, format!("it lacks the tensor {name}"))),
+        (None, Some((name, _))) => Err(Error::invalid(FILE, format!("it lacks the tensor {name}"))),
         (None, None) => stacks::split(&mut renamed, config).map(|()| renamed),
     }
+}
+
+/// Both names of each tensor of a model, GGUF's first: all that an empty file lacks.
+pub(super) fn all(config: &Config) -> Vec<(String, String)> {
+    Renaming::of(Tensors::new(), config).missing
 }
 
 /// Moves every tensor that a model with this config has from `stored` to `renamed`.
@@ -72,13 +75,19 @@ struct Renaming<'a> {
     config: &'a Config,
     stored: Tensors,
     renamed: Tensors,
-    /// The first that was not there.
-    missing: Option<String>,
+    /// Both names of those that were not there.
+    missing: Vec<(String, String)>,
     /// What both names of a tensor in the current layer start with.
     prefixes: (String, String),
 }
 
-impl Renaming<'_> {
+impl<'a> Renaming<'a> {
+    fn of(stored: Tensors, config: &'a Config) -> Self {
+        let mut all = Self { config, stored, renamed: Tensors::new(), missing: vec![], prefixes: Default::default() };
+        all.model();
+        all
+    }
+
     fn model(&mut self) {
         let config = self.config;
         let (outer, layers): (Names, _) = match config.family {
@@ -167,7 +176,7 @@ impl Renaming<'_> {
         self.module("attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa", qkv_bias);
         self.module("attn_kv_a_norm", "self_attn.kv_a_layernorm", false);
         // Older files have the two as one, and some have both forms.
-        if self.has("attn_k_b.weight") {
+        if self.has("attn_k_b.weight") || !self.has("attn_kv_b.weight") {
             self.modules(&[("attn_k_b", "self_attn.k_b_proj"), ("attn_v_b", "self_attn.v_b_proj")], false);
             self.stored.remove(&format!("{}attn_kv_b.weight", self.prefixes.0));
         } else {
@@ -260,10 +269,10 @@ impl Renaming<'_> {
     }
 
     fn tensor(&mut self, from: &str, to: &str) {
-        let from = format!("{}{from}", self.prefixes.0);
+        let (from, to) = (format!("{}{from}", self.prefixes.0), format!("{}{to}", self.prefixes.1));
         match self.stored.remove(&from) {
-            Some(tensor) => _ = self.renamed.insert(format!("{}{to}", self.prefixes.1), tensor),
-            None => _ = self.missing.get_or_insert(from),
+            Some(tensor) => _ = self.renamed.insert(to, tensor),
+            None => self.missing.push((from, to)),
         }
     }
 

@@ -3,6 +3,7 @@
 mod experts;
 mod keys;
 mod layers;
+pub(super) mod own;
 mod rope;
 
 use keys::Keys;
@@ -14,7 +15,7 @@ use crate::{
     table::Tensors,
 };
 
-const ARCHITECTURES: &[(&str, Family)] = &[
+pub(super) const ARCHITECTURES: &[(&str, Family)] = &[
     ("deepseek2", Family::DeepSeekV2),
     ("gemma", Family::Gemma),
     ("gemma2", Family::Gemma2),
@@ -82,7 +83,7 @@ impl<'a> Architecture<'a> {
         let rope = rope::read(keys, &config, tensors).await?;
         config.context = config.context.max(rope.reach());
         config.layers = layers::read(keys, self.family, count, rope)?;
-        self.particulars(config, tensors)?.checked(FILE)
+        own::apply(keys.metadata, self.particulars(config, tensors)?)?.checked(FILE)
     }
 
     fn depth(&self, tensors: &mut Tensors) -> Result<usize> {
@@ -125,7 +126,7 @@ impl<'a> Architecture<'a> {
             attention_scale: if heads == 0 { 0.0 } else { inverse_sqrt(head_dim as f64) },
             context: keys.require("context_length")?,
             norm_eps: keys.require(eps)?,
-            rope_interleaved: matches!(family, Family::DeepSeekV2 | Family::Llama | Family::SmolLm3),
+            rope_interleaved: interleaves(family),
             tied_head: !tensors.contains_key("output.weight"),
             qkv_bias: has(&[".attn_q.bias", ".attn_qkv.bias", ".attn_kv_a_mqa.bias"]),
             output_bias: has(&[".attn_output.bias"]),
@@ -163,10 +164,7 @@ impl<'a> Architecture<'a> {
 
     fn gemma(&self, mut config: Config) -> Result<Config> {
         config.activation = Activation::GeluTanh;
-        // The 27B models, which only their depth gives away, do not scale scores by their head size.
-        if matches!((self.family, config.layers.len()), (Family::Gemma2, 46) | (Family::Gemma3, 62)) {
-            config.attention_scale = inverse_sqrt(config.hidden.checked_div(config.heads).unwrap_or(0) as f64);
-        }
+        config.attention_scale = gemma_scale(&config);
         if self.family == Family::Gemma2 {
             let cap = |key, usual: f32| self.keys.get(key).map(|cap| cap.or(Some(usual)).filter(|&cap| cap != 0.0));
             config.attention_cap = cap("attn_logit_softcapping", 50.0)?;
@@ -174,4 +172,15 @@ impl<'a> Architecture<'a> {
         }
         Ok(config)
     }
+}
+
+/// Whether an architecture rotates neighbours.
+pub(super) fn interleaves(family: Family) -> bool {
+    matches!(family, Family::DeepSeekV2 | Family::Llama | Family::SmolLm3)
+}
+
+/// The 27B models, which only their depth gives away, do not scale scores by their head size.
+pub(super) fn gemma_scale(config: &Config) -> f32 {
+    let is_27b = matches!((config.family, config.layers.len()), (Family::Gemma2, 46) | (Family::Gemma3, 62));
+    inverse_sqrt(if is_27b { config.hidden.checked_div(config.heads).unwrap_or(0) } else { config.head_dim } as f64)
 }
