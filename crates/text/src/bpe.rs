@@ -21,8 +21,8 @@ pub(crate) enum Ranking {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Join {
-    rank: u32,
-    id: u32,
+    pub rank: u32,
+    pub id: u32,
 }
 
 impl Ranking {
@@ -42,7 +42,7 @@ impl Ranking {
         Ok(Self::Merges(joins))
     }
 
-    fn join(&self, vocabulary: &Vocabulary, left: u32, right: u32, scratch: &mut String) -> Option<Join> {
+    pub fn join(&self, vocabulary: &Vocabulary, left: u32, right: u32, scratch: &mut String) -> Option<Join> {
         let mut spelt = || {
             scratch.clear();
             scratch.extend([vocabulary.text(left), vocabulary.text(right)]);

@@ -8,6 +8,7 @@ use tokenizers::AddedToken;
 use crate::{
     Error, Result, Tokenizer,
     bpe::{Ranking, split_merge},
+    export::own,
     rules::{KIMI, RULES, Rule},
     scheme::{Prefix, Scheme},
     tokenizer::{Frame, Markers},
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// A template's name for a token, and the file's.
-const NAMED_TOKENS: [(&str, &str); 6] = [
+pub(crate) const NAMED_TOKENS: [(&str, &str); 6] = [
     ("bos_token", "bos"),
     ("eos_token", "eos"),
     ("unk_token", "unknown"),
@@ -24,6 +25,9 @@ const NAMED_TOKENS: [(&str, &str); 6] = [
     ("sep_token", "seperator"), // Spelt so in the format.
     ("mask_token", "mask"),
 ];
+
+/// The key of the default template. Another has a dot and its name after this.
+pub(crate) const TEMPLATE: &str = "tokenizer.chat_template";
 
 /// Some Gemma files call these normal tokens, which no merge leads to, so every turn would be spelt out in pieces.
 const TURN_MARKERS: [&str; 2] = ["<start_of_turn>", "<end_of_turn>"];
@@ -55,22 +59,26 @@ impl Tokenizer {
             }
         };
         let vocabulary = read_vocabulary(metadata, model)?;
-        let scheme = match model {
+        let mut scheme = match model {
             Model::ByteLevel(rule) => byte_level(metadata, &vocabulary, rule),
             Model::SentencePiece => sentence_piece(metadata, &vocabulary),
             Model::WordPiece => word_piece(metadata, &vocabulary),
         }?;
-        let markers = markers(metadata, &vocabulary, model)?;
+        let mut markers = markers(metadata, &vocabulary, model)?;
+        own::apply(metadata, &vocabulary, &mut scheme, &mut markers)?;
 
         let mut templates = BTreeMap::new();
-        for (name, key) in [("default", "tokenizer.chat_template"), ("tool_use", "tokenizer.chat_template.tool_use")] {
-            templates.extend(metadata.get::<&str>(key)?.map(|source| (name.to_owned(), source.to_owned())));
+        for (key, _) in metadata.iter() {
+            let named = key.strip_prefix(TEMPLATE).and_then(|rest| rest.strip_prefix('.'));
+            if let Some(name) = named.or((key == TEMPLATE).then_some("default")) {
+                templates.insert(name.to_owned(), metadata.require::<&str>(key)?.to_owned());
+            }
         }
         Self::new(vocabulary, scheme, markers, templates).map(Some).map_err(damaged)
     }
 }
 
-fn damaged(reason: impl ToString) -> Error {
+pub(crate) fn damaged(reason: impl ToString) -> Error {
     Error::damaged("the GGUF vocabulary", reason)
 }
 

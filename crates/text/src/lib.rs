@@ -6,6 +6,7 @@
 
 mod bpe;
 mod detokenizer;
+pub mod export;
 mod folder;
 mod gguf;
 mod rules;

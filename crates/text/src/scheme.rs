@@ -36,6 +36,14 @@ pub(crate) enum Model {
 }
 
 impl Model {
+    /// The token that stands for what cannot be spelt.
+    pub fn unknown(&self) -> Option<u32> {
+        match self {
+            Self::Bpe(Bpe { unknown, .. }) | Self::Unigram(Unigram { unknown, .. }) => *unknown,
+            Self::WordPiece(word_piece) => Some(word_piece.unknown),
+        }
+    }
+
     /// Appends the tokens of `word` to `ids`.
     pub fn encode(&self, vocabulary: &Vocabulary, word: &str, ids: &mut Vec<u32>) {
         match self {

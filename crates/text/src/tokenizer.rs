@@ -24,17 +24,17 @@ use crate::{
 
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
-    added: AddedVocabulary,
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizers: Vec<PreTokenizerWrapper>,
-    model: Model,
-    vocabulary: Arc<Vocabulary>,
-    spelling: Spelling,
-    frame: Frame,
-    end_tokens: Vec<u32>,
-    named_tokens: BTreeMap<String, String>,
+    pub(crate) added: AddedVocabulary,
+    pub(crate) normalizer: Option<NormalizerWrapper>,
+    pub(crate) pre_tokenizers: Vec<PreTokenizerWrapper>,
+    pub(crate) model: Model,
+    pub(crate) vocabulary: Arc<Vocabulary>,
+    pub(crate) spelling: Spelling,
+    pub(crate) frame: Frame,
+    pub(crate) end_tokens: Vec<u32>,
+    pub(crate) named_tokens: BTreeMap<String, String>,
     /// Sources by name. They are parsed when used, so a broken one does not stand in the way of raw prompts.
-    templates: BTreeMap<String, String>,
+    pub(crate) templates: BTreeMap<String, String>,
 }
 
 /// The tokens that have a part to play.

@@ -9,10 +9,10 @@ const UNKNOWN_PENALTY: f64 = 10.0;
 
 pub(crate) struct Unigram {
     /// By id.
-    scores: Vec<f32>,
+    pub scores: Vec<f32>,
     unknown_score: f64,
     /// Stands for a run of characters that not even `<0xNN>` tokens spell.
-    unknown: Option<u32>,
+    pub unknown: Option<u32>,
 }
 
 /// The best cut of a word's beginning, and its last piece.

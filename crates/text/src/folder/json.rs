@@ -70,7 +70,7 @@ fn explain(json: &str, error: &serde_json::Error) -> Error {
     }
 }
 
-fn normalizer(json: Value) -> Result<NormalizerWrapper> {
+pub fn normalizer(json: Value) -> Result<NormalizerWrapper> {
     // It belongs to Unigram models, and the library panics on a damaged one.
     if json.to_string().contains(r#""type":"Precompiled""#) {
         return Err(unsupported("a Precompiled normalizer"));

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use blueshift_formats::Folder;
 use tokenizers::AddedToken;
 
+pub(crate) use self::json::normalizer;
 use self::{config::Config, rdrr::Files};
 use crate::{
     Error, Result, Tokenizer,

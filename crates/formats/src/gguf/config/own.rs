@@ -81,7 +81,8 @@ pub fn write(wanted: &Config, found: &Config, metadata: &mut Metadata) {
         metadata.insert(WINDOWS, windows(wanted));
     }
     for mut layer in wanted.layers.clone() {
-        if let Some(&mut Rope { scaling: RopeScaling::Dynamic { factor, original_context }, .. }) = rope_of(&mut layer) {
+        if let Some(&mut Rope { scaling: RopeScaling::Dynamic { factor, original_context }, .. }) = rope_of(&mut layer)
+        {
             metadata.insert(DYNAMIC_FACTOR, factor);
             metadata.insert(DYNAMIC_CONTEXT, original_context);
         }

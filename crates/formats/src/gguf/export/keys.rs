@@ -66,7 +66,8 @@ fn sizes(keys: &mut Keys, config: &Config) {
     }
     let is_rms = config.family != Family::Gpt2;
     keys.set(if is_rms { "attention.layer_norm_rms_epsilon" } else { "attention.layer_norm_epsilon" }, config.norm_eps);
-    for (key, cap) in [("attn_logit_softcapping", config.attention_cap), ("final_logit_softcapping", config.logit_cap)] {
+    for (key, cap) in [("attn_logit_softcapping", config.attention_cap), ("final_logit_softcapping", config.logit_cap)]
+    {
         // Gemma 2 has both unless a key says otherwise.
         if cap.is_some() || config.family == Family::Gemma2 {
             keys.set(key, cap.unwrap_or(0.0));
@@ -83,7 +84,9 @@ fn windows(keys: &mut Keys, config: &Config) {
             keys.set(WINDOW, widest);
             keys.pattern(["attention.sliding_window_pattern"; 2], windows.iter().map(|&window| window > 0).collect());
         }
-        Family::Llama | Family::Phi3 if windows.iter().all(|&window| window == widest.max(1)) => keys.set(WINDOW, widest),
+        Family::Llama | Family::Phi3 if windows.iter().all(|&window| window == widest.max(1)) => {
+            keys.set(WINDOW, widest)
+        }
         _ => {}
     }
 }
@@ -134,7 +137,8 @@ fn particulars(keys: &mut Keys, config: &Config) {
             let recurs = attends.iter().map(|&attends| !attends).collect();
             keys.pattern(["full_attention_interval", "attention.recurrent_layers"], recurs);
             if only_attends {
-                let net = DeltaNet { key_heads: 1, key_dim: 1, value_heads: 1, value_dim: 1, tiled: true, conv_width: 1 };
+                let net =
+                    DeltaNet { key_heads: 1, key_dim: 1, value_heads: 1, value_dim: 1, tiled: true, conv_width: 1 };
                 mixer(keys, config, &Layer::DeltaNet(net));
             }
         }
@@ -163,7 +167,9 @@ fn experts(keys: &mut Keys, family: Family, experts: &Experts) {
         keys.set("expert_group_count", groups.count);
         keys.set("expert_group_used_count", groups.kept);
     }
-    if family == Family::DeepSeekV2 || (experts.scoring, experts.normalized, experts.scale) != (Scoring::Softmax, true, 1.0) {
+    if family == Family::DeepSeekV2
+        || (experts.scoring, experts.normalized, experts.scale) != (Scoring::Softmax, true, 1.0)
+    {
         keys.set("expert_gating_func", if experts.scoring == Scoring::Softmax { 1 } else { 2 });
         keys.set("expert_weights_norm", experts.normalized);
         keys.set("expert_weights_scale", experts.scale);

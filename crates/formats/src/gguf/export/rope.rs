@@ -74,7 +74,11 @@ fn scaling(keys: &mut Keys, config: &Config, scaling: &RopeScaling, tensors: &mu
     1.0
 }
 
-fn yarn(keys: &mut Keys, config: &Config, Yarn { factor, beta_slow, beta_fast, truncate, original_context }: Yarn) -> f32 {
+fn yarn(
+    keys: &mut Keys,
+    config: &Config,
+    Yarn { factor, beta_slow, beta_fast, truncate, original_context }: Yarn,
+) -> f32 {
     keys.set("rope.scaling.type", "yarn");
     keys.set("rope.scaling.factor", factor);
     keys.set("rope.scaling.original_context_length", original_context);

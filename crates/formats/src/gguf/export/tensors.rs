@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// The matrices that llama.cpp takes only as F32, like all vectors.
-const UNROUNDED: [&str; 6] = ["ffn_gate_inp", "ffn_gate_inp_shexp", "position_embd", "ssm_conv1d", "shortconv.conv", "ssm_a"];
+const UNROUNDED: [&str; 6] =
+    ["ffn_gate_inp", "ffn_gate_inp_shexp", "position_embd", "ssm_conv1d", "shortconv.conv", "ssm_a"];
 
 /// The norms whose weights never have an offset.
 const PLAIN_NORMS: [&str; 3] = ["ssm_norm", "attn_q_a_norm", "attn_kv_a_norm"];
@@ -85,7 +86,9 @@ impl Arranger<'_> {
         let Config { family, norm_offset, attention_scale, .. } = *self.checkpoint.config();
         let plus = if module.ends_with("_norm") && !PLAIN_NORMS.contains(&module) { norm_offset } else { 0.0 };
         let times = match (family, module) {
-            (Family::Gemma2, "attn_q") | (Family::Gemma3, "attn_q_norm") => attention_scale / self.stored.attention_scale,
+            (Family::Gemma2, "attn_q") | (Family::Gemma3, "attn_q_norm") => {
+                attention_scale / self.stored.attention_scale
+            }
             _ => 1.0,
         };
         if plus == 0.0 && is_close(times, 1.0) { tensor } else { affine(tensor, plus, times) }
@@ -95,7 +98,9 @@ impl Arranger<'_> {
     fn reordered(&self, tensor: Tensor, module: &str, layer: Option<&Layer>) -> Option<Tensor> {
         let Config { head_dim, rope_interleaved, .. } = *self.checkpoint.config();
         match (layer, module) {
-            (Some(Layer::DeltaNet(net)), _) if !net.tiled && net.value_heads > net.key_heads => tile(tensor, module, net),
+            (Some(Layer::DeltaNet(net)), _) if !net.tiled && net.value_heads > net.key_heads => {
+                tile(tensor, module, net)
+            }
             _ if rope_interleaved == self.stored.rope_interleaved => Some(tensor),
             (Some(Layer::Attention { .. }), "attn_q" | "attn_k") => interleave(tensor, 0, head_dim),
             (Some(Layer::Latent(latent)), "attn_q" | "attn_q_b") => {
