@@ -4,7 +4,7 @@ use std::{io, ops::Range};
 
 use super::encode::{Unfit, widen};
 use crate::{
-    DType, Tensor,
+    Advice, DType, Tensor,
     error::Quoted,
     view::{Recipe, view},
 };
@@ -40,6 +40,7 @@ impl Recipe for Encoded {
         for (first, into) in rows.clone().step_by(batch).zip(into.chunks_mut(batch * to.bytes(cols))) {
             let stored = self.stored.rows(first..rows.end.min(first + batch));
             self.rows.spread(&stored.data.bytes().await?, into, self.threads).map_err(|unfit| self.refusal(unfit))?;
+            stored.data.advise(Advice::Done);
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! The readers, against sound, odd and damaged files.
 
 mod blocks;
+mod encoders;
 mod families;
 mod folder;
 mod gguf;
+mod quantizer;
 mod rearranged;
 mod settings;
 mod split;

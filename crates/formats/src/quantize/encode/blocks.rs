@@ -11,12 +11,23 @@ use super::{
 };
 use crate::DType;
 
-/// One block. With 255 levels there is too little to gain from a search.
+/// Of each byte.
+const LOWEST_BITS: u64 = 0x0101_0101_0101_0101;
+/// Times eight bytes of 0 or 1, this has them as the bits of its highest byte.
+const GATHER: u64 = 0x0102_0408_1020_4080;
+
+/// Up to eight blocks. With 255 levels there is too little to gain from a search.
 #[cfg_attr(target_arch = "x86_64", inline(always))]
-pub fn q8_0(values: &[f32], block: &mut [u8]) -> Result<(), Unfit> {
-    let scale = put_half(super::peak(values) / 127.0, block)?;
-    let q: [u8; 32] = levels(values, scale, 0.0, Levels { lowest: -127.0, highest: 127.0 }, 0.0);
-    block[2..].copy_from_slice(&q);
+pub fn q8_0(values: &[f32], blocks: &mut [u8]) -> Result<(), Unfit> {
+    let mut peaks = Lanes::default();
+    for (peak, values) in peaks.0.iter_mut().zip(values.chunks(32)) {
+        *peak = super::peak(&padded::<32>(values));
+    }
+    let scales = (peaks / 127.0).0;
+    for ((values, block), scale) in values.chunks(32).zip(blocks.as_chunks_mut::<34>().0).zip(scales) {
+        let q: [u8; 32] = levels(values, put_half(scale, block)?, 0.0, Levels { lowest: -127.0, highest: 127.0 }, 0.0);
+        block[2..].copy_from_slice(&q);
+    }
     Ok(())
 }
 
@@ -39,15 +50,12 @@ pub fn small(dtype: DType, values: &[f32], blocks: &mut [u8]) -> Result<(), Unfi
         let (head, nibbles) = block.split_at_mut(dtype.block_bytes() - 16);
         pack::<4, 16>(&q, 0, nibbles);
         if let Some(fifths) = head.last_chunk_mut::<4>().filter(|_| is_wide) {
-            // The product gathers one bit of each of eight bytes in its highest.
-            let gather = |eight| ((u64::from_le_bytes(eight) >> 4) & 0x0101_0101_0101_0101).wrapping_mul(GATHER) >> 56;
+            let gather = |eight| ((u64::from_le_bytes(eight) >> 4) & LOWEST_BITS).wrapping_mul(GATHER) >> 56;
             fifths.iter_mut().zip(q.as_chunks().0).for_each(|(bits, &eight)| *bits = gather(eight) as u8);
         }
     }
     Ok(())
 }
-
-const GATHER: u64 = 0x0102_0408_1020_4080;
 
 /// One block of Q4_K or Q5_K.
 #[cfg_attr(target_arch = "x86_64", inline(always))]
@@ -117,32 +125,41 @@ pub fn q6_k(values: &[f32], block: &mut [u8]) -> Result<(), Unfit> {
 #[inline(always)]
 fn levels<const LEN: usize>(values: &[f32], scale: f32, offset: f32, range: Levels, bias: f32) -> [u8; LEN] {
     let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
-    let level = |value: &f32| {
+    let mut q = [0; LEN];
+    for (q, value) in q.iter_mut().zip(&padded::<LEN>(values)) {
         let level = (value - offset) * inverse;
         let level = if level > range.lowest { level } else { range.lowest };
         let level = if level < range.highest { level } else { range.highest };
-        (level + (ROUNDER + bias)).to_bits() as u8
-    };
-    let mut q = [0; LEN];
-    match values.first_chunk::<LEN>() {
-        // The same, but of a known length.
-        Some(whole) => q.iter_mut().zip(whole).for_each(|(q, value)| *q = level(value)),
-        None => q.iter_mut().zip(values).for_each(|(q, value)| *q = level(value)),
+        *q = (level + (ROUNDER + bias)).to_bits() as u8;
+    }
+    if values.len() < LEN {
+        q[values.len()..].fill(0);
     }
     q
+}
+
+#[inline(always)]
+fn padded<const LEN: usize>(values: &[f32]) -> [f32; LEN] {
+    if let Some(whole) = values.first_chunk() {
+        return *whole;
+    }
+    let mut padded = [0.0; LEN];
+    padded[..values.len()].copy_from_slice(values);
+    padded
 }
 
 /// Stores `BITS` bits of each number, from bit `shift` on, where [`field`](crate::fields::field) finds them.
 #[inline(always)]
 fn pack<const BITS: usize, const RUN: usize>(numbers: &[u8], shift: u8, bytes: &mut [u8]) {
-    let runs = numbers.as_chunks::<RUN>().0.chunks_exact(8 / BITS);
-    for (bytes, layers) in bytes.as_chunks_mut::<RUN>().0.iter_mut().zip(runs) {
-        let mut packed = [0; RUN];
-        for (layer, numbers) in layers.iter().enumerate() {
-            let field = |number: &u8| (number >> shift & ((1 << BITS) - 1)) << (layer * BITS);
-            packed.iter_mut().zip(numbers).for_each(|(byte, number)| *byte |= field(number));
+    // Eight numbers are moved at once.
+    let (numbers, layers, words) = (numbers.as_chunks().0, 8 / BITS, RUN / 8);
+    for (i, bytes) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+        let mut word = 0;
+        for layer in 0..layers {
+            let eight = u64::from_le_bytes(numbers[(i / words * layers + layer) * words + i % words]);
+            word |= ((eight >> shift) & (LOWEST_BITS * ((1 << BITS) - 1))) << (layer * BITS);
         }
-        *bytes = packed;
+        *bytes = word.to_le_bytes();
     }
 }
 

@@ -43,7 +43,7 @@ impl DType {
     }
 }
 
-/// On x86-64 all that this calls is inlined, or it would be compiled without AVX2.
+/// On x86-64 all that this calls is inlined, and so has loops in place of `for_each`, or it would be compiled without AVX2.
 #[inline(always)]
 fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<(), Unfit> {
     for (values, out) in values.chunks(TILE).zip(out.chunks_mut(dtype.bytes(TILE))) {
@@ -59,11 +59,7 @@ fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<(), Unfit> {
             }
             // No block reaches this far, and the sums of a search stay finite below it.
             _ if peak > 1e9 || dtype == DType::F16 => return Err(Unfit::TooLarge),
-            DType::Q8_0 => {
-                for (values, block) in values.chunks(32).zip(out.chunks_mut(dtype.block_bytes())) {
-                    blocks::q8_0(values, block)?;
-                }
-            }
+            DType::Q8_0 => blocks::q8_0(values, out)?,
             DType::Q4_0 | DType::Q4_1 | DType::Q5_0 | DType::Q5_1 => blocks::small(dtype, values, out)?,
             DType::Q4_K | DType::Q5_K => blocks::with_minimums(dtype, values, out)?,
             DType::Q6_K => blocks::q6_k(values, out)?,
@@ -92,14 +88,18 @@ pub(super) fn widen(dtype: DType, bytes: &[u8], out: &mut [f32]) {
 /// The largest magnitude, or NaN if there is one. Magnitudes are ordered as their bits are.
 #[inline(always)]
 fn peak(values: &[f32]) -> f32 {
-    let peak = |values: &[f32]| values.iter().fold(0, |peak, value| peak.max(value.abs().to_bits()));
-    let (runs, rest) = values.as_chunks::<32>();
-    f32::from_bits(runs.iter().fold(peak(rest), |so_far, run| so_far.max(peak(run))))
+    let mut peak = 0;
+    for value in values {
+        peak = peak.max(value.abs().to_bits().cast_signed());
+    }
+    f32::from_bits(peak.cast_unsigned())
 }
 
 #[inline(always)]
 fn put<T: Copy, const N: usize>(values: &[T], out: &mut [u8], bytes: impl Fn(T) -> [u8; N]) {
-    out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(out, &value)| *out = bytes(value));
+    for (out, &value) in out.as_chunks_mut().0.iter_mut().zip(values) {
+        *out = bytes(value);
+    }
 }
 
 fn take<T, const N: usize>(bytes: &[u8], out: &mut [T], value: impl Fn([u8; N]) -> T) {

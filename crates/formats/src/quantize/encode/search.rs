@@ -6,9 +6,9 @@
 use super::lanes::{LANES, Lanes};
 
 /// How far within the lowest level the weight of the largest size is tried, where there is no offset.
-const PEAK_INSETS: [f32; 10] = [0.0, -0.8, -0.6, -0.4, -0.2, 0.2, 0.4, 0.6, 0.9, 1.2];
+const PEAK_INSETS: [f32; 8] = [0.0, -0.5, -0.25, 0.25, 0.7, 1.2, 1.8, 2.3];
 /// The same for the least and the greatest weight, where there is one. Every pair is tried.
-const END_INSETS: [f32; 4] = [0.0, -0.6, -0.3, 0.35];
+const END_INSETS: [f32; 4] = [0.0, -0.35, 0.3, 0.65];
 
 /// The integers that a type stores for a weight.
 #[derive(Clone, Copy)]
