@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Config, Folder, Generation, Result, Source, Tensor, gguf, hf, table::Tensors};
+use crate::{Config, Folder, Generation, Result, Source, Tensor, gguf, hf, rdrr, table::Tensors};
 
 /// A model's settings, and where its weights lie. Opening one reads only headers.
 ///
@@ -13,12 +13,17 @@ pub struct Checkpoint {
     pub(crate) generation: Generation,
     pub(crate) tensors: Tensors,
     pub(crate) metadata: Option<gguf::Metadata>,
+    /// Empty unless this is RDRR.
+    pub(crate) checks: Vec<rdrr::Check>,
 }
 
 impl Checkpoint {
-    /// Opens a Hugging Face folder: `config.json` and one or more safetensors files.
+    /// Opens a Hugging Face folder, with `config.json` and safetensors files, or an RDRR folder, with `manifest.json`.
     pub async fn from_folder(folder: &dyn Folder) -> Result<Self> {
-        hf::open(folder).await
+        match rdrr::Manifest::find(folder).await? {
+            Some(manifest) => rdrr::open(folder, manifest).await,
+            None => hf::open(folder).await,
+        }
     }
 
     /// Opens a GGUF file.
@@ -29,6 +34,28 @@ impl Checkpoint {
     /// Opens a GGUF model that may be split over several files.
     pub async fn from_gguf_parts(parts: &gguf::Parts) -> Result<Self> {
         gguf::open(parts).await
+    }
+
+    /// Compares the weights with the hashes that their format has for them, if any. That reads all of them.
+    pub async fn verify(&self) -> Result<()> {
+        for check in &self.checks {
+            check.run().await?;
+        }
+        Ok(())
+    }
+
+    /// The work of [`verify`](Self::verify), for a host that has threads. Those of whole files come first.
+    pub fn checks(&self) -> &[rdrr::Check] {
+        &self.checks
+    }
+
+    /// `safetensors`, `gguf` or `rdrr`.
+    pub fn format(&self) -> &'static str {
+        match (&self.metadata, self.checks.is_empty()) {
+            (Some(_), _) => "gguf",
+            (None, true) => "safetensors",
+            (None, false) => "rdrr",
+        }
     }
 
     /// The hyperparameters.

@@ -19,7 +19,8 @@ pub enum Error {
     Io { file: String, cause: io::Error },
 
     /// A file that the model needs is absent.
-    #[error("the model has no {file}; give a complete Hugging Face folder with safetensors weights, or a .gguf file")]
+    #[error("the model has no {file}; give a complete Hugging Face folder with safetensors weights, a complete RDRR \
+        folder, or a .gguf file")]
     MissingFile { file: String },
 
     /// A part of a split GGUF model is absent.
@@ -44,6 +45,10 @@ pub enum Error {
     /// A file ends before its content does.
     #[error("{file} is truncated: it has {size} bytes and needs at least {needed}; download or copy it again")]
     Truncated { file: String, size: u64, needed: u64 },
+
+    /// A file's content is not what its manifest promises.
+    #[error("{file} is damaged: {problem}; download or copy it again")]
+    Damaged { file: String, problem: String },
 
     /// A file is of another kind, or contradicts itself.
     #[error("{file} is not valid: {problem}; download or convert the model again")]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
-use crate::{Error, Extent, Pending, Result, Source};
+use crate::{Error, Extent, Pending, Result, Source, error::Quoted};
 
 /// The largest text file that is read. The biggest published `tokenizer.json` files have about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -73,6 +73,16 @@ pub(crate) async fn read(name: &str, file: &Extent, offset: u64, size: u64) -> R
 pub(crate) fn part(name: &str, file: &Extent, offset: u64, size: u64) -> Result<Extent> {
     let needed = offset.saturating_add(size);
     file.slice(offset, size).ok_or_else(|| Error::Truncated { file: name.into(), size: file.size(), needed })
+}
+
+/// Refuses a name, given in the file `list`, unless it stays inside its folder on every system and is safe to show.
+pub(crate) fn require_inside(list: &str, name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_alphanumeric() || "._-+ ()".contains(c);
+    let is_inside = |part: &str| !part.trim_matches(['.', ' ']).is_empty() && part.chars().all(is_plain);
+    if name.len() <= 255 && name.split('/').all(is_inside) {
+        return Ok(());
+    }
+    Err(Error::invalid(list, format!("{} is no name for a file in the model's folder", Quoted(name))))
 }
 
 pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {

@@ -12,6 +12,7 @@ pub mod gguf;
 mod hf;
 mod quantize;
 mod raw;
+pub mod rdrr;
 mod source;
 mod stacks;
 mod table;

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Error, Folder, Generation, Result, Tensor, gguf, hf, table::Tensors};
+use crate::{Error, Folder, Generation, Result, Tensor, gguf, hf, rdrr, table::Tensors};
 
 /// A model's settings and tensors under their stored names. Opening one reads only headers.
 #[derive(Clone, Debug)]
@@ -21,6 +21,9 @@ pub struct Raw {
 impl Raw {
     /// Opens a Hugging Face folder, if its architecture is a `wanted` one.
     pub async fn from_folder(folder: &dyn Folder, wanted: &dyn Fn(&str) -> bool) -> Result<Option<Self>> {
+        if rdrr::Manifest::find(folder).await?.is_some() {
+            return Ok(None);
+        }
         hf::open_raw(folder, wanted).await
     }
 

@@ -30,7 +30,35 @@ pub enum Family {
     SmolLm3,
 }
 
+/// RDRR manifests store these, so none may change.
+const NAMES: &[(&str, Family)] = &[
+    ("deepseek_v2", Family::DeepSeekV2),
+    ("deepseek_v3", Family::DeepSeekV3),
+    ("gemma", Family::Gemma),
+    ("gemma2", Family::Gemma2),
+    ("gemma3", Family::Gemma3),
+    ("gpt2", Family::Gpt2),
+    ("gpt_oss", Family::GptOss),
+    ("lfm2", Family::Lfm2),
+    ("llama", Family::Llama),
+    ("mamba", Family::Mamba),
+    ("mistral", Family::Mistral),
+    ("mixtral", Family::Mixtral),
+    ("phi3", Family::Phi3),
+    ("qwen2", Family::Qwen2),
+    ("qwen3", Family::Qwen3),
+    ("qwen3_moe", Family::Qwen3Moe),
+    ("qwen3_5", Family::Qwen35),
+    ("qwen3_5_moe", Family::Qwen35Moe),
+    ("smollm3", Family::SmolLm3),
+];
+
 impl Family {
+    /// The family that displays as `name`.
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        Self::find(name, NAMES)
+    }
+
     /// Looks `name` up among the names that a format has for the families.
     pub(crate) fn find(name: &str, known: &[(&str, Self)]) -> Result<Self> {
         known.iter().find(|(known, _)| *known == name).map(|&(_, family)| family).ok_or_else(|| {
@@ -42,26 +70,6 @@ impl Family {
 
 impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::DeepSeekV2 => "deepseek_v2",
-            Self::DeepSeekV3 => "deepseek_v3",
-            Self::Gemma => "gemma",
-            Self::Gemma2 => "gemma2",
-            Self::Gemma3 => "gemma3",
-            Self::Gpt2 => "gpt2",
-            Self::GptOss => "gpt_oss",
-            Self::Lfm2 => "lfm2",
-            Self::Llama => "llama",
-            Self::Mamba => "mamba",
-            Self::Mistral => "mistral",
-            Self::Mixtral => "mixtral",
-            Self::Phi3 => "phi3",
-            Self::Qwen2 => "qwen2",
-            Self::Qwen3 => "qwen3",
-            Self::Qwen3Moe => "qwen3_moe",
-            Self::Qwen35 => "qwen3_5",
-            Self::Qwen35Moe => "qwen3_5_moe",
-            Self::SmolLm3 => "smollm3",
-        })
+        f.pad(NAMES.iter().find(|(_, family)| family == self).expect("every family has a name").0)
     }
 }

@@ -14,6 +14,7 @@ use config::own;
 pub use export::export;
 use header::Header;
 pub use metadata::{FromValue, Metadata, Value};
+pub(crate) use names::rename;
 pub use split::Parts;
 
 use crate::{
@@ -58,6 +59,7 @@ pub(crate) async fn open(parts: &Parts) -> Result<Checkpoint> {
         generation: generation(&metadata, config.vocab)?,
         config,
         metadata: Some(metadata),
+        checks: Vec::new(),
     })
 }
 

@@ -53,7 +53,7 @@ const DELTA_NET: Names = &[
 ];
 
 /// Gives the tensors their Hugging Face names.
-pub(super) fn rename(stored: Tensors, config: &Config) -> Result<Tensors> {
+pub(crate) fn rename(stored: Tensors, config: &Config) -> Result<Tensors> {
     let Renaming { stored, mut renamed, missing, .. } = Renaming::of(stored, config);
     // An unknown tensor comes first: it usually stands in for the missing one, and says more.
     match (stored.keys().next(), missing.first()) {

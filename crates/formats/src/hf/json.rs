@@ -14,7 +14,7 @@ pub(crate) fn brief(error: &serde_json::Error) -> String {
 }
 
 #[derive(Clone)]
-pub(super) struct Json {
+pub(crate) struct Json {
     pub file: String,
     pub fields: Map<String, Value>,
 }

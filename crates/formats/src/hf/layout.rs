@@ -7,7 +7,7 @@ use crate::{
     view::{deinterleave, has_rows, map, transpose},
 };
 
-pub(super) fn rearrange(tensors: &mut Tensors, config: &Config) -> Result<()> {
+pub(crate) fn rearrange(tensors: &mut Tensors, config: &Config) -> Result<()> {
     match (config.family, &config.experts) {
         (Family::Gpt2, _) => transpose_gpt2(tensors),
         (Family::Mamba | Family::Qwen35 | Family::Qwen35Moe, _) => exponentiate_rates(tensors),

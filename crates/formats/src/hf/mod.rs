@@ -2,19 +2,20 @@
 
 mod config;
 mod json;
-mod layout;
-mod names;
+pub(crate) mod layout;
+pub(crate) mod names;
 mod quantization;
 mod safetensors;
 
-use json::Json;
-pub(crate) use json::brief;
-use quantization::Quantization;
+pub(crate) use config::rope;
+pub(crate) use json::{Json, brief};
+pub(crate) use quantization::Quantization;
+pub(crate) use safetensors::Element;
 
-use crate::{Checkpoint, Error, Folder, Generation, Raw, Result, stacks};
+use crate::{Checkpoint, Config, Error, Folder, Generation, Raw, Result, stacks, table::Tensors};
 
 pub(crate) const SETTINGS: &str = "config.json";
-const HEAD: &str = "lm_head.weight";
+pub(crate) const HEAD: &str = "lm_head.weight";
 
 pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     // The settings come first, so that a model that cannot run is refused before its weights are fetched.
@@ -27,7 +28,12 @@ pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     let mut tensors = quantization.decode(stored)?;
     layout::rearrange(&mut tensors, &config)?;
     stacks::split(&mut tensors, &config)?;
+    settle_head(&mut tensors, &mut config);
+    Ok(Checkpoint { config, generation, tensors, metadata: None, checks: Vec::new() })
+}
 
+/// Decides whether the embedding is the head.
+pub(crate) fn settle_head(tensors: &mut Tensors, config: &mut Config) {
     let embedding = names::embedding(config.family);
     if config.tied_head && !tensors.contains_key(embedding) {
         // Of two tied tensors, a writer may keep either.
@@ -36,7 +42,6 @@ pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     }
     // As in transformers, a head that was saved beside the embedding is used whatever the config says.
     config.tied_head &= !tensors.contains_key(HEAD);
-    Ok(Checkpoint { config, generation, tensors, metadata: None })
 }
 
 pub(crate) async fn open_raw(folder: &dyn Folder, wanted: &dyn Fn(&str) -> bool) -> Result<Option<Raw>> {

@@ -16,18 +16,23 @@ const PREFIXES: [(&str, &str); 3] = [
     ("backbone.embedding.", "backbone.embeddings."),
 ];
 
-const MIXTRAL: [(&str, &str); 4] =
+/// Parts of names as Mixtral spells them, and as the other families do.
+pub(crate) const MIXTRAL: [(&str, &str); 4] =
     [(".block_sparse_moe.", ".mlp."), (".w1.", ".gate_proj."), (".w3.", ".up_proj."), (".w2.", ".down_proj.")];
 
-/// The name of a tensor in a model for text alone, or `None` if such a model does not use it.
-pub(super) fn canonical(stored: &str, config: &Config) -> Option<String> {
+/// The name of a tensor in a model for text alone, or `None` if no such model uses it.
+pub(crate) fn of_text_model(stored: &str) -> Option<String> {
     let is_parameter = ENDINGS.iter().any(|ending| stored.ends_with(ending));
     if !is_parameter || stored.split('.').any(|module| OTHER_MODULES.contains(&module)) {
         return None;
     }
     let name = stored.strip_prefix("language_model.").unwrap_or(stored);
-    let name =
-        PREFIXES.iter().find_map(|(old, new)| Some([new, name.strip_prefix(old)?].concat())).unwrap_or(name.into());
+    Some(PREFIXES.iter().find_map(|(old, new)| Some([new, name.strip_prefix(old)?].concat())).unwrap_or(name.into()))
+}
+
+/// The name that the engine has for a tensor, or `None` if this model does not use it.
+pub(super) fn canonical(stored: &str, config: &Config) -> Option<String> {
+    let name = of_text_model(stored)?;
     match config.family {
         // GPT-2's causal masks are called biases, and its first checkpoints have no head, and so no prefix.
         Family::Gpt2 if name.ends_with(".attn.bias") || name.ends_with(".masked_bias") => None,
@@ -45,7 +50,7 @@ fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("model.layers.")?.split('.').next()?.parse().ok()
 }
 
-pub(super) fn embedding(family: Family) -> &'static str {
+pub(crate) fn embedding(family: Family) -> &'static str {
     match family {
         Family::Gpt2 => "transformer.wte.weight",
         Family::Mamba => "backbone.embeddings.weight",

@@ -15,7 +15,7 @@ use crate::{
 
 /// The `quantization_config` of a model.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Quantization {
+pub(crate) enum Quantization {
     None,
     /// E4M3 values, with a scale for each tile of so many rows and columns.
     Fp8([usize; 2]),
@@ -57,7 +57,7 @@ impl Quantization {
         let decode = |(name, tensor): (String, Tensor<Element>)| {
             let stem = name.strip_suffix("_blocks");
             let (stem, joined) = match (tensor.dtype, self, stem) {
-                (Element::Float(dtype), ..) => {
+                (Element::Plain(dtype), ..) => {
                     return Ok((name, Tensor { dtype, shape: tensor.shape, data: tensor.data }));
                 }
                 (Element::Fp8, Self::Fp8(tile), _) => {
@@ -84,7 +84,7 @@ impl Quantization {
 
 /// A view of `values` with their scales, if those fit them. Both may be stacks of matrices.
 fn fp8(values: Tensor<Element>, scales: &Tensor<Element>, tile: [usize; 2]) -> Option<Tensor> {
-    let (Element::Float(dtype), [stack @ .., height, width]) = (scales.dtype, &values.shape[..]) else { return None };
+    let (Element::Plain(dtype), [stack @ .., height, width]) = (scales.dtype, &values.shape[..]) else { return None };
     let grid = [height.div_ceil(tile[0]), width.div_ceil(tile[1])];
     if scales.shape != [stack, &grid].concat() || values.shape.contains(&0) {
         return None;

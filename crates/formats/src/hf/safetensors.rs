@@ -24,27 +24,27 @@ const INDEX: &str = "model.safetensors.index.json";
 
 /// The types that are read. Those of one byte are weights only together with their scales.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Element {
-    Float(DType),
+pub(crate) enum Element {
+    Plain(DType),
     Fp8,
     Byte,
 }
 
 impl Element {
     const ALL: [Self; 5] =
-        [Self::Float(DType::F32), Self::Float(DType::F16), Self::Float(DType::BF16), Self::Fp8, Self::Byte];
+        [Self::Plain(DType::F32), Self::Plain(DType::F16), Self::Plain(DType::BF16), Self::Fp8, Self::Byte];
 }
 
 impl Stored for Element {
     fn unit(self) -> (usize, usize) {
-        if let Self::Float(dtype) = self { dtype.unit() } else { (1, 1) }
+        if let Self::Plain(dtype) = self { dtype.unit() } else { (1, 1) }
     }
 }
 
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Float(dtype) => dtype.fmt(f),
+            Self::Plain(dtype) => dtype.fmt(f),
             Self::Fp8 => f.write_str("F8_E4M3"),
             Self::Byte => f.write_str("U8"),
         }
@@ -67,23 +67,15 @@ pub(super) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<St
     }
     let index = Json::read(folder, INDEX).await?.ok_or(Error::MissingFile { file: SINGLE.into() })?;
     let weight_map: BTreeMap<String, String> = index.require("weight_map")?;
-    let shards: BTreeSet<_> =
-        weight_map.into_iter().filter(|(tensor, _)| rename(tensor).is_some()).map(|(_, shard)| shard).collect();
-    if let Some(name) = shards.iter().find(|name| !is_plain_path(name)) {
-        return Err(index.invalid(format!("{} is no name for a file in the model's folder", Quoted(name))));
-    }
+    let used = weight_map.iter().filter(|(tensor, _)| rename(tensor).is_some()).map(|(_, shard)| shard.as_str());
+    let shards = Vec::from_iter(BTreeSet::from_iter(used));
+    shards.iter().try_for_each(|name| folder::require_inside(INDEX, name))?;
+    folder.prefetch(&shards).await.map_err(Error::io("the weights"))?;
     for name in shards {
-        let file = folder::open(folder, &name).await?.ok_or_else(|| Error::MissingFile { file: name.clone() })?;
-        add_file(&name, &file, rename, &mut tensors).await?;
+        let file = folder::open(folder, name).await?.ok_or_else(|| Error::MissingFile { file: name.into() })?;
+        add_file(name, &file, rename, &mut tensors).await?;
     }
     Ok(tensors)
-}
-
-/// Whether a name stays inside its folder on every system, and is safe to show.
-fn is_plain_path(name: &str) -> bool {
-    let is_plain = |c: char| c.is_alphanumeric() || "._-+ ()".contains(c);
-    name.len() <= 255
-        && name.split('/').all(|part| !part.trim_matches(['.', ' ']).is_empty() && part.chars().all(is_plain))
 }
 
 async fn add_file(

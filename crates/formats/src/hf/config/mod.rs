@@ -10,7 +10,7 @@ mod gpt;
 mod llama;
 mod qwen;
 mod recurrent;
-mod rope;
+pub(crate) mod rope;
 
 use serde_json::Value;
 

@@ -31,7 +31,7 @@ pub(super) fn whole(json: &Json, parameters: &Json, dims: usize) -> Result<Rope>
     Ok(rope)
 }
 
-pub(super) fn partial(json: &Json, parameters: &Json, head_dim: usize) -> Result<Rope> {
+pub(crate) fn partial(json: &Json, parameters: &Json, head_dim: usize) -> Result<Rope> {
     let context: usize = json.require("max_position_embeddings")?;
     let original_context = json.or(ORIGINAL, parameters.or(ORIGINAL, context as f64)?)? as usize;
     let stretch = || parameters.or("factor", (context as f64 / original_context as f64) as f32);

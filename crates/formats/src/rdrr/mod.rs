@@ -1,0 +1,72 @@
+//! RDRR, the format of Doppler: `manifest.json`, and the bytes of all tensors as one stream that is cut into shards.
+//!
+//! The manifests of Doppler 0.1.9 and 0.5.1 are read. What they have no field for is under one key of our own, which
+//! `docs/rdrr.md` defines.
+
+mod blake3;
+mod check;
+mod config;
+mod entry;
+mod manifest;
+mod names;
+mod shards;
+mod weights;
+
+pub use check::Check;
+pub(crate) use manifest::Manifest;
+use weights::Weights;
+
+use crate::{Checkpoint, Config, Family, Folder, Generation, Result, gguf, hf, stacks};
+
+/// The file that makes a folder an RDRR model.
+pub const MANIFEST: &str = "manifest.json";
+
+/// The key of the manifest that is ours, and the version of what it holds.
+const OWN_KEY: &str = "blueshift";
+const OWN_VERSION: usize = 1;
+
+/// The folder beside `folder` that has its shards and its tokenizer, if it is an RDRR model with a `weightsRef`.
+pub async fn referenced_folder(folder: &dyn Folder) -> Result<Option<std::sync::Arc<dyn Folder>>> {
+    let Some(manifest) = Manifest::find(folder).await? else { return Ok(None) };
+    Ok(manifest.referenced(folder).await?.map(|(sibling, _)| sibling))
+}
+
+pub(crate) async fn open(folder: &dyn Folder, manifest: Manifest) -> Result<Checkpoint> {
+    // The settings come first, so that a model that cannot run is refused before its weights are fetched.
+    config::refuse_other_kinds(&manifest.json)?;
+    let weights = Weights::find(folder, &manifest).await?;
+    let mut config = config::parse(&manifest.json, &weights.entries)?;
+    let generation = generation(&manifest.json, &config)?;
+
+    let is_from_gguf = weights.entries.is_from_gguf;
+    let (stored, checks) = weights.open(folder).await?;
+    let mut tensors = hf::Quantization::Mxfp4.decode(stored)?;
+    if is_from_gguf {
+        config.tied_head &= !tensors.contains_key("output.weight");
+        tensors = gguf::rename(tensors, &config)?;
+    } else {
+        tensors = names::for_family(tensors, &config)?;
+        // Unlike those of its Hugging Face folder, GPT-2's matrices are `[out, in]` here.
+        if config.family != Family::Gpt2 {
+            hf::layout::rearrange(&mut tensors, &config)?;
+        }
+        stacks::split(&mut tensors, &config)?;
+        hf::settle_head(&mut tensors, &mut config);
+    }
+    Ok(Checkpoint { config, generation, tensors, metadata: None, checks })
+}
+
+fn generation(manifest: &hf::Json, config: &Config) -> Result<Generation> {
+    let own = manifest.section(OWN_KEY)?.section("generation")?;
+    let mut generation = Generation {
+        temperature: own.get("temperature")?,
+        top_k: own.get::<i32>("topK")?.map(|k| k.max(0) as u32),
+        top_p: own.get("topP")?,
+        min_p: own.get("minP")?,
+        repetition_penalty: own.get("repetitionPenalty")?,
+        ..Generation::default()
+    };
+    let pad = own.get("padTokenId")?.or(manifest.section("tokenizer")?.get("padTokenId")?);
+    generation.declare_tokens(manifest.one_or_many("eos_token_id")?, pad, config.vocab);
+    Ok(generation)
+}
