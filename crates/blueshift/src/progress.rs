@@ -26,6 +26,8 @@ impl Progress<'_> {
 pub enum Phase {
     /// Fetching a file, in bytes.
     Download,
+    /// Comparing the weights with their hashes, in bytes.
+    Verify,
     /// Bringing the weights to the device, in bytes.
     Load,
     /// Reading the prompt, in tokens. Cached ones are done from the start.

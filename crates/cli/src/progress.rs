@@ -21,6 +21,7 @@ impl Bar {
     pub fn report(&mut self, progress: Progress) {
         let label = match progress.phase {
             Phase::Download => format!("downloading {}", progress.file.unwrap_or_default()),
+            Phase::Verify => "checking the hashes".into(),
             Phase::Prefill => "reading the prompt".into(),
             _ => "loading".into(),
         };

@@ -19,8 +19,10 @@ pub enum Error {
     Io { file: String, cause: io::Error },
 
     /// A file that the model needs is absent.
-    #[error("the model has no {file}; give a complete Hugging Face folder with safetensors weights, a complete RDRR \
-        folder, or a .gguf file")]
+    #[error(
+        "the model has no {file}; give a complete Hugging Face folder with safetensors weights, a complete RDRR \
+        folder, or a .gguf file"
+    )]
     MissingFile { file: String },
 
     /// A part of a split GGUF model is absent.

@@ -15,7 +15,7 @@ const UNSTATED_CONTEXT: usize = 1 << 20;
 pub struct ModelInfo {
     /// Such as `llama`, `gemma3` or `lfm2`.
     pub family: String,
-    /// `safetensors` or `gguf`.
+    /// `safetensors`, `gguf` or `rdrr`.
     pub format: String,
     /// The number of values in the tensors.
     pub parameters: u64,
@@ -91,8 +91,8 @@ impl ModelInfo {
             Layer::DeltaNet(_) => LayerKind::DeltaNet,
             Layer::Scan(_) => LayerKind::SelectiveScan,
         });
-        let is_gguf = checkpoint.gguf_metadata().is_some();
         Self {
+            format: checkpoint.format().into(),
             layers: layers.collect(),
             hidden: config.hidden,
             intermediate: config.intermediate,
@@ -100,7 +100,7 @@ impl ModelInfo {
             kv_heads: config.kv_heads,
             head_dim: config.head_dim,
             context: config.context,
-            ..Self::of_graph(&config.family.to_string(), graph, checkpoint.tensors(), is_gguf)
+            ..Self::of_graph(&config.family.to_string(), graph, checkpoint.tensors(), false)
         }
     }
 

@@ -7,6 +7,7 @@ mod info;
 mod memory;
 mod open;
 mod source;
+mod verify;
 
 use std::{
     fmt,
@@ -26,6 +27,7 @@ use memory::{Plan, TYPICAL_LIMITS};
 use open::{Families, Opened};
 use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
+pub(crate) use verify::verified;
 
 use crate::{
     Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer, WeightType,
@@ -59,6 +61,7 @@ pub struct Loader {
     threads: Option<usize>,
     context: Option<usize>,
     weight_type: Option<WeightType>,
+    verify_hashes: bool,
     cache_type: CacheType,
     memory_bytes: Option<u64>,
     report: Report,
@@ -121,6 +124,11 @@ impl Loader {
         Self { weight_type: Some(weight_type), ..self }
     }
 
+    /// Whether loading first compares the weights with the hashes that RDRR has for them. The default is to do so.
+    pub fn verify_hashes(self, verify_hashes: bool) -> Self {
+        Self { verify_hashes, ..self }
+    }
+
     /// How attention's keys and values are stored. The default is [`CacheType::F16`].
     pub fn cache_type(self, cache_type: CacheType) -> Self {
         Self { cache_type, ..self }
@@ -163,6 +171,7 @@ impl Loader {
             threads: None,
             context: None,
             weight_type: None,
+            verify_hashes: true,
             cache_type: CacheType::F16,
             memory_bytes: None,
             report: Arc::new(|_| {}),
@@ -190,14 +199,14 @@ impl Loader {
     }
 
     pub async fn inspect_async(&self) -> Result<ModelInfo> {
-        let opened = self.open(&self.source.open(&self.report)?).await;
+        let opened = self.open(&self.source.open(&self.report)?, false).await;
         opened.map(|opened| opened.info).map_err(|error| error.about(&self.source.name()))
     }
 
     /// Describes the model, and says whether it would fit the first device that loading tries. No weight is read.
     pub async fn rehearse(&self) -> Result<(ModelInfo, Result<()>)> {
         self.check()?;
-        let Opened { graph, info, .. } = self.open(&self.source.open(&self.report)?).await?;
+        let Opened { graph, info, .. } = self.open(&self.source.open(&self.report)?, false).await?;
         let machine = (self.host.machine)();
         let fits = async {
             let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
@@ -244,13 +253,14 @@ impl Loader {
         within("the number of threads", self.threads, MOST_THREADS)
     }
 
-    async fn open(&self, files: &Files) -> Result<Opened> {
+    async fn open(&self, files: &Files, verify: bool) -> Result<Opened> {
         let threads = || self.threads.unwrap_or_else(|| (self.host.machine)().cores);
-        self.families.open(files, self.weight_type.map(|weight_type| (weight_type.mix(), threads()))).await
+        let quantize = self.weight_type.map(|weight_type| (weight_type.mix(), threads()));
+        self.families.open(files, quantize, verify.then(|| (threads(), &self.report))).await
     }
 
     async fn build(&self, files: Files) -> Result<Model> {
-        let Opened { graph, info, mut defaults, metadata } = self.open(&files).await?;
+        let Opened { graph, info, mut defaults, metadata } = self.open(&files, self.verify_hashes).await?;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,

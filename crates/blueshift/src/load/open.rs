@@ -1,4 +1,5 @@
-//! From files to a graph, by one of the caller's families or else one of ours. Only headers are read.
+//! From files to a graph, by one of the caller's families or else one of ours. Only headers are read, unless hashes
+//! are to be checked.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,7 +7,7 @@ use blueshift_formats::{Checkpoint, Generation, Mix, Quantizer, Raw, Target, ggu
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
-use super::{Files, ModelInfo};
+use super::{Files, ModelInfo, Report, verified};
 use crate::{Error, Result, family};
 
 /// A model whose every shape has been checked.
@@ -37,15 +38,27 @@ impl Families {
         self.0.insert(architecture, Arc::new(describe));
     }
 
-    /// `quantize` has the types to give the weights, and the threads that encode them.
-    pub async fn open(&self, files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
+    /// `quantize` has the types to give the weights, and the threads that encode them. `verify` has the threads that
+    /// check the hashes, and where they report.
+    pub async fn open(
+        &self,
+        files: &Files,
+        quantize: Option<(Mix, usize)>,
+        verify: Option<(usize, &Report)>,
+    ) -> Result<Opened> {
         let wanted = |architecture: &str| self.0.contains_key(architecture);
         let raw = match files {
             _ if self.0.is_empty() => Ok(None),
             Files::Folder(folder) => Raw::from_folder(&**folder, &wanted).await,
             Files::Gguf(parts) => Raw::from_gguf_parts(parts, &wanted).await,
         };
-        let Some(mut raw) = raw.map_err(Error::formats)? else { return built_in(files, quantize).await };
+        let Some(mut raw) = raw.map_err(Error::formats)? else {
+            let checkpoint = match verify {
+                Some((threads, report)) => verified(files, threads, &**report).await?,
+                None => checkpoint(files).await?,
+            };
+            return built_in(checkpoint, quantize);
+        };
         if let Some((mix, threads)) = quantize {
             let quantizer = Quantizer::new(&mut raw.tensors(), Some(mix), Target::Memory).threads(threads);
             raw = raw.quantized(&quantizer);
@@ -60,12 +73,16 @@ impl Families {
     }
 }
 
-async fn built_in(files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
+/// The checkpoint in `files`, of which only the headers are read.
+pub async fn checkpoint(files: &Files) -> Result<Checkpoint> {
     let checkpoint = match files {
         Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
         Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
     };
-    let mut checkpoint = checkpoint.map_err(Error::formats)?;
+    checkpoint.map_err(Error::formats)
+}
+
+fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Result<Opened> {
     if let Some((mix, threads)) = quantize {
         let quantizer = Quantizer::new(&mut checkpoint.tensors(), Some(mix), Target::Memory).threads(threads);
         checkpoint = checkpoint.quantized(&quantizer);

@@ -47,7 +47,8 @@ impl Blake3 {
     pub fn finish(self) -> [u8; 32] {
         let flag = |above: usize| if above == 0 { ROOT } else { 0 };
         let last = chunk(&self.chunk, self.chunks, flag(self.subtrees.len()));
-        let root = self.subtrees.iter().enumerate().rfold(last, |right, (above, &left)| parent(left, right, flag(above)));
+        let root =
+            self.subtrees.iter().enumerate().rfold(last, |right, (above, &left)| parent(left, right, flag(above)));
         array::from_fn(|i| root[i / 4].to_le_bytes()[i % 4])
     }
 }

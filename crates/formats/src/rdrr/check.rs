@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use sha2::{Digest as _, Sha256};
 
 use super::blake3::Blake3;
-use crate::{Error, Extent, Folder, Result, error::Quoted};
+use crate::{Advice, Error, Extent, Folder, Result, error::Quoted};
 
 const PIECE_BYTES: u64 = 4 << 20;
 
@@ -85,6 +85,7 @@ pub(super) async fn digest(data: &Extent, algorithm: Algorithm) -> std::io::Resu
             Algorithm::Blake3 => blake3.update(&bytes),
             Algorithm::Merkle(leaf_bytes) => merkle.update(&bytes, leaf_bytes),
         }
+        piece.advise(Advice::Done);
         offset += piece.size();
     }
     Ok(match algorithm {

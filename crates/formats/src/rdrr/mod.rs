@@ -25,12 +25,6 @@ pub const MANIFEST: &str = "manifest.json";
 const OWN_KEY: &str = "blueshift";
 const OWN_VERSION: usize = 1;
 
-/// The folder beside `folder` that has its shards and its tokenizer, if it is an RDRR model with a `weightsRef`.
-pub async fn referenced_folder(folder: &dyn Folder) -> Result<Option<std::sync::Arc<dyn Folder>>> {
-    let Some(manifest) = Manifest::find(folder).await? else { return Ok(None) };
-    Ok(manifest.referenced(folder).await?.map(|(sibling, _)| sibling))
-}
-
 pub(crate) async fn open(folder: &dyn Folder, manifest: Manifest) -> Result<Checkpoint> {
     // The settings come first, so that a model that cannot run is refused before its weights are fetched.
     config::refuse_other_kinds(&manifest.json)?;

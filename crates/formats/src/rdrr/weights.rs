@@ -132,7 +132,14 @@ impl Weights {
         for shard in &shards {
             let (data, &Shard { algorithm, digest, .. }) = (shard.open(folder).await?, shard);
             files.push(data.clone());
-            checks.push(Check { file: shard.name.clone(), tensor: None, sibling: sibling.clone(), data, algorithm, digest });
+            checks.push(Check {
+                file: shard.name.clone(),
+                tensor: None,
+                sibling: sibling.clone(),
+                data,
+                algorithm,
+                digest,
+            });
         }
         for (name, entry) in entries.by_name {
             let data = entry.data(&files);

@@ -66,7 +66,8 @@ pub(in crate::rdrr) fn refuse_other_kinds(manifest: &Json) -> Result<()> {
 
 fn refuse_model_type(manifest: &Json, is_ours: bool) -> Result<()> {
     const GENERATES: &str = "use a model that generates text token by token";
-    let stated = |section: &str, key: &str| manifest.value(section).map_or(&Value::Null, |section| &section[key]).clone();
+    let stated =
+        |section: &str, key: &str| manifest.value(section).map_or(&Value::Null, |section| &section[key]).clone();
     let is_adapter = manifest.value("loraConfig").is_some() || manifest.value("adapterType").is_some();
     let model_type: String = if is_adapter { "lora".into() } else { manifest.require("modelType")? };
     // Gemma 4 often calls itself a transformer.
@@ -78,10 +79,9 @@ fn refuse_model_type(manifest: &Json, is_ours: bool) -> Result<()> {
         "energy" | "ocr" => ("this kind of model", GENERATES),
         name if name.contains("diffusion") => ("a diffusion model", GENERATES),
         name if is_gemma4 || name.starts_with("gemma4") => ("Gemma 4 (gemma4)", "use a model of another family"),
-        "mamba" | "deepseek" | "rwkv" if !is_ours => (
-            "a model whose layers RDRR has no fields for",
-            "use the original checkpoint, or convert it with Blueshift",
-        ),
+        "mamba" | "deepseek" | "rwkv" if !is_ours => {
+            ("a model whose layers RDRR has no fields for", "use the original checkpoint, or convert it with Blueshift")
+        }
         _ => return Ok(()),
     };
     Err(Error::unsupported(format!("{kind}, with the modelType {},", Quoted(&model_type)), remedy))

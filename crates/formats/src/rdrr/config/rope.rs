@@ -53,7 +53,8 @@ impl Settings<'_> {
     /// The scaling of full layers does not carry over to sliding ones. But gpt-oss has only one RoPE, which Doppler's
     /// converter states only once.
     pub(super) fn local_rope(&self, family: Family, global: &Rope) -> Result<Rope> {
-        let is_stated = self.is_ours() || self.rope.value(LOCAL.kind).is_some() || self.rope.value(LOCAL.theta).is_some();
+        let is_stated =
+            self.is_ours() || self.rope.value(LOCAL.kind).is_some() || self.rope.value(LOCAL.theta).is_some();
         if family == Family::GptOss && !is_stated { Ok(global.clone()) } else { self.read_rope(&LOCAL, family) }
     }
 
@@ -65,7 +66,8 @@ impl Settings<'_> {
         };
         // transformers has dynamic RoPE grow from the end of the context.
         let is_dynamic = parameters.value("rope_type").is_some_and(|kind| kind == "dynamic");
-        let context: usize = if is_dynamic { parameters.require(ORIGINAL)? } else { self.sizes.require("maxSeqLen")? };
+        let context: usize =
+            if is_dynamic { parameters.require(ORIGINAL)? } else { self.sizes.require("maxSeqLen")? };
         let model = self.object([
             ("max_position_embeddings", context.into()),
             ("rope_theta", stated.or::<f64>(keys.theta, stated.require(GLOBAL.theta)?)?.into()),
