@@ -1,5 +1,7 @@
 //! Runs a step: reserves all the memory that it needs, computes each node in turn, and samples.
 
+use std::ops::Range;
+
 use blueshift_graph::{BackendError, CELLS, CacheType, Function, Graph, Outcome, Rows, Step, Token, Value, sampling};
 
 use crate::{
@@ -17,7 +19,7 @@ use crate::{
 const NO_TOKEN: u32 = u32::MAX;
 
 pub struct Executor {
-    program: Program,
+    pub program: Program,
     kernels: Box<dyn Kernels>,
     pool: Pool,
     pages: Pages,
@@ -46,25 +48,36 @@ impl Executor {
         }
     }
 
-    pub fn run(&mut self, step: &Step) -> Result<Vec<Outcome>, BackendError> {
-        self.prepare(step)?;
-        for index in 0..self.program.nodes.len() {
+    /// The step must have been prepared.
+    pub fn run(&mut self, step: &Step, nodes: Range<usize>) {
+        for index in nodes {
             let (node, buffer) = (&self.program.nodes[index], self.program.buffers.of_node[index]);
-            let len = count(step, node.rows) * node.width;
+            let len = step.count(node.rows) * node.width;
             if len > 0 {
                 let mut out = std::mem::take(&mut self.buffers[buffer]);
                 self.compute(index, step, &mut out[..len]);
                 self.buffers[buffer] = out;
             }
         }
-        Ok(self.outcomes(step))
     }
 
-    fn prepare(&mut self, step: &Step) -> Result<(), BackendError> {
+    /// The buffer that a node's result starts in.
+    pub fn result(&mut self, node: usize) -> &mut [f32] {
+        &mut self.buffers[self.program.buffers.of_node[node]]
+    }
+
+    /// The bytes of the pages and slots, and those of the activations.
+    pub fn held_bytes(&self) -> [u64; 2] {
+        let pages = self.pages.kinds.iter().flatten().map(|page| page.len());
+        let floats = |buffers: &[Buffer<f32>]| buffers.iter().map(|buffer| 4 * buffer.len()).sum::<usize>();
+        [pages.sum::<usize>() + floats(&self.slots.slots), floats(&self.buffers)].map(|bytes| bytes as u64)
+    }
+
+    pub fn prepare(&mut self, step: &Step) -> Result<(), BackendError> {
         self.pages.reserve(step)?;
         self.slots.reserve(step)?;
         for (buffer, &(rows, width)) in self.buffers.iter_mut().zip(&self.program.buffers.shapes) {
-            buffer.reserve(count(step, rows).saturating_mul(width), "the activations")?;
+            buffer.reserve(step.count(rows).saturating_mul(width), "the activations")?;
         }
         let (extremes, threads) = (&self.program.extremes, self.pool.threads());
         self.kernels.reserve(extremes, step.rows.len().max(step.outputs.len()), threads)?;
@@ -147,13 +160,14 @@ impl Executor {
             Op::Conv(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.conv(op, out),
             Op::Delta(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.delta(op, out),
             Op::Scan(op) => Recurrence { pool, kernels: &**kernels, step, slots, view: &view }.scan(op, out),
+            Op::Supplied => {}
             Op::Gather(x) => {
                 pool.rows(out, x.width, |output, out| out.copy_from_slice(view(*x).row(step.outputs[output].row)));
             }
         }
     }
 
-    fn outcomes(&mut self, step: &Step) -> Vec<Outcome> {
+    pub fn outcomes(&mut self, step: &Step) -> Vec<Outcome> {
         let node = self.program.nodes.len() - 1;
         let last = &self.program.nodes[node];
         let all = view(&self.program, &self.buffers, step, Value { node, start: 0, width: last.width });
@@ -178,15 +192,8 @@ impl Executor {
     }
 }
 
-fn count(step: &Step, rows: Rows) -> usize {
-    match rows {
-        Rows::All => step.rows.len(),
-        Rows::Outputs => step.outputs.len(),
-    }
-}
-
 fn view<'a>(program: &Program, buffers: &'a [Buffer<f32>], step: &Step, value: Value) -> Matrix<'a> {
     let node = &program.nodes[value.node];
     let data = &buffers[program.buffers.of_node[value.node]][value.start..];
-    Matrix { data, rows: count(step, node.rows), width: value.width, stride: node.width }
+    Matrix { data, rows: step.count(node.rows), width: value.width, stride: node.width }
 }

@@ -50,6 +50,11 @@ impl Operands<'_> {
         self.x.rows * self.product.picks()
     }
 
+    /// The tokens that have a matrix. In a bank of seats some may not, and their results stay as they are.
+    pub fn seated(&self) -> impl Iterator<Item = usize> {
+        (0..self.tokens()).filter(|&token| self.matrix(token) < self.product.bank.map_or(1, |bank| bank.matrices))
+    }
+
     /// What a token multiplies.
     #[inline]
     pub fn input(&self, token: usize) -> &[f32] {

@@ -20,10 +20,13 @@ mod simd;
 mod state;
 mod weights;
 
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, BackendError, CacheType, Graph, Limits, Outcome, Step, Ticket};
+use blueshift_graph::{Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Segment, Step, Ticket};
 
 pub use isa::Isa;
 #[cfg(all(target_family = "wasm", target_feature = "atomics"))]
@@ -52,16 +55,24 @@ pub struct Cpu {
     executor: Executor,
     outcomes: HashMap<Ticket, Vec<Outcome>>,
     submitted: u64,
+    meter: Meter,
+    /// The seats that have been filled, each with its node.
+    filled: HashSet<(usize, usize)>,
 }
 
 impl Cpu {
     /// Loads a graph, optimised or not. Weights that are mapped are used in place, and the others are read.
     /// `progress` is told how many bytes of those are done.
     pub async fn load(graph: &Graph, options: Options, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
+        Self::metered(graph, options, Meter::default(), progress).await
+    }
+
+    /// The same, with an account of the memory that it holds.
+    pub async fn metered(graph: &Graph, options: Options, meter: Meter, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
         let kernels = options.isa.kernels()?;
-        let program = Program::load(graph, progress).await?;
+        let program = Program::load(graph, &meter, progress).await?;
         let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
-        Ok(Self { executor, outcomes: HashMap::new(), submitted: 0 })
+        Ok(Self { executor, outcomes: HashMap::new(), submitted: 0, meter, filled: HashSet::new() })
     }
 
     /// Loads a graph on the reference for all other kernels: scalar code on one thread, with an f32 cache.
@@ -76,7 +87,9 @@ impl Backend for Cpu {
     }
 
     fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {
-        let outcomes = self.executor.run(step)?;
+        self.begin(step)?;
+        self.executor.run(step, 0..self.executor.program.nodes.len());
+        let outcomes = self.executor.outcomes(step);
         self.submitted += 1;
         self.outcomes.insert(Ticket(self.submitted), outcomes);
         Ok(Ticket(self.submitted))
@@ -89,5 +102,43 @@ impl Backend for Cpu {
 
     fn discard(&mut self, ticket: Ticket) {
         self.outcomes.remove(&ticket);
+    }
+}
+
+impl Part for Cpu {
+    fn begin(&mut self, step: &Step) -> Result<(), BackendError> {
+        let prepared = self.executor.prepare(step);
+        let [cache, activations] = self.executor.held_bytes();
+        self.meter.set(Held::Cache, cache);
+        self.meter.set(Held::Working, activations);
+        prepared
+    }
+
+    fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), BackendError> {
+        self.executor.run(step, nodes);
+        Ok(())
+    }
+
+    fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>, BackendError>> {
+        Box::pin(async move { Ok(self.executor.result(node)[..len].to_vec()) })
+    }
+
+    fn write(&mut self, node: usize, values: &[f32]) -> Result<(), BackendError> {
+        self.executor.result(node)[..values.len()].copy_from_slice(values);
+        Ok(())
+    }
+
+    fn fill<'a>(&'a mut self, node: usize, seat: usize, expert: &'a [Segment]) -> Pending<'a, Result<(), BackendError>> {
+        Box::pin(async move {
+            if self.filled.insert((node, seat)) {
+                let held = self.meter.read().kinds[Held::Experts as usize].current;
+                self.meter.set(Held::Experts, expert.iter().fold(held, |sum, segment| sum + segment.tensor.data.size()));
+            }
+            self.executor.program.fill(node, seat, expert).await
+        })
+    }
+
+    fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>, BackendError>> {
+        Box::pin(async { Ok(self.executor.outcomes(step)) })
     }
 }

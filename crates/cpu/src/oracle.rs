@@ -20,7 +20,7 @@ impl Kernels for Oracle {
         let Operands { product, add, .. } = *operands;
         let width = out.len() / operands.tokens();
         let mut by_matrix = BTreeMap::<_, Vec<_>>::new();
-        (0..operands.tokens()).for_each(|token| by_matrix.entry(operands.matrix(token)).or_default().push(token));
+        operands.seated().for_each(|token| by_matrix.entry(operands.matrix(token)).or_default().push(token));
         for (matrix, tokens) in by_matrix {
             let mut inputs: Vec<_> = tokens.iter().map(|&token| operands.input(token).to_vec()).collect();
             if let Some(norm) = &product.norm {

@@ -217,7 +217,8 @@ impl Device {
         &self.raw
     }
 
-    pub(crate) fn check_baseline(&self) -> Result<()> {
+    /// Refuses a device that a caller opened with less than the kernels need.
+    pub fn check_baseline(&self) -> Result<()> {
         meets_baseline(&self.raw.limits()).then_some(()).ok_or_else(|| {
             BackendError::Device("the GPU device has less than WebGPU's default limits; request at least those".into())
         })
@@ -241,6 +242,25 @@ impl Device {
             return Err(BackendError::OutOfMemory(format!("{label}: {bytes} bytes, where a buffer may have {limit}")));
         }
         Ok(self.buffer(label, bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST))
+    }
+
+    /// How much of `wanted` bytes can be allocated, to within a hundredth: no API tells how much memory a GPU has.
+    pub async fn allocatable(&self, wanted: u64) -> Result<u64> {
+        let (mut held, mut found, mut size) = (Vec::new(), 0, self.tuning.binding_bytes.min(256 << 20));
+        let mut failure = Ok(());
+        while found < wanted && size > wanted.min(1 << 30) / 100 && failure.is_ok() {
+            size = size.min(wanted - found);
+            match self.checked("a trial", || self.storage("a trial", size)).await {
+                Ok(buffer) => {
+                    held.push(buffer);
+                    found += size;
+                }
+                Err(BackendError::OutOfMemory(_)) => size /= 2,
+                Err(error) => failure = Err(error),
+            }
+        }
+        held.iter().for_each(wgpu::Buffer::destroy);
+        failure.and_then(|()| self.drive(None)).map(|()| found)
     }
 
     /// Does some work, and catches wgpu's errors. `what` completes "too little memory for".

@@ -9,6 +9,7 @@ mod backend;
 mod device;
 mod kernel;
 mod lower;
+mod part;
 mod pipeline;
 mod profile;
 mod readback;
@@ -18,9 +19,11 @@ mod step;
 mod tuning;
 mod weights;
 
-pub use backend::Gpu;
+pub use backend::{Gpu, STEPS_IN_FLIGHT, Setup};
 pub use device::{Adapter, Device, Info, Kind};
+pub use state::max_pages;
 pub use tuning::{MatrixUnits, Tile, Tuning};
+pub use weights::device_bytes;
 pub use wgpu;
 
 type Result<T> = std::result::Result<T, blueshift_graph::BackendError>;

@@ -57,6 +57,12 @@ impl Replay {
         self.dispatches.len()
     }
 
+    /// The buffers that are bound and do not grow.
+    pub fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
+        let bound = self.dispatches.iter().flat_map(|(dispatch, _)| &dispatch.kernel.bindings);
+        bound.filter_map(|(resource, _)| if let Resource::Fixed(buffer) = resource { Some(buffer) } else { None })
+    }
+
     /// Makes the bind groups. They last until the state grows.
     pub fn bind(&mut self, device: &Device, state: &State) {
         let bind = |(dispatch, pipeline): &(Dispatch, usize)| {

@@ -3,7 +3,7 @@
 
 use blueshift_graph::{Cache, CacheType, Graph, Step};
 
-use crate::{Device, Result};
+use crate::{Device, Result, Setup};
 
 /// Pages and slots at load. Short replies then never wait for growth.
 const FIRST_PAGES: u64 = 16;
@@ -11,6 +11,9 @@ const FIRST_SLOTS: u64 = 6;
 
 /// Buffers double until they hold this much together. From there on they grow by a quarter, to fit small devices.
 const DOUBLING_BYTES: u64 = 512 << 20;
+
+/// Buffers larger than this grow one at a time.
+const WAITING_BYTES: u64 = 8 << 20;
 
 /// One of the growing buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,8 @@ struct Entry {
     id: Growing,
     unit: Unit,
     unit_bytes: u64,
+    /// It grows ahead of need up to this size only.
+    ample_bytes: u64,
     buffer: wgpu::Buffer,
 }
 
@@ -52,17 +57,23 @@ fn page_bytes(cache: &Cache, cache_type: CacheType) -> u64 {
 pub struct State(Vec<Entry>);
 
 impl State {
-    pub fn new(device: &Device, graph: &Graph, cache_type: CacheType, step_bytes: u64) -> Result<Self> {
+    pub fn new(device: &Device, graph: &Graph, setup: &Setup, step_bytes: u64) -> Result<Self> {
         let mut entries = vec![(Growing::Step, Unit::Word, 4, step_bytes / 4)];
         for (i, cache) in graph.caches.iter().enumerate() {
-            let (page, bytes) = (Unit::Page { kind: cache.kind }, page_bytes(cache, cache_type));
+            let (page, bytes) = (Unit::Page { kind: cache.kind }, page_bytes(cache, setup.cache_type));
             entries.extend([Growing::Keys(i), Growing::Values(i)].map(|id| (id, page, bytes, FIRST_PAGES)));
         }
         let slots = graph.states.iter().enumerate();
         entries.extend(slots.map(|(i, len)| (Growing::Slots(i), Unit::Slot, 4 * *len as u64, FIRST_SLOTS)));
         let entry = |(id, unit, unit_bytes, units): (_, _, u64, u64)| {
-            let units = units.min(device.tuning.binding_bytes / unit_bytes).max(1);
-            Ok(Entry { id, unit, unit_bytes, buffer: device.storage("the cache", units * unit_bytes)? })
+            let ample = match unit {
+                Unit::Word => None,
+                Unit::Page { kind } => setup.ample_pages.get(kind).copied(),
+                Unit::Slot => setup.ample_slots,
+            };
+            let ample = ample.unwrap_or(u64::MAX).min(device.tuning.binding_bytes / unit_bytes);
+            let buffer = device.storage("the cache", units.min(ample).max(1) * unit_bytes)?;
+            Ok(Entry { id, unit, unit_bytes, ample_bytes: ample * unit_bytes, buffer })
         };
         entries.into_iter().map(entry).collect::<Result<_>>().map(Self)
     }
@@ -71,8 +82,13 @@ impl State {
         &self.0.iter().find(|entry| entry.id == id).expect("the graph has this state").buffer
     }
 
+    /// The size of the pages and slots.
+    pub fn cache_bytes(&self) -> u64 {
+        self.0.iter().filter(|entry| entry.id != Growing::Step).map(|entry| entry.buffer.size()).sum()
+    }
+
     /// The buffers that are too small for a step of `step_bytes`, each with the size that it should get.
-    pub fn shortfalls(&self, device: &Device, step: &Step, step_bytes: u64) -> Vec<(Growing, u64)> {
+    pub fn shortfalls(&self, step: &Step, step_bytes: u64) -> Vec<(Growing, u64)> {
         let highest_page = |kind: usize| step.sequences.iter().flat_map(|s| &s.pages[kind].pages).max();
         let pages: Vec<_> =
             (0..step.sequences[0].pages.len()).map(|kind| highest_page(kind).map_or(0, |p| p + 1)).collect();
@@ -82,20 +98,22 @@ impl State {
             Unit::Page { kind } => u64::from(pages[kind]) * entry.unit_bytes,
             Unit::Slot => u64::from(slots) * entry.unit_bytes,
         };
-        let doubles = self.0.iter().map(|entry| entry.buffer.size()).sum::<u64>() < DOUBLING_BYTES;
+        let doubles = self.cache_bytes() < DOUBLING_BYTES;
         let shortfall = |entry: &Entry| {
             let units = entry.buffer.size() / entry.unit_bytes;
             let ample = (units + if doubles { units } else { units / 4 }) * entry.unit_bytes;
-            (entry.id, ample.min(device.tuning.binding_bytes / 16 * 16).max(needed(entry)))
+            (entry.id, ample.min(entry.ample_bytes).max(needed(entry)))
         };
         self.0.iter().filter(|entry| needed(entry) > entry.buffer.size()).map(shortfall).collect()
     }
 
     /// Moves one buffer's contents to a larger one. Bind groups made before are then void, unless this fails.
     pub fn grow(&mut self, device: &Device, id: Growing, bytes: u64) -> Result<()> {
-        let allocate = || device.unawaited("the cache", || device.storage("the cache", bytes));
-        // The buffers that were replaced before this one are freed only once their copies are done.
-        let larger = allocate().or_else(|_| device.drive(None).and_then(|()| allocate()))?;
+        // A buffer that was replaced is freed only once its copy is done, and all of them together would double the cache.
+        if bytes > WAITING_BYTES {
+            device.drive(None)?;
+        }
+        let larger = device.unawaited("the cache", || device.storage("the cache", bytes))?;
         let entry = self.0.iter_mut().find(|entry| entry.id == id).expect("the graph has this state");
         let mut copy = device.raw.create_command_encoder(&Default::default());
         copy.copy_buffer_to_buffer(&entry.buffer, 0, &larger, 0, entry.buffer.size());

@@ -18,6 +18,12 @@ pub trait Backend: MaybeSend {
 
     /// Gives up a step's outcomes without waiting. The step still takes effect.
     fn discard(&mut self, ticket: Ticket);
+
+    /// Brings distinct experts of a layer to the device, if they are not always there. With `pin`, they take the place of
+    /// the layer's pinned ones, and must be fewer than its seats.
+    fn keep_experts<'a>(&'a mut self, _layer: usize, _experts: &'a [usize], _pin: bool) -> Pending<'a, Result<(), BackendError>> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 /// `Send`, except on the web, where a device belongs to one thread.

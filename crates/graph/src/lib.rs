@@ -7,7 +7,9 @@
 mod backend;
 mod builder;
 mod ir;
+mod meter;
 mod passes;
+mod relay;
 pub mod sampling;
 mod step;
 
@@ -17,5 +19,7 @@ pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,
     Op, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Value, Weight,
 };
-pub use passes::Buffers;
+pub use meter::{Gauge, Held, Meter, Readings};
+pub use passes::{Buffers, CachedBank, Division, Placement};
+pub use relay::{Part, Relay};
 pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};

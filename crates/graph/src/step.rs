@@ -6,7 +6,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crate::sampling::Rules;
+use crate::{Rows, sampling::Rules};
 
 /// Tokens in a page of attention state.
 pub const PAGE_TOKENS: usize = 64;
@@ -23,6 +23,16 @@ pub struct Step {
     pub sequences: Vec<Sequence>,
     /// The rows whose logits are needed.
     pub outputs: Vec<Output>,
+}
+
+impl Step {
+    /// How many rows a set has.
+    pub fn count(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::All => self.rows.len(),
+            Rows::Outputs => self.outputs.len(),
+        }
+    }
 }
 
 /// A token id.

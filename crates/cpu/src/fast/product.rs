@@ -126,7 +126,7 @@ pub struct Job<'a, S> {
 
 impl<S: Simd> Job<'_, S> {
     pub fn run(&self, pool: &mut Pool, scratch: &mut [Buffer<f32>], out: &mut [f32]) {
-        let (width, out) = (out.len() / self.input.rows, Disjoint::new(out));
+        let (width, out) = (out.len() / self.operands.tokens(), Disjoint::new(out));
         pool.run_with(scratch, self.tasks.count(), |task, scratch| {
             self.compute(&self.tasks.get(task), scratch, &out, width);
         });

@@ -38,7 +38,7 @@ impl Tasks {
     pub fn plan(&mut self, operands: &Operands, threads: usize, tile_rows: usize) {
         let product = operands.product;
         self.order.clear();
-        self.order.extend(0..operands.tokens());
+        self.order.extend(operands.seated());
         if product.bank.is_some() {
             self.order.sort_by_cached_key(|&token| operands.matrix(token));
         }

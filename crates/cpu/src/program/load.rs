@@ -3,14 +3,14 @@
 use std::io;
 
 use blueshift_formats::Tensor;
-use blueshift_graph::{self as graph, BackendError, Epilogue, Graph};
+use blueshift_graph::{self as graph, BackendError, Epilogue, Graph, Meter};
 
 use super::{Attention, Conv, Delta, Extremes, InputShape, Node, Norm, Op, Product, Program, Scan, Segment};
-use crate::weights::Weights;
+use crate::weights::{Data, Weights};
 
 impl Program {
-    pub async fn load(graph: &Graph, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
-        let weights = Weights::load(graph, progress).await?;
+    pub async fn load(graph: &Graph, meter: &Meter, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
+        let weights = Weights::load(graph, meter, progress).await?;
         let mut loader = Loader { graph, weights, extremes: Extremes::default() };
         let mut nodes = Vec::new();
         for node in &graph.nodes {
@@ -21,6 +21,18 @@ impl Program {
             nodes.push(Node { op, width: node.width, rows: node.rows });
         }
         Ok(Self { nodes, buffers: graph.buffers(), ropes: graph.ropes.clone(), extremes: loader.extremes })
+    }
+
+    /// Puts an expert in a seat of a node's bank.
+    pub async fn fill(&mut self, node: usize, seat: usize, expert: &[graph::Segment]) -> Result<(), BackendError> {
+        let Op::Linear { product, .. } = &mut self.nodes[node].op else { panic!("only a product has seats") };
+        let seat = product.matrix(seat);
+        for (held, segment) in product.segments[seat].iter_mut().zip(expert) {
+            held.data.release();
+            held.data = Data::of(segment).await?;
+            held.bias = optional(&segment.bias).await?;
+        }
+        Ok(())
     }
 }
 
@@ -89,6 +101,7 @@ impl<'a> Loader<'a> {
                 Op::Scan(Scan { op: op.clone(), rate: transposed(&op.rate).await?, skip: op.skip.to_f32().await? })
             }
             &graph::Op::Gather(x) => Op::Gather(x),
+            graph::Op::Elsewhere(_) | graph::Op::Seats(_) => Op::Supplied,
         })
     }
 

@@ -59,6 +59,8 @@ pub enum Op {
     Delta(Delta),
     Scan(Scan),
     Gather(Value),
+    /// Written from outside.
+    Supplied,
 }
 
 pub struct Norm {
@@ -91,7 +93,7 @@ pub struct Segment {
     pub rows: usize,
     pub cols: usize,
     pub bias: Option<Vec<f32>>,
-    data: Data,
+    pub data: Data,
 }
 
 pub struct Attention {

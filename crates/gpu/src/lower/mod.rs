@@ -14,14 +14,14 @@ use blueshift_graph::{
     BackendError, Buffers, CELLS, CacheType, Graph, Linear, Node, Norm, Op, PAGE_TOKENS, Rows, Value,
 };
 use minijinja::context;
-pub use vectors::Vectors;
+pub use vectors::{Vectors, row_biases};
 
 use crate::{
     Device, Result,
     kernel::{Kernel, Operand, float},
     replay::{Dispatch, Grid, Replay},
     step::{Encoder, MAX_OUTPUTS},
-    weights::Weights,
+    weights::{Part, Weights},
 };
 
 /// Threads in a workgroup whose threads do not cooperate.
@@ -30,15 +30,24 @@ const THREADS: usize = 64;
 /// A graph, ready to replay.
 pub struct Program {
     pub replay: Replay,
-    /// How many of the dispatches compute the logits. The rest draw tokens, and change the logits as they do.
-    pub forward: usize,
-    /// `[outputs, vocab]`.
-    pub logits: wgpu::Buffer,
+    /// The first dispatch of each node, and then that of those which draw tokens, and change the logits as they do.
+    pub starts: Vec<usize>,
+    /// Each node's. The last has the logits, `[outputs, vocab]`.
+    pub results: Vec<wgpu::Buffer>,
+    /// The banks of seats, by their node.
+    pub seats: HashMap<usize, Seats>,
     /// A token for each output.
     pub drawn: wgpu::Buffer,
     pub vocab: usize,
     pub max_rows: usize,
     pub max_outputs: usize,
+}
+
+/// Where a bank keeps the experts that come and go.
+pub struct Seats {
+    pub parts: Vec<Part>,
+    pub ways: usize,
+    pub bias: Option<wgpu::Buffer>,
 }
 
 pub fn lower(
@@ -51,7 +60,7 @@ pub fn lower(
 ) -> Result<Program> {
     let plan = graph.buffers();
     let fitting = |rows: Rows, wanted: usize| {
-        let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).max().unwrap_or(1);
+        let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).fold(1, usize::max);
         wanted.min((device.tuning.binding_bytes / (4 * widest as u64)) as usize)
     };
     let affordable =
@@ -71,19 +80,25 @@ pub fn lower(
         scratch: HashMap::new(),
         cells: device.storage("cells", 4 * CELLS as u64)?,
         dispatches: Vec::new(),
+        seats: HashMap::new(),
         name: "",
     };
     let buffer =
         |&(rows, width): &(Rows, usize)| device.storage("activations", 4 * (lowering.capacity(rows) * width) as u64);
     lowering.buffers = lowering.plan.shapes.iter().map(buffer).collect::<Result<_>>()?;
+    let mut starts = vec![0];
     for (index, (node, vectors)) in graph.nodes.iter().zip(vectors).enumerate() {
         lowering.node(index, node, vectors)?;
+        starts.push(lowering.dispatches.len());
     }
-    let (forward, vocab) = (lowering.dispatches.len(), graph.vocab());
-    let logits = lowering.result(graph.nodes.len() - 1).buffer;
-    let drawn = lowering.sampling(&logits)?;
+    let results: Vec<_> = (0..graph.nodes.len()).map(|node| lowering.result(node).buffer).collect();
+    let last = results.len() - 1;
+    let drawn = match graph.nodes[last].op {
+        Op::Elsewhere(_) => device.storage("sampling", 0)?,
+        _ => lowering.sampling(&results[last])?,
+    };
     let replay = Replay::compile(device, lowering.dispatches, encoder.params())?;
-    Ok(Program { replay, forward, logits, drawn, vocab, max_rows, max_outputs })
+    Ok(Program { replay, starts, results, seats: lowering.seats, drawn, vocab: graph.vocab(), max_rows, max_outputs })
 }
 
 /// The weights that one row is multiplied by, and at least one.
@@ -110,6 +125,7 @@ struct Lowering<'a> {
     scratch: HashMap<&'static str, wgpu::Buffer>,
     cells: wgpu::Buffer,
     dispatches: Vec<Dispatch>,
+    seats: HashMap<usize, Seats>,
     /// The node being lowered.
     name: &'a str,
 }
@@ -120,7 +136,7 @@ impl<'a> Lowering<'a> {
         let out = self.result(index);
         match &node.op {
             Op::Embed { table, scale, by_position } => self.embed(&node.op, table, *scale, *by_position, &out),
-            Op::Linear(linear) => self.product(node, linear, vectors, &out)?,
+            Op::Linear(linear) => self.product(index, linear, vectors, &out)?,
             Op::Attention(attention) => self.attention(attention, vectors, &out)?,
             Op::Conv(conv) => self.conv(conv, vectors, &out)?,
             Op::Delta(delta) => self.delta(delta, vectors, &out)?,
@@ -145,6 +161,7 @@ impl<'a> Lowering<'a> {
             Op::Add(a, b) => self.elementwise(node, *a, Some(*b), "a + b", &out),
             Op::Mul(a, b) => self.elementwise(node, *a, Some(*b), "a * b", &out),
             Op::Gather(x) => self.elementwise(node, *x, None, "a", &out),
+            Op::Elsewhere(_) | Op::Seats(_) => {}
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 use blueshift_graph::{Epilogue, Linear, Node, Op, Weight};
 use minijinja::context;
 
-use super::{Lowering, THREADS, Vectors, count_name, experts::most_tiles, light::gated, norm_params};
+use super::{Lowering, Seats, THREADS, Vectors, count_name, experts::most_tiles, light::gated, norm_params};
 use crate::{
     Result,
     kernel::{Kernel, Operand, float},
     step::Shape,
     tuning::{MatrixUnits, Matvec, Tile},
-    weights::{GROUP, Part, Run},
+    weights::{GROUP, Part, Run, ways},
 };
 
 impl Lowering<'_> {
@@ -25,8 +25,8 @@ impl Lowering<'_> {
     }
 
     /// A few rows stream the weights, with the norm fused. More rows are scaled first and then multiplied in tiles.
-    pub(super) fn product(&mut self, node: &Node, linear: &Linear, vectors: &Vectors, out: &Operand) -> Result<()> {
-        let tuning = &self.device.tuning;
+    pub(super) fn product(&mut self, index: usize, linear: &Linear, vectors: &Vectors, out: &Operand) -> Result<()> {
+        let (node, tuning) = (&self.graph.nodes[index], &self.device.tuning);
         let (rows, up_to) = (node.rows, tuning.matvec_up_to);
         let few = move |step: &Shape| Some(step.count(rows)).filter(|&count| count <= up_to).unwrap_or(0);
         let many = move |step: &Shape| step.count(rows) - few(step);
@@ -62,7 +62,11 @@ impl Lowering<'_> {
         }
         let tiles = move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
 
-        for part in &self.weights.get(&node.op, &linear.weight).parts {
+        let parts = &self.weights.get(&node.op, &linear.weight).parts;
+        if self.graph.is_seated(&node.op) {
+            self.seats.insert(index, Seats { parts: parts.clone(), ways: ways(&node.op), bias: bias.clone() });
+        }
+        for part in parts {
             let (kernel, blocks) = over(tiled.clone(), part, block_rows);
             self.push(kernel, move |step| [blocks, tiles(many(step)), 1]);
 

@@ -1,9 +1,9 @@
 //! A node's small tensors, decoded. They are read before lowering, which cannot wait.
 
 use blueshift_formats::Tensor;
-use blueshift_graph::{Attention, Op, Weight};
+use blueshift_graph::{Attention, Op, Segment};
 
-use crate::{Result, weights::strands};
+use crate::{Result, weights::ways};
 
 /// Each is empty if the node has none.
 #[derive(Default)]
@@ -18,8 +18,8 @@ impl Vectors {
             Op::Norm { norm, .. } => (norm.factors().await?, Vec::new()),
             Op::LayerNorm { norm, bias, .. } => (norm.factors().await?, bias.to_f32().await?),
             Op::Linear(linear) => match &linear.norm {
-                Some(norm) => (norm.factors().await?, row_biases(op, &linear.weight).await?),
-                None => (Vec::new(), row_biases(op, &linear.weight).await?),
+                Some(norm) => (norm.factors().await?, row_biases(&linear.weight.segments, ways(op)).await?),
+                None => (Vec::new(), row_biases(&linear.weight.segments, ways(op)).await?),
             },
             Op::Attention(op) => (head_factors(op).await?, Vec::new()),
             Op::Route { routing, .. } => (Vec::new(), optional(&routing.bias).await?),
@@ -50,12 +50,12 @@ async fn head_factors(op: &Attention) -> Result<Vec<f32>> {
 }
 
 /// The bias of each row, in the device's order, or nothing if no segment has one.
-async fn row_biases(op: &Op, weight: &Weight) -> Result<Vec<f32>> {
-    if weight.segments.iter().all(|segment| segment.bias.is_none()) {
+pub async fn row_biases(segments: &[Segment], ways: usize) -> Result<Vec<f32>> {
+    if segments.iter().all(|segment| segment.bias.is_none()) {
         return Ok(Vec::new());
     }
     let mut all = Vec::new();
-    for strand in strands(op, weight) {
+    for strand in segments.chunks(ways) {
         let first = all.len();
         all.resize(first + strand.len() * strand[0].rows(), 0.0);
         for (way, segment) in strand.iter().enumerate() {

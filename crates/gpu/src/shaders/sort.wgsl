@@ -1,7 +1,8 @@
 {# Sorts a step's picks by their matrix, in one workgroup, so that a tiled product reads each expert's weights once.
 
    `sorted` gets three words for each tile: its matrix, and the range of its picks, which may be empty. Then come the
-   picks. Their order within a matrix is left to chance, and no result depends on it. #}
+   picks. Their order within a matrix is left to chance, and no result depends on it. A pick whose matrix has no seat
+   is left out. #}
 {% from "macros.wgsl" import matrix_of %}
 {{ matrix_of(picks, routes if routes is defined else none) }}
 const THREADS = 256u;
@@ -21,7 +22,9 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     let picks = step.{{ count }} * {{ picks }}u;
     for (var matrix = thread; matrix < MATRICES; matrix += THREADS) { atomicStore(&counts[matrix], 0u); }
     workgroupBarrier();
-    for (var pick = thread; pick < picks; pick += THREADS) { atomicAdd(&counts[matrix_of(pick)], 1u); }
+    for (var pick = thread; pick < picks; pick += THREADS) {
+        if matrix_of(pick) < MATRICES { atomicAdd(&counts[matrix_of(pick)], 1u); }
+    }
     workgroupBarrier();
 
     var place = 0u;
@@ -41,6 +44,6 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     for (tile += thread; tile < TILES; tile += THREADS) { put(tile, vec3u()); }
     workgroupBarrier();
     for (var pick = thread; pick < picks; pick += THREADS) {
-        sorted[3u * TILES + atomicAdd(&next_place[matrix_of(pick)], 1u)] = pick;
+        if matrix_of(pick) < MATRICES { sorted[3u * TILES + atomicAdd(&next_place[matrix_of(pick)], 1u)] = pick; }
     }
 }

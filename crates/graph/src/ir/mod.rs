@@ -57,6 +57,12 @@ impl Graph {
         weights.flat_map(|weight| &weight.segments).filter(move |segment| seen.insert(&segment.name))
     }
 
+    /// Whether an op is a product with a bank of seats, whose matrices are not read at load.
+    pub fn is_seated(&self, op: &Op) -> bool {
+        let Op::Linear(Linear { bank: Some(Bank { routes: Some(routes), .. }), .. }) = op else { return false };
+        matches!(self.nodes[routes.node].op, Op::Seats(_))
+    }
+
     /// The stored size of the weight matrices.
     pub fn weight_bytes(&self) -> u64 {
         self.segments().map(|segment| segment.tensor.data.size()).sum()
@@ -154,6 +160,11 @@ pub enum Op {
     Scan(Box<Scan>),
     /// The rows of `x` that the step's outputs name.
     Gather(Value),
+    /// Another back end computes it from these values, and a [`Relay`](crate::Relay) brings the result if it is needed.
+    Elsewhere(Vec<Value>),
+    /// For each of these picks, the seat that its expert has in the bank that follows. A [`Relay`](crate::Relay)
+    /// supplies the numbers, and fills the seats. A pick whose number is that of no seat is left out of the product.
+    Seats(Value),
 }
 
 impl Op {
@@ -173,6 +184,8 @@ impl Op {
             Self::LayerNorm { x, .. } | Self::Map { x, .. } | Self::Route { logits: x, .. } | Self::Gather(x) => {
                 vec![x]
             }
+            Self::Elsewhere(inputs) => inputs.iter_mut().collect(),
+            Self::Seats(picks) => vec![picks],
             Self::Add(a, b) | Self::Mul(a, b) | Self::Gate { gate: a, x: b, .. } | Self::Join { a, b, .. } => {
                 vec![a, b]
             }

@@ -1,13 +1,13 @@
 //! Lets nodes whose results are never needed at the same time share a buffer.
 
-use crate::{Graph, Rows};
+use crate::{Graph, Op, Rows};
 
 /// Where each node's result is kept. A node never shares a buffer with one of its inputs.
 #[derive(Clone, Debug, Default)]
 pub struct Buffers {
     /// For each node, an index into `shapes`.
     pub of_node: Vec<usize>,
-    /// The rows and the width of each buffer.
+    /// The rows and the width of each buffer. One that only another back end uses has no width.
     pub shapes: Vec<(Rows, usize)>,
 }
 
@@ -31,6 +31,12 @@ impl Graph {
                 }
             }
         }
+        let mut used = vec![false; plan.shapes.len()];
+        for (index, node) in self.nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Elsewhere(_))) {
+            let inputs = node.op.inputs().into_iter().map(|input| input.node);
+            inputs.chain([index]).for_each(|node| used[plan.of_node[node]] = true);
+        }
+        plan.shapes.iter_mut().zip(used).filter(|(_, used)| !used).for_each(|(shape, _)| shape.1 = 0);
         plan
     }
 }

@@ -1,12 +1,14 @@
 //! Rewrites that keep a graph's meaning and make it cheaper to run.
 
 mod buffers;
+mod divide;
 mod fuse;
 mod narrow;
 #[cfg(test)]
 mod tests;
 
 pub use buffers::Buffers;
+pub use divide::{CachedBank, Division, Placement};
 
 use crate::{Graph, Node, Rows, Value};
 

@@ -1,0 +1,88 @@
+//! Runs a step a few nodes at a time, for a model that does not fit. The queue keeps writes and work in order.
+
+use std::{mem, ops::Range};
+
+use blueshift_formats::Pending;
+use blueshift_graph::{Backend, Outcome, Part, Segment, Step};
+
+use crate::{
+    Device, Gpu, Result,
+    lower::{Seats, row_biases},
+    readback::Reading,
+    step::Shape,
+};
+
+impl Gpu {
+    /// Does some work whose verdict can wait for the next result.
+    fn queue<T>(&mut self, work: impl FnOnce(&mut Self, &Device) -> T) -> Result<T> {
+        let device = self.device.clone();
+        let (value, mut verdict) = device.watch("a step", || work(self, &device));
+        verdict.so_far()?;
+        self.verdicts.push(verdict);
+        Ok(value)
+    }
+
+    fn write_floats(&mut self, buffer: wgpu::Buffer, first: usize, values: &[f32]) -> Result<()> {
+        self.queue(|_, device| device.queue.write_buffer(&buffer, 4 * first as u64, bytemuck::cast_slice(values)))
+    }
+}
+
+impl Part for Gpu {
+    fn begin(&mut self, step: &Step) -> Result<()> {
+        let staged = self.stage(step)?;
+        self.verdicts.push(staged);
+        Ok(())
+    }
+
+    fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<()> {
+        let dispatches = self.program.starts[nodes.start]..self.program.starts[nodes.end];
+        if dispatches.is_empty() {
+            return Ok(());
+        }
+        self.queue(|gpu, device| {
+            let mut commands = device.raw.create_command_encoder(&Default::default());
+            gpu.program.replay.record(&mut commands, dispatches, &Shape::of(step), |_, _| {});
+            device.queue.submit([commands.finish()]);
+        })
+    }
+
+    fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>>> {
+        Box::pin(async move {
+            let bytes = 4 * len;
+            let mut reading = self.queue(|gpu, device| {
+                let readback = gpu.readbacks.take(device, bytes as u64);
+                let mut commands = device.raw.create_command_encoder(&Default::default());
+                commands.copy_buffer_to_buffer(&gpu.program.results[node], 0, &readback, 0, bytes as u64);
+                Reading::submit(device, commands.finish(), readback)
+            })?;
+            for verdict in mem::take(&mut self.verdicts) {
+                verdict.wait().await?;
+            }
+            let values = reading.read(&self.device, |all| bytemuck::pod_collect_to_vec(&all[..bytes])).await?;
+            self.readbacks.put(reading.buffer);
+            Ok(values)
+        })
+    }
+
+    fn write(&mut self, node: usize, values: &[f32]) -> Result<()> {
+        self.write_floats(self.program.results[node].clone(), 0, values)
+    }
+
+    fn fill<'a>(&'a mut self, node: usize, seat: usize, expert: &'a [Segment]) -> Pending<'a, Result<()>> {
+        Box::pin(async move {
+            let Seats { parts, ways, bias } = &self.program.seats[&node];
+            let first = seat * expert.iter().map(Segment::rows).sum::<usize>();
+            self.upload.rows(expert, *ways, first, parts, &mut |_, _| {}).await?;
+            let Some(bias) = bias.clone() else { return Ok(()) };
+            let values = row_biases(expert, *ways).await?;
+            self.write_floats(bias, first, &values)
+        })
+    }
+
+    fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>>> {
+        Box::pin(async move {
+            let ticket = self.launch(step, self.program.starts[self.program.results.len()])?;
+            self.finish(ticket).await
+        })
+    }
+}
