@@ -26,7 +26,9 @@ use std::{
 };
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Segment, Step, Ticket};
+use blueshift_graph::{
+    Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Segment, Step, Ticket,
+};
 
 pub use isa::Isa;
 #[cfg(all(target_family = "wasm", target_feature = "atomics"))]
@@ -68,7 +70,12 @@ impl Cpu {
     }
 
     /// The same, with an account of the memory that it holds.
-    pub async fn metered(graph: &Graph, options: Options, meter: Meter, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
+    pub async fn metered(
+        graph: &Graph,
+        options: Options,
+        meter: Meter,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, BackendError> {
         let kernels = options.isa.kernels()?;
         let program = Program::load(graph, &meter, progress).await?;
         let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
@@ -128,11 +135,17 @@ impl Part for Cpu {
         Ok(())
     }
 
-    fn fill<'a>(&'a mut self, node: usize, seat: usize, expert: &'a [Segment]) -> Pending<'a, Result<(), BackendError>> {
+    fn fill<'a>(
+        &'a mut self,
+        node: usize,
+        seat: usize,
+        expert: &'a [Segment],
+    ) -> Pending<'a, Result<(), BackendError>> {
         Box::pin(async move {
             if self.filled.insert((node, seat)) {
                 let held = self.meter.read().kinds[Held::Experts as usize].current;
-                self.meter.set(Held::Experts, expert.iter().fold(held, |sum, segment| sum + segment.tensor.data.size()));
+                self.meter
+                    .set(Held::Experts, expert.iter().fold(held, |sum, segment| sum + segment.tensor.data.size()));
             }
             self.executor.program.fill(node, seat, expert).await
         })

@@ -25,7 +25,11 @@ impl Data {
     }
 
     /// `progress` is told the size of each piece that is read.
-    async fn read(extent: &Extent, room: Option<Buffer<u8>>, progress: &mut dyn FnMut(u64)) -> Result<Self, BackendError> {
+    async fn read(
+        extent: &Extent,
+        room: Option<Buffer<u8>>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, BackendError> {
         let Some(mut buffer) = room else { return Ok(Self::Mapped(extent.clone())) };
         for (offset, piece) in (0..).step_by(PIECE_BYTES).zip(buffer.chunks_mut(PIECE_BYTES)) {
             extent.read(offset, piece).await?;

@@ -24,8 +24,12 @@ pub(crate) fn has_rows(tensor: &Tensor) -> bool {
 /// The tensor that `recipe` makes. It is no vector of blocks.
 pub(crate) fn view(dtype: DType, shape: Vec<usize>, recipe: impl Recipe) -> Tensor {
     let (rows, row_shape) = shape.split_first().unwrap_or((&1, &[]));
-    let source = View { recipe, rows: *rows, row_bytes: dtype.tensor_bytes(row_shape) };
-    Tensor { dtype, shape, data: Extent::whole(Arc::new(source)) }
+    Tensor { dtype, data: computed(*rows, dtype.tensor_bytes(row_shape), recipe), shape }
+}
+
+/// The bytes that `recipe` makes, which need be of no weight type.
+pub(crate) fn computed(rows: usize, row_bytes: u64, recipe: impl Recipe) -> Extent {
+    Extent::whole(Arc::new(View { recipe, rows, row_bytes }))
 }
 
 struct View<R> {

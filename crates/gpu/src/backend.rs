@@ -91,7 +91,9 @@ impl Gpu {
             }
             let mut counted: HashSet<_> = weights.buffers().collect();
             let working = program.replay.buffers().chain([state.buffer(Growing::Step)]);
-            setup.meter.set(Held::Working, working.filter(|buffer| counted.insert(buffer)).map(wgpu::Buffer::size).sum());
+            setup
+                .meter
+                .set(Held::Working, working.filter(|buffer| counted.insert(buffer)).map(wgpu::Buffer::size).sum());
             setup.meter.set(Held::Cache, state.cache_bytes());
             Ok(Self {
                 device: device.clone(),

@@ -21,7 +21,12 @@ pub trait Backend: MaybeSend {
 
     /// Brings distinct experts of a layer to the device, if they are not always there. With `pin`, they take the place of
     /// the layer's pinned ones, and must be fewer than its seats.
-    fn keep_experts<'a>(&'a mut self, _layer: usize, _experts: &'a [usize], _pin: bool) -> Pending<'a, Result<(), BackendError>> {
+    fn keep_experts<'a>(
+        &'a mut self,
+        _layer: usize,
+        _experts: &'a [usize],
+        _pin: bool,
+    ) -> Pending<'a, Result<(), BackendError>> {
         Box::pin(async { Ok(()) })
     }
 }

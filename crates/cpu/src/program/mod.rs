@@ -43,17 +43,52 @@ pub struct Node {
 
 /// [`graph::Op`] defines each of these.
 pub enum Op {
-    Embed { table: Vec<Segment>, scale: f32, by_position: bool },
-    Norm { x: Value, norm: Norm, add: Option<Value> },
-    LayerNorm { x: Value, norm: Norm, bias: Vec<f32> },
-    Linear { x: Value, product: Product, add: Option<Value> },
-    Map { x: Value, function: Function },
+    Embed {
+        table: Vec<Segment>,
+        scale: f32,
+        by_position: bool,
+    },
+    Norm {
+        x: Value,
+        norm: Norm,
+        add: Option<Value>,
+    },
+    LayerNorm {
+        x: Value,
+        norm: Norm,
+        bias: Vec<f32>,
+    },
+    Linear {
+        x: Value,
+        product: Product,
+        add: Option<Value>,
+    },
+    Map {
+        x: Value,
+        function: Function,
+    },
     Add(Value, Value),
     Mul(Value, Value),
-    Gate { gate: Value, x: Value, activation: Activation },
-    Join { a: Value, b: Value, heads: usize },
-    Route { logits: Value, routing: graph::Routing, bias: Option<Vec<f32>> },
-    Mix { x: Value, weights: Value, add: Option<Value> },
+    Gate {
+        gate: Value,
+        x: Value,
+        activation: Activation,
+    },
+    Join {
+        a: Value,
+        b: Value,
+        heads: usize,
+    },
+    Route {
+        logits: Value,
+        routing: graph::Routing,
+        bias: Option<Vec<f32>>,
+    },
+    Mix {
+        x: Value,
+        weights: Value,
+        add: Option<Value>,
+    },
     Attention(Attention),
     Conv(Conv),
     Delta(Delta),

@@ -1,7 +1,7 @@
 //! GGUF files. Their ways end here: the rest of the engine sees Hugging Face names and a [`Config`](crate::Config).
 
 mod config;
-mod export;
+pub(crate) mod export;
 mod header;
 mod metadata;
 mod names;

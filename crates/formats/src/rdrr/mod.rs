@@ -7,12 +7,14 @@ mod blake3;
 mod check;
 mod config;
 mod entry;
+mod export;
 mod manifest;
 mod names;
 mod shards;
 mod weights;
 
 pub use check::Check;
+pub use export::{Details, Export, Hashes, export, shard_name};
 pub(crate) use manifest::Manifest;
 use weights::Weights;
 

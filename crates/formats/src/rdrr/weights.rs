@@ -45,7 +45,7 @@ impl Entries {
         self.find(&[names::EMBEDDING, names::GGUF_EMBEDDING])?.shape.get(usize::from(self.is_transposed)).copied()
     }
 
-    fn parse(manifest: &Json, map: &Map<String, Value>, shards: &[Shard]) -> Result<Self> {
+    pub fn parse(manifest: &Json, map: &Map<String, Value>, shards: &[Shard]) -> Result<Self> {
         let architecture = manifest.section("architecture")?;
         let (vocab, hidden): (usize, usize) = (architecture.require("vocabSize")?, architecture.require("hiddenSize")?);
         // The converter says so of any embedding that has fewer rows than columns.

@@ -55,7 +55,14 @@ impl Upload {
     }
 
     /// Fills every `ways`-th row of the piece, from row `first` of a tensor on.
-    async fn repack(&mut self, tensor: &Tensor, first: usize, layout: Layout, way: usize, ways: usize) -> Result<(u64, f32)> {
+    async fn repack(
+        &mut self,
+        tensor: &Tensor,
+        first: usize,
+        layout: Layout,
+        way: usize,
+        ways: usize,
+    ) -> Result<(u64, f32)> {
         let targets = self.piece.chunks_exact_mut(layout.row_bytes()).skip(way).step_by(ways);
         let stored_bytes = tensor.dtype.bytes(tensor.shape[1]) as u64;
         let extent = tensor.data.slice(first as u64 * stored_bytes, targets.len() as u64 * stored_bytes);

@@ -97,7 +97,9 @@ impl Graph {
     /// The caches and states of some nodes, as a graph with no nodes.
     pub fn state_of(&self, takes: &dyn Fn(usize) -> bool) -> Self {
         let mut state = Self { windows: self.windows.clone(), ropes: self.ropes.clone(), ..Self::default() };
-        for (_, node) in self.nodes.iter().enumerate().filter(|(index, node)| takes(*index) && node.op.weight().is_none()) {
+        for (_, node) in
+            self.nodes.iter().enumerate().filter(|(index, node)| takes(*index) && node.op.weight().is_none())
+        {
             let mut op = node.op.clone();
             let (cache, slot) = op.memory();
             state.caches.extend(cache.map(|cache| self.caches[*cache]));

@@ -28,7 +28,13 @@ impl Experts {
     }
 
     /// `picks` has the expert of each pick, and `wanted` each of those once.
-    pub async fn multiply(&mut self, part: &mut dyn Part, step: &Step, picks: &[usize], wanted: &[usize]) -> Result<()> {
+    pub async fn multiply(
+        &mut self,
+        part: &mut dyn Part,
+        step: &Step,
+        picks: &[usize],
+        wanted: &[usize],
+    ) -> Result<()> {
         let misses = wanted.iter().filter(|&&expert| self.seats.find(expert).is_none()).count();
         self.meter.lock().hits += (wanted.len() - misses) as u64;
         self.meter.lock().misses += misses as u64;

@@ -3,10 +3,10 @@
 mod file;
 mod general;
 mod keys;
-mod rope;
+pub(crate) mod rope;
 mod settings;
 mod tensors;
-mod views;
+pub(crate) mod views;
 
 use std::collections::BTreeMap;
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Turns Llama 3.1's scaling into the divisors that it comes to.
-pub(super) fn spell_out(rope: &mut Rope) {
+pub(crate) fn spell_out(rope: &mut Rope) {
     let RopeScaling::Llama3 { factor, low_freq_factor, high_freq_factor, original_context } = rope.scaling else {
         return;
     };

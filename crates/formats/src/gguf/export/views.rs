@@ -23,7 +23,7 @@ pub(super) fn affine(tensor: Tensor, plus: f32, times: f32) -> Tensor {
 
 /// Cuts a tensor into pieces of `piece_len` elements, and reorders each run of as many pieces as `order` has: it names
 /// the one that comes to each place. A piece is a row or whole blocks, and the runs fill the tensor.
-pub(super) fn shuffle(tensor: Tensor, piece_len: usize, order: Vec<usize>) -> Tensor {
+pub(crate) fn shuffle(tensor: Tensor, piece_len: usize, order: Vec<usize>) -> Tensor {
     let count = tensor.data.size() / tensor.dtype.bytes(piece_len) as u64;
     let pieces = Tensor { shape: vec![count as usize, piece_len], ..tensor.clone() };
     Tensor { shape: tensor.shape, ..view(pieces.dtype, pieces.shape.clone(), Shuffle { pieces, order }) }

@@ -24,7 +24,7 @@ pub(super) const BIASES: [(&str, &[&str]); 4] = [
 ];
 
 /// The slope and the limit of gpt-oss's gate, where the manifest has none.
-pub(super) const SWIGLU: (f32, f32) = (1.702, 7.0);
+const SWIGLU: (f32, f32) = (1.702, 7.0);
 
 /// The parts of a manifest.
 struct Settings<'a> {
