@@ -1,10 +1,12 @@
 //! Each family on the scalar oracle, against transformers.
 
+use std::sync::Arc;
+
 use blueshift_cpu::Cpu;
-use blueshift_formats::Checkpoint;
-use blueshift_graph::{Activation, Node, Op};
+use blueshift_formats::{Checkpoint, gguf};
+use blueshift_graph::{Activation, Backend, Node, Op, sampling::Rules};
 use blueshift_models::describe;
-use blueshift_testkit::{Files, Tolerance, case, cases, ready, safetensors};
+use blueshift_testkit::{Files, Tolerance, case, cases, drawing_step, ready, relative_l2, safetensors};
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_in_both_formats() {
@@ -16,6 +18,41 @@ fn tiny_checkpoints_agree_with_transformers_in_both_formats() {
             println!("{what}: {error:.1e}");
         }
     }
+}
+
+#[test]
+fn tiny_checkpoints_agree_with_transformers_once_written_as_gguf() {
+    for case in cases() {
+        for (what, checkpoint) in case.checkpoints() {
+            let graph = describe(&through_gguf(&checkpoint)).unwrap();
+            let mut oracle = ready(Cpu::oracle(&graph)).unwrap();
+            let error = ready(case.expected.check(&what, &mut oracle, &graph, Tolerance::ORACLE));
+            println!("{what}: {error:.1e}");
+        }
+    }
+}
+
+#[test]
+fn a_deepseek_that_rotates_halves_computes_the_same_as_gguf() {
+    let logits = |checkpoint: &Checkpoint| {
+        let graph = describe(checkpoint).unwrap();
+        let mut step = drawing_step(&graph, 0, 20, Rules::GREEDY);
+        step.outputs[0].logits = true;
+        let mut oracle = ready(Cpu::oracle(&graph)).unwrap();
+        let ticket = oracle.submit(&step).unwrap();
+        ready(oracle.finish(ticket)).unwrap().remove(0).logits.unwrap()
+    };
+    let mut case = case("deepseek-v3");
+    case.config["rope_interleave"] = false.into();
+    let source = ready(Checkpoint::from_folder(&case.files())).unwrap();
+    let copy = through_gguf(&source);
+    assert!(copy.config().rope_interleaved && !source.config().rope_interleaved);
+    assert!(relative_l2(&logits(&copy), &logits(&source)) < Tolerance::ORACLE.logits);
+}
+
+fn through_gguf(checkpoint: &Checkpoint) -> Checkpoint {
+    let file = gguf::export(checkpoint, &Default::default(), &|_, tensor| tensor).unwrap();
+    ready(Checkpoint::from_gguf(Arc::new(ready(file.bytes()).unwrap().into_owned()))).unwrap()
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod encoders;
+mod export;
 mod families;
 mod folder;
 mod gguf;

@@ -1,5 +1,6 @@
 //! Tokenizers and templates against their references. The `record*.py` scripts write the records.
 
+mod export;
 mod rdrr;
 mod templates;
 mod tokenizers;
@@ -34,7 +35,7 @@ fn from_files(files: &Value) -> Result<Option<Tokenizer>> {
     pollster::block_on(Tokenizer::from_folder(&folder(files)))
 }
 
-fn from_keys(keys: &Value) -> Result<Option<Tokenizer>> {
+fn metadata(keys: &Value) -> Metadata {
     fn convert(value: &Value) -> gguf::Value {
         match value {
             Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
@@ -48,7 +49,11 @@ fn from_keys(keys: &Value) -> Result<Option<Tokenizer>> {
         let prefix = if key.starts_with("chat_template") { "tokenizer" } else { "tokenizer.ggml" };
         metadata.insert(format!("{prefix}.{key}"), convert(value));
     }
-    Tokenizer::from_gguf(&metadata)
+    metadata
+}
+
+fn from_keys(keys: &Value) -> Result<Option<Tokenizer>> {
+    Tokenizer::from_gguf(&metadata(keys))
 }
 
 fn both_formats(name: &str) -> [Tokenizer; 2] {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{folder, from_files, recorded, vocabularies};
 
-static RECORDED: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(include_str!("../rdrr.json")).unwrap());
+pub static RECORDED: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(include_str!("../rdrr.json")).unwrap());
 
 fn manifest(tokenizer: Value, template: Value) -> Value {
     let inference = json!({"chatTemplate": template});
@@ -41,7 +41,7 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
 }
 
 #[track_caller]
-fn assert_encodes(tokenizer: &Tokenizer, cases: &Value) {
+pub fn assert_encodes(tokenizer: &Tokenizer, cases: &Value) {
     for case in cases.as_array().unwrap() {
         assert_eq!(json!(tokenizer.encode(case["text"].as_str().unwrap(), true).unwrap()), case["ids"], "{case}");
     }

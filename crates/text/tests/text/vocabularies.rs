@@ -21,7 +21,7 @@ pub fn assert_encodes(name: &str, tokenizer: &Tokenizer, add_special: bool, expe
 }
 
 /// A folder's files, of which the vocabulary is stored once for all that share it.
-fn files(name: &str) -> Value {
+pub fn files(name: &str) -> Value {
     let folder = &RECORDED["folders"][name];
     let mut files = RECORDED["vocabularies"][folder["vocabulary"].as_str().unwrap()].clone();
     files.as_object_mut().unwrap().extend(folder["settings"].as_object().unwrap().clone());
