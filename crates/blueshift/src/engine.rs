@@ -38,6 +38,11 @@ impl Engine {
         while books.cache.evict() {}
     }
 
+    /// See [`Backend::keep_experts`].
+    pub async fn keep_experts(&self, layer: usize, experts: &[usize], pin: bool) -> Result<()> {
+        self.backend.lock().await.keep_experts(layer, experts, pin).await.map_err(Error::backend)
+    }
+
     fn books(&self) -> MutexGuard<'_, Books> {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -24,6 +24,8 @@ pub struct Machine {
     pub cores: usize,
     /// Main memory, if its size is known.
     pub memory_bytes: Option<u64>,
+    /// How much of it can be had without swapping.
+    pub available_bytes: Option<u64>,
 }
 
 #[cfg(feature = "native")]
@@ -70,12 +72,18 @@ mod native {
         let memory_bytes = system.as_ref().map(|system| {
             system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory())
         });
+        // A container's count of its use takes in the files that it has cached, which would make way.
+        let available_bytes = system.as_ref().map(|system| {
+            let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+            in_container.unwrap_or(u64::MAX).min(system.available_memory())
+        });
         // This counts hardware threads, but honours an affinity mask and a container's quota.
         let allowed = thread::available_parallelism().map_or(1, usize::from);
         Machine {
             processor: brand.filter(|brand| !brand.is_empty()).unwrap_or("CPU").into(),
             cores: System::physical_core_count().ok().filter(|&cores| cores > 0).unwrap_or(allowed).min(allowed),
             memory_bytes: memory_bytes.filter(|&bytes| bytes > 0),
+            available_bytes: available_bytes.filter(|&bytes| bytes > 0),
         }
     }
 

@@ -15,6 +15,7 @@
 //!
 //! - [`Model::load`] takes a [`Source`]: a Hugging Face folder, a GGUF file, a Hub id or the caller's own bytes.
 //!   A [`Loader`] also chooses the [`Device`], the context and the memory budget.
+//! - A model that does not fit its device is spread out by a [`MemoryPlan`], and [`Model::memory`] reports what it holds.
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
@@ -38,6 +39,7 @@ pub mod family;
 mod generation;
 mod host;
 mod load;
+mod memory;
 mod model;
 mod options;
 mod progress;
@@ -57,6 +59,7 @@ pub use load::devices;
 pub use load::{
     ByteSource, CacheType, Device, DeviceInfo, DeviceKind, LayerKind, Loader, ModelInfo, Source, TensorInfo,
 };
+pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;
 pub use progress::{Phase, Progress};

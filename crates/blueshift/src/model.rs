@@ -1,12 +1,13 @@
 //! A loaded model, and all that can be asked of it.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use blueshift_formats as formats;
 
 use crate::{
-    DeviceInfo, Error, ErrorKind, Logprobs, ModelInfo, Options, Prompt, Result, Stream, Tokenized, Tokenizer,
-    engine::Engine, generation::evaluate, host::Host, prompt::Body, sampling::check_ids,
+    DeviceInfo, Error, ErrorKind, Logprobs, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt, Result,
+    Stream, Tokenized, Tokenizer, engine::Engine, generation::evaluate, host::Host, memory::Meters, prompt::Body,
+    sampling::check_ids,
 };
 
 /// A language model on a device.
@@ -21,9 +22,10 @@ pub(crate) struct Loaded {
     pub tokenizer: Option<Tokenizer>,
     /// The model's own sampling values, and the end tokens of all its files.
     pub defaults: formats::Generation,
-    pub context: usize,
     pub info: ModelInfo,
-    pub device: DeviceInfo,
+    pub plan: MemoryPlan,
+    pub meters: Meters,
+    pub timeline: Vec<MemorySample>,
     pub fallback: Option<Error>,
     pub host: Host,
 }
@@ -56,6 +58,18 @@ impl Model {
     /// minus their mean. It neither uses nor fills the cache.
     pub fn score(&self, ids: &[u32]) -> Result<Vec<f32>> {
         pollster::block_on(self.score_async(ids))
+    }
+
+    /// Loads some experts of a layer ahead of their use, as many as its cache holds. Where all experts are held anyway,
+    /// this does nothing.
+    pub fn prefetch_experts(&self, layer: usize, experts: &[usize]) -> Result<()> {
+        pollster::block_on(self.keep_experts_async(layer, experts, false))
+    }
+
+    /// The same, and they stay until others of that layer are pinned in their place, or none. They must be fewer than
+    /// [`MemoryPlan::cached_experts`].
+    pub fn pin_experts(&self, layer: usize, experts: &[usize]) -> Result<()> {
+        pollster::block_on(self.keep_experts_async(layer, experts, true))
     }
 }
 
@@ -116,7 +130,7 @@ impl Model {
 
     /// The most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
-        self.0.context
+        self.0.plan.context
     }
 
     /// What the model is.
@@ -126,7 +140,43 @@ impl Model {
 
     /// Where the model runs.
     pub fn device(&self) -> &DeviceInfo {
-        &self.0.device
+        &self.0.plan.device
+    }
+
+    /// Where its parts are.
+    pub fn plan(&self) -> &MemoryPlan {
+        &self.0.plan
+    }
+
+    /// What it holds now and has held at most, and how its cache of experts has fared. This never waits for a step.
+    pub fn memory(&self) -> MemoryReport {
+        self.0.meters.report()
+    }
+
+    /// What it held in the course of loading.
+    pub fn load_timeline(&self) -> &[MemorySample] {
+        &self.0.timeline
+    }
+
+    /// [`prefetch_experts`](Self::prefetch_experts) or [`pin_experts`](Self::pin_experts), for hosts that cannot block.
+    #[doc(hidden)]
+    pub async fn keep_experts_async(&self, layer: usize, experts: &[usize], pin: bool) -> Result<()> {
+        let (Loaded { info, plan, engine, .. }, refuse) =
+            (&*self.0, |problem| Err(Error::new(ErrorKind::Input, problem)));
+        let experts = Vec::from_iter(BTreeSet::from_iter(experts.iter().copied()));
+        if !info.expert_layers.contains(&layer) {
+            return refuse(format!("layer {layer} has no experts; those that do are {:?}", info.expert_layers));
+        }
+        if let Some(expert) = experts.last().filter(|&&expert| expert >= info.experts) {
+            return refuse(format!("there is no expert {expert}; a layer has {}, counted from 0", info.experts));
+        }
+        if let Some(seats) = plan.cached_experts.filter(|&seats| pin && experts.len() >= seats) {
+            let most = seats - 1;
+            return refuse(format!(
+                "a layer's cache holds {seats} experts, so at most {most} can be pinned; pin fewer, or allow more memory"
+            ));
+        }
+        engine.keep_experts(layer, &experts, pin).await
     }
 
     /// Why the model is on the CPU, if [`Device::Auto`](crate::Device::Auto) found a GPU that could not take it.
@@ -154,7 +204,7 @@ impl Model {
     }
 
     fn check(&self, ids: &[u32]) -> Result<()> {
-        let (len, context) = (ids.len(), self.0.context);
+        let (len, context) = (ids.len(), self.context());
         if len == 0 {
             return Err(Error::new(ErrorKind::Input, "the prompt is empty; give at least one token"));
         }
@@ -169,7 +219,7 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Loaded { info, device, context, .. } = &*self.0;
+        let Loaded { info, plan: MemoryPlan { device, context, .. }, .. } = &*self.0;
         let mut f = f.debug_struct("Model");
         f.field("family", &info.family).field("device", &device.name).field("context", context).finish_non_exhaustive()
     }

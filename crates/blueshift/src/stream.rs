@@ -73,7 +73,7 @@ impl Stream {
         });
 
         let ids = model.prompt_ids(prompt)?;
-        let new_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.context - ids.len());
+        let new_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - ids.len());
         let (prompt_tokens, seed, end_tokens) = (ids.len(), sampler.rules.seed, sampler.end_tokens.clone());
         let generation = Generation::new(loaded.engine.clone(), ids, new_tokens, sampler);
         let reply = Reply {

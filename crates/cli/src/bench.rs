@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::{
     load::ModelArgs,
+    memory::report_json,
     output::{print_json, print_table},
     progress::Bar,
 };
@@ -67,6 +68,7 @@ impl Bench {
                 "decode_runs": decode,
                 "load_s": load_s,
                 "device": model.device().to_string(),
+                "memory": report_json(&model),
             }));
         }
         let speed = |runs: Option<Vec<f64>>| match runs.as_deref() {

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     load::ModelArgs,
+    memory::{plan_json, plan_rows},
     output::{print_json, print_line, print_table},
 };
 
@@ -24,7 +25,8 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self, json: bool) -> Result<()> {
-        let info = self.model.loader().inspect()?;
+        let loader = self.model.loader();
+        let (info, plan) = (loader.inspect()?, loader.plan());
         let context = self.model.context.map_or(info.context, usize::from);
         let cache_bytes = info.cache_bytes(context, self.model.cache_type());
         let total_bytes = info.weight_bytes.saturating_add(cache_bytes);
@@ -55,6 +57,9 @@ impl Inspect {
                     "cache_bytes": cache_bytes,
                     "total_bytes": total_bytes,
                 },
+                "fits": plan.is_ok(),
+                "plan": plan.as_ref().ok().map(plan_json),
+                "problem": plan.as_ref().err().map(ToString::to_string),
                 "tensors": info.tensors.iter().map(tensor).collect::<Vec<_>>(),
             }));
         }
@@ -76,7 +81,8 @@ impl Inspect {
             ("types", types.join(", ")),
             ("memory", format!("{total}: {weights} of weights, and up to {cache} of cache for {context} tokens")),
         ];
-        print_table(&rows.map(|(name, value)| [name.into(), value]))?;
+        let plan = plan.map_or_else(|problem| vec![("plan", format!("none: {problem}"))], |plan| plan_rows(&plan));
+        print_table(&rows.into_iter().chain(plan).map(|(name, value)| [name.into(), value]).collect::<Vec<_>>())?;
         if self.tensors {
             print_line("")?;
             let row = |t: &TensorInfo| [t.name.clone(), t.dtype.clone(), format!("{:?}", t.shape)];

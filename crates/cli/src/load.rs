@@ -6,7 +6,7 @@ use anyhow::Result;
 use blueshift::{CacheType, Device, Loader, Model, WeightType};
 use clap::{Args, ValueEnum};
 
-use crate::{output::note, progress::Bar};
+use crate::{memory::parse_pins, output::note, progress::Bar};
 
 #[derive(Args)]
 pub struct ModelArgs {
@@ -30,6 +30,9 @@ pub struct ModelArgs {
     /// The device's budget for weights and caches, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
     memory: Option<u64>,
+    /// Keep these experts of a layer in the cache, where not all fit. May be repeated
+    #[arg(long, value_name = "LAYER:N,N", value_parser = parse_pins, help_heading = "Loading")]
+    pin_experts: Vec<(usize, Vec<usize>)>,
     /// Use only WebGPU's default limits, and no optional feature
     #[arg(long, help_heading = "Loading")]
     gpu_baseline: bool,
@@ -76,6 +79,16 @@ impl ModelArgs {
         let model = self.loader().load()?;
         if let Some(reason) = model.fallback() {
             note(format_args!("warning: running on the CPU, since the GPU cannot take the model: {reason}"));
+        }
+        if !model.plan().is_whole() {
+            note(format_args!(
+                "warning: the model does not fit in one piece, so it runs more slowly: {}",
+                model.plan()
+            ));
+        }
+        for (layer, _) in &self.pin_experts {
+            let pins = self.pin_experts.iter().filter(|pins| pins.0 == *layer).flat_map(|pins| pins.1.clone());
+            model.pin_experts(*layer, &pins.collect::<Vec<_>>())?;
         }
         Ok(model)
     }

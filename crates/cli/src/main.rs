@@ -8,6 +8,7 @@ mod chat;
 mod describe;
 mod evaluate;
 mod load;
+mod memory;
 mod output;
 mod progress;
 mod prompt;

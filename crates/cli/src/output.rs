@@ -31,10 +31,15 @@ pub fn print_json(document: &Value) -> Result<()> {
 
 /// Prints rows with their columns aligned.
 pub fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+    table(rows).try_for_each(print_line)
+}
+
+/// The lines of a table.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = String> {
     let widths: [usize; N] = std::array::from_fn(|n| rows.iter().map(|row| row[n].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
+    rows.iter().map(move |row| {
         let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(100))).collect();
-        print_line(line.trim_end())
+        line.trim_end().into()
     })
 }
 

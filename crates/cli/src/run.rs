@@ -11,6 +11,7 @@ use crate::{
     WrongUsage, chat,
     evaluate::token_text,
     load::{ModelArgs, Set},
+    memory::{report_json, show_report},
     output::{note, print, print_json, print_line, print_table},
     progress::Bar,
     prompt::PromptArgs,
@@ -24,6 +25,9 @@ pub struct Run {
     prompt: PromptArgs,
     #[command(flatten)]
     reply: ReplyArgs,
+    /// Afterwards show the memory that the model took, over its load and at most, as --json always does
+    #[arg(long, help_heading = "Loading")]
+    memory_report: bool,
 }
 
 #[derive(Args)]
@@ -104,9 +108,11 @@ impl ReplyArgs {
 impl Run {
     pub fn execute(self, json: bool) -> Result<()> {
         let options = self.reply.options();
+        let report = |model: &Model| _ = self.memory_report.then(|| show_report(model));
         if self.prompt.is_interactive() && !json {
             let setting = self.prompt.setting()?;
-            return chat::chat(&self.model.load()?, &setting, &options);
+            let model = self.model.load()?;
+            return chat::chat(&model, &setting, &options).inspect(|()| report(&model));
         }
         if self.prompt.is_interactive() {
             return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
@@ -119,6 +125,7 @@ impl Run {
         }
         let reply = show(&model, stream)?;
         note(format_args!("[{}; {}]", statistics(&reply), model.device()));
+        report(&model);
         Ok(())
     }
 }
@@ -188,6 +195,7 @@ fn to_json(model: &Model, reply: &Reply) -> Value {
         },
         "seed": reply.seed,
         "device": model.device().to_string(),
+        "memory": report_json(model),
     });
     if !reply.logprobs.is_empty() {
         document["logprobs"] = logprobs.collect();

@@ -89,6 +89,7 @@ impl Gpu {
             for buffer in [(); STEPS_IN_FLIGHT].map(|()| readbacks.take(device, TOKEN_BYTES)) {
                 readbacks.put(buffer);
             }
+            #[expect(clippy::mutable_key_type, reason = "a buffer is hashed by its identity")]
             let mut counted: HashSet<_> = weights.buffers().collect();
             let working = program.replay.buffers().chain([state.buffer(Growing::Step)]);
             setup

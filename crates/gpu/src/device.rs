@@ -217,8 +217,7 @@ impl Device {
         &self.raw
     }
 
-    /// Refuses a device that a caller opened with less than the kernels need.
-    pub fn check_baseline(&self) -> Result<()> {
+    pub(crate) fn check_baseline(&self) -> Result<()> {
         meets_baseline(&self.raw.limits()).then_some(()).ok_or_else(|| {
             BackendError::Device("the GPU device has less than WebGPU's default limits; request at least those".into())
         })
@@ -246,6 +245,7 @@ impl Device {
 
     /// How much of `wanted` bytes can be allocated, to within a hundredth: no API tells how much memory a GPU has.
     pub async fn allocatable(&self, wanted: u64) -> Result<u64> {
+        self.check_baseline()?;
         let (mut held, mut found, mut size) = (Vec::new(), 0, self.tuning.binding_bytes.min(256 << 20));
         let mut failure = Ok(());
         while found < wanted && size > wanted.min(1 << 30) / 100 && failure.is_ok() {

@@ -26,7 +26,12 @@ pub const HOST: Host = Host {
     local_time_s: || (Date::now() / 1e3 - 60.0 * Date::new_0().get_timezone_offset()) as i64,
     // No wider than a JavaScript number, so that a reply's seed can be given back.
     random: || (Math::random() * js_sys::Number::MAX_SAFE_INTEGER) as u64,
-    machine: || Machine { processor: "WebAssembly".into(), cores: 1, memory_bytes: MEMORY_BYTES.get() },
+    machine: || Machine {
+        processor: "WebAssembly".into(),
+        cores: 1,
+        memory_bytes: MEMORY_BYTES.get(),
+        available_bytes: None,
+    },
 };
 
 #[wasm_bindgen(start)]

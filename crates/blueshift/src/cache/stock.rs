@@ -39,9 +39,16 @@ impl Layout {
     pub fn peak_bytes(&self, tokens: usize, limits: &Limits) -> u64 {
         let pages =
             self.kinds.iter().map(|kind| kind.page_bytes.saturating_mul(kind.peak_pages(tokens, limits) as u64));
-        // Both ends of the prompt's last chunk, the newest finished step, and those in flight.
-        let slots = 3 + limits.steps_in_flight as u64;
-        pages.fold(slots * self.slot_bytes, u64::saturating_add)
+        pages.fold(peak_slots(limits) * self.slot_bytes, u64::saturating_add)
+    }
+
+    /// Spends `bytes` on pages of each kind and on slots, in the proportions that a sequence of `tokens` needs them.
+    #[cfg(feature = "gpu")]
+    pub fn apportion(&self, bytes: u64, tokens: usize, limits: &Limits) -> (Vec<u64>, u64) {
+        let peak = u128::from(self.peak_bytes(tokens, limits).max(1));
+        let scaled = |count: u64| (u128::from(count) * u128::from(bytes) / peak).min(u32::MAX.into()) as u64;
+        let pages = self.kinds.iter().map(|kind| scaled(kind.peak_pages(tokens, limits) as u64));
+        (pages.collect(), scaled(peak_slots(limits)))
     }
 
     /// The longest sequence, up to `most` tokens, that fits in `bytes` and within the limits. It may be zero.
@@ -57,6 +64,11 @@ impl Layout {
         }
         longest
     }
+}
+
+/// Both ends of the prompt's last chunk, the newest finished step, and those in flight.
+fn peak_slots(limits: &Limits) -> u64 {
+    3 + limits.steps_in_flight as u64
 }
 
 impl Kind {

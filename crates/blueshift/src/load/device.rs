@@ -1,9 +1,9 @@
-//! Choosing a device, and putting a graph on it.
+//! The devices that there are to choose from.
 
 use std::fmt;
 
-use blueshift_cpu::{Cpu, Isa};
-use blueshift_graph::{self as graph, Backend, Graph};
+use blueshift_cpu::Isa;
+use blueshift_graph as graph;
 
 use crate::{Error, ErrorKind, Result, host::Machine};
 
@@ -133,7 +133,7 @@ pub fn default_isa() -> Result<Isa> {
     })
 }
 
-fn cpu_info(machine: &Machine, isa: Isa, threads: usize) -> DeviceInfo {
+pub fn cpu_info(machine: &Machine, isa: Isa, threads: usize) -> DeviceInfo {
     DeviceInfo {
         name: machine.processor.clone(),
         kind: DeviceKind::Cpu,
@@ -143,21 +143,4 @@ fn cpu_info(machine: &Machine, isa: Isa, threads: usize) -> DeviceInfo {
         threads: Some(threads),
         max_binding_bytes: None,
     }
-}
-
-/// A graph on a device.
-pub struct Placed {
-    pub backend: Box<dyn Backend>,
-    pub device: DeviceInfo,
-}
-
-/// `progress` is told how many bytes of the weights have been read.
-pub async fn load_cpu(
-    graph: &Graph,
-    machine: &Machine,
-    options: blueshift_cpu::Options,
-    progress: &mut dyn FnMut(u64),
-) -> Result<Placed> {
-    let backend = Box::new(Cpu::load(graph, options, progress).await.map_err(Error::backend)?);
-    Ok(Placed { backend, device: cpu_info(machine, options.isa, options.threads) })
 }

@@ -1,10 +1,10 @@
 //! The only module that knows of the GPU back end.
 
 use blueshift_gpu::{self as gpu, Adapter, Kind};
-use blueshift_graph::{CacheType, Graph};
+use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
 
-use super::device::Placed;
-use crate::{Device, DeviceInfo, DeviceKind, Error, Result};
+use super::plan::{Plan, TYPICAL_LIMITS};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Result, memory::Meters};
 
 /// An open device.
 pub struct Gpu(gpu::Device);
@@ -30,15 +30,35 @@ impl Gpu {
         describe(&self.0.info())
     }
 
-    /// Finds out whether the weights would fit, and gives the most pages of one kind.
-    pub async fn rehearse(&self, graph: &Graph, cache_type: CacheType) -> Result<usize> {
-        gpu::Gpu::rehearse(&self.0, graph, cache_type).await.map_err(Error::backend)
+    /// What is known before a graph is loaded.
+    pub fn limits(&self, graph: &Graph, cache_type: CacheType) -> Limits {
+        let pages = gpu::max_pages(&self.0, graph, cache_type);
+        Limits { pages, steps_in_flight: gpu::STEPS_IN_FLIGHT, ..TYPICAL_LIMITS }
+    }
+
+    /// What a segment takes.
+    pub fn size(&self) -> fn(&Segment) -> u64 {
+        gpu::device_bytes
+    }
+
+    /// How much of `wanted` bytes is there.
+    pub async fn allocatable(&self, wanted: u64) -> Result<u64> {
+        self.0.allocatable(wanted).await.map_err(Error::backend)
     }
 
     /// `progress` is told how many bytes of the weights are done.
-    pub async fn load(&self, graph: &Graph, cache_type: CacheType, progress: &mut dyn FnMut(u64)) -> Result<Placed> {
-        let backend = gpu::Gpu::load(&self.0, graph, cache_type, progress).await.map_err(Error::backend)?;
-        Ok(Placed { backend: Box::new(backend), device: self.info() })
+    pub async fn load(
+        &self,
+        graph: &Graph,
+        cache_type: CacheType,
+        plan: &Plan,
+        meters: &Meters,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Box<dyn Part>> {
+        let (ample_pages, slots) = plan.layout.apportion(plan.cache_bytes, plan.shown.context, &plan.limits);
+        let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
+        let setup = gpu::Setup { cache_type, ample_pages, ample_slots: Some(slots), meter, host_meter };
+        Ok(Box::new(gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?))
     }
 }
 

@@ -3,7 +3,7 @@
 use blueshift_formats::{Checkpoint, Layer, Tensor};
 use blueshift_graph::{Function, Graph, Op};
 
-use super::{CacheType, MOST_CONTEXT, memory::TYPICAL_LIMITS};
+use super::{CacheType, MOST_CONTEXT, plan::TYPICAL_LIMITS};
 use crate::cache::Layout;
 
 /// For a model that states no context.
@@ -27,6 +27,8 @@ pub struct ModelInfo {
     pub intermediate: usize,
     /// The routed experts in a layer that has them, or 0.
     pub experts: usize,
+    /// The layers that have them.
+    pub expert_layers: Vec<usize>,
     /// How many of them each token takes.
     pub active_experts: usize,
     /// Query heads in an attention layer.
@@ -143,6 +145,12 @@ impl ModelInfo {
             hidden: width(|op| matches!(op, Op::Embed { .. })),
             intermediate: width(|op| matches!(op, Op::Gate { .. } | Op::Map { function: Function::Activation(_), .. })),
             experts,
+            expert_layers: graph
+                .nodes
+                .iter()
+                .filter(|node| matches!(node.op, Op::Route { .. }))
+                .filter_map(|node| node.layer())
+                .collect(),
             active_experts,
             heads: width(|op| matches!(op, Op::Attention(_))) / head_dim.max(1),
             kv_heads,

@@ -1,12 +1,13 @@
-//! From a source to a model: read the headers, check that it fits, then place the weights while the tokenizer is built.
+//! From a source to a model: read the headers, plan its memory, then place the weights while the tokenizer is built.
 
 mod device;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 mod info;
-mod memory;
 mod open;
+mod plan;
 mod source;
+mod start;
 mod verify;
 
 use std::{
@@ -16,24 +17,20 @@ use std::{
 
 use blueshift_cpu::Isa;
 use blueshift_formats::gguf::Metadata;
-use blueshift_graph::{Backend, Graph, Limits, Scope, Value};
-use device::Placed;
+use blueshift_graph::{Backend, Scope, Value};
 #[cfg(feature = "native")]
 pub use device::devices;
 pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
-use gpu::Gpu;
 pub use info::{LayerKind, ModelInfo, TensorInfo};
-use memory::{Plan, TYPICAL_LIMITS};
 use open::{Families, Opened};
 use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
+use start::{Start, Started};
 pub(crate) use verify::verified;
 
 use crate::{
-    Error, ErrorKind, Model, Phase, Progress, Result, Tokenizer, WeightType,
-    engine::Engine,
-    family,
-    host::{Host, Machine, alongside},
+    Error, ErrorKind, MemoryPlan, Model, Progress, Result, Tokenizer, WeightType, family,
+    host::{Host, alongside},
     model::Loaded,
 };
 
@@ -89,6 +86,13 @@ impl Loader {
         pollster::block_on(self.inspect_async())
     }
 
+    /// Says where [`load`](Self::load) would put the model's parts, or why it would not fit. The device is opened and
+    /// asked for memory, and no weight is read.
+    pub fn plan(&self) -> Result<MemoryPlan> {
+        let plan = pollster::block_on(self.rehearse()).and_then(|(_, plan)| plan);
+        plan.map_err(|error| error.about(&self.source.name()))
+    }
+
     /// Loads the tokenizer alone. Of a Hugging Face folder, no weights are downloaded.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         pollster::block_on(self.find_tokenizer())?.ok_or_else(|| Tokenizer::absent().about(&self.source.name()))
@@ -134,8 +138,9 @@ impl Loader {
         Self { cache_type, ..self }
     }
 
-    /// The budget for the weights and the cache in use, together. A model that exceeds it, or the machine's memory, is
-    /// refused before any weight is read.
+    /// The device's budget for weights and caches together. Beyond it, a GPU leaves the embedding, the head and then
+    /// layers to the CPU, and experts are loaded as they are used. A model that cannot keep within it is refused before
+    /// any weight is read.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory_bytes: Some(bytes), ..self }
     }
@@ -203,21 +208,12 @@ impl Loader {
         opened.map(|opened| opened.info).map_err(|error| error.about(&self.source.name()))
     }
 
-    /// Describes the model, and says whether it would fit the first device that loading tries. No weight is read.
-    pub async fn rehearse(&self) -> Result<(ModelInfo, Result<()>)> {
+    /// Describes the model, and plans its memory. No weight is read.
+    pub async fn rehearse(&self) -> Result<(ModelInfo, Result<MemoryPlan>)> {
         self.check()?;
         let Opened { graph, info, .. } = self.open(&self.source.open(&self.report)?, false).await?;
-        let machine = (self.host.machine)();
-        let fits = async {
-            let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
-                return self.plan(&info, self.cache_type, machine.memory_bytes).map(drop);
-            };
-            let plan = self.plan(&info, self.cache_type, gpu_memory(&gpu, &machine))?;
-            let pages = gpu.rehearse(&graph, self.cache_type.internal()).await?;
-            plan.context(&Limits { pages, ..TYPICAL_LIMITS }).map(drop)
-        };
-        let fits = fits.await;
-        Ok((info, fits))
+        let plan = Start::new(self, &graph, &info, (self.host.now)()).plan().await;
+        Ok((info, plan))
     }
 
     pub async fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
@@ -232,13 +228,6 @@ impl Loader {
         };
         tokenizer.await.map_err(|error| error.about(&self.source.name()))
     }
-}
-
-/// The part of a model that depends on its device.
-struct Started {
-    engine: Arc<Engine>,
-    device: DeviceInfo,
-    context: usize,
 }
 
 impl Loader {
@@ -260,6 +249,7 @@ impl Loader {
     }
 
     async fn build(&self, files: Files) -> Result<Model> {
+        let began = (self.host.now)();
         let Opened { graph, info, mut defaults, metadata } = self.open(&files, self.verify_hashes).await?;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
@@ -267,104 +257,24 @@ impl Loader {
             (Files::Gguf(_), metadata) => metadata.map_or(Ok(None), |metadata| Tokenizer::from_gguf(metadata, host)),
         });
 
-        let started = self.start_anywhere(&graph, &info, &(host.machine)()).await;
+        let started = Start::new(self, &graph, &info, began).start().await;
         // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
         let tokenizer = tokenizer.await;
-        let ((Started { engine, device, context }, fallback), mut tokenizer) = (started?, tokenizer?);
+        let (Started { engine, plan, meters, timeline, fallback }, mut tokenizer) = (started?, tokenizer?);
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
-        Ok(Model(Loaded { engine, tokenizer, defaults, context, info, device, fallback, host }.into()))
+        Ok(Model(Loaded { engine, tokenizer, defaults, info, plan, meters, timeline, fallback, host }.into()))
     }
 
     /// An engine for a graph that comes from no file, with room for `rows` tokens.
     #[cfg(feature = "native")]
-    pub(crate) async fn engine(self, graph: Graph, rows: usize) -> Result<Arc<Engine>> {
+    pub(crate) async fn engine(self, graph: blueshift_graph::Graph, rows: usize) -> Result<Arc<crate::engine::Engine>> {
         let (loader, info) = (self.context(rows), ModelInfo::of_graph("", &graph, std::iter::empty(), false));
         loader.check()?;
-        Ok(loader.start_anywhere(&graph.optimized(), &info, &(loader.host.machine)()).await?.0.engine)
+        Ok(Start::new(&loader, &graph.optimized(), &info, (loader.host.now)()).start().await?.engine)
     }
-
-    /// Also gives the reason, if a GPU was passed over.
-    async fn start_anywhere(
-        &self,
-        graph: &Graph,
-        info: &ModelInfo,
-        machine: &Machine,
-    ) -> Result<(Started, Option<Error>)> {
-        let fallback = match self.start_on_gpu(graph, info, machine).await {
-            Ok(Some(started)) => return Ok((started, None)),
-            Ok(None) => None,
-            Err(error) if matches!(self.device, Device::Auto) => Some(error),
-            Err(error) => return Err(error),
-        };
-        Ok((self.start_on_cpu(graph, info, machine).await?, fallback))
-    }
-
-    /// Gives `None` if no GPU is wanted, or none is there and the CPU will do.
-    async fn start_on_gpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Option<Started>> {
-        let Some(gpu) = Gpu::open(&self.device, self.gpu_baseline).await? else {
-            let message = "no GPU was found; install a Vulkan, Metal or DirectX 12 driver, or use the CPU";
-            return if matches!(self.device, Device::Gpu) {
-                Err(Error::new(ErrorKind::Device, message))
-            } else {
-                Ok(None)
-            };
-        };
-        let plan = self.plan(info, self.cache_type, gpu_memory(&gpu, machine))?;
-        let mut progress = |done| self.report_load(info, done);
-        progress(0);
-        let placed = gpu.load(graph, self.cache_type.internal(), &mut progress).await?;
-        progress(info.weight_bytes);
-        self.start(placed, &plan).map(Some)
-    }
-
-    async fn start_on_cpu(&self, graph: &Graph, info: &ModelInfo, machine: &Machine) -> Result<Started> {
-        let isa = self.isa.map_or_else(device::default_isa, Ok)?;
-        let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.cache_type };
-        let plan = self.plan(info, cache_type, machine.memory_bytes)?;
-        let threads = self.threads.unwrap_or(machine.cores);
-        let options = blueshift_cpu::Options { isa, threads, cache_type: cache_type.internal() };
-        self.report_load(info, 0);
-        let placed = device::load_cpu(graph, machine, options, &mut |done| self.report_load(info, done)).await?;
-        self.report_load(info, info.weight_bytes);
-        self.start(placed, &plan)
-    }
-
-    /// Refuses a model that cannot fit, before any work is spent on it.
-    fn plan(&self, info: &ModelInfo, cache_type: CacheType, device_bytes: Option<u64>) -> Result<Plan> {
-        if let Some(wanted) = self.context.filter(|&wanted| wanted > info.most_context()) {
-            let most = info.most_context();
-            let message = format!("the context is {wanted}, and the model has learned {most} positions; use no more");
-            return Err(Error::new(ErrorKind::Input, message));
-        }
-        let plan = Plan {
-            weight_bytes: info.weight_bytes,
-            layout: info.layout(cache_type),
-            wanted_context: self.context,
-            own_context: info.context,
-            budget_bytes: self.memory_bytes,
-            device_bytes,
-        };
-        plan.context(&TYPICAL_LIMITS).map(|_| plan)
-    }
-
-    fn start(&self, Placed { backend, device }: Placed, plan: &Plan) -> Result<Started> {
-        let backend = (self.wrap)(backend);
-        let limits = backend.limits();
-        let context = plan.context(&limits)?;
-        Ok(Started { engine: Engine::new(backend, plan.stock(&limits)).into(), device, context })
-    }
-
-    fn report_load(&self, info: &ModelInfo, done_bytes: u64) {
-        (self.report)(Progress::new(Phase::Load, done_bytes.min(info.weight_bytes), info.weight_bytes));
-    }
-}
-
-/// Known only for a GPU that uses main memory.
-fn gpu_memory(gpu: &Gpu, machine: &Machine) -> Option<u64> {
-    machine.memory_bytes.filter(|_| matches!(gpu.info().kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu))
 }
 
 impl fmt::Debug for Loader {

@@ -1,9 +1,9 @@
 //! Takes the place of the GPU back end in a build without the `gpu` feature: there is never an adapter.
 
-use blueshift_graph::{CacheType, Graph};
+use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
 
-use super::device::Placed;
-use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
+use super::plan::Plan;
+use crate::{Device, DeviceInfo, Error, ErrorKind, Result, memory::Meters};
 
 pub enum Gpu {}
 
@@ -17,11 +17,26 @@ impl Gpu {
         match *self {}
     }
 
-    pub async fn rehearse(&self, _: &Graph, _: CacheType) -> Result<usize> {
+    pub fn limits(&self, _: &Graph, _: CacheType) -> Limits {
         match *self {}
     }
 
-    pub async fn load(&self, _: &Graph, _: CacheType, _: &mut dyn FnMut(u64)) -> Result<Placed> {
+    pub fn size(&self) -> fn(&Segment) -> u64 {
+        match *self {}
+    }
+
+    pub async fn allocatable(&self, _: u64) -> Result<u64> {
+        match *self {}
+    }
+
+    pub async fn load(
+        &self,
+        _: &Graph,
+        _: CacheType,
+        _: &Plan,
+        _: &Meters,
+        _: &mut dyn FnMut(u64),
+    ) -> Result<Box<dyn Part>> {
         match *self {}
     }
 }

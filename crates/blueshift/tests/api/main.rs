@@ -3,6 +3,7 @@
 
 mod families;
 mod loading;
+mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
 mod reference;
