@@ -96,13 +96,17 @@ fn experts_take_turns_in_any_number_of_seats() {
 }
 
 #[test]
-fn a_mixture_runs_on_a_gpu_in_a_third_of_its_size() {
+fn experts_take_turns_on_a_gpu() {
     let Some(_) = gpu_kind() else { return };
     for name in MIXTURES.into_iter().take(if full() { 4 } else { 1 }) {
-        let loader = tiny(name).device(Device::Gpu).context(CONTEXT);
-        let model = loader.clone().memory(loader.inspect().unwrap().weight_bytes / 3).load().unwrap();
-        assert_runs(name, &model, Tolerance::FLOAT);
-        assert!(model.memory().expert_evictions > 0, "{name} with {}", model.plan());
+        let all = placements(tiny(name).device(Device::Gpu));
+        let roomiest = all.iter().find(|(_, plan)| plan.cached_experts.is_some()).unwrap();
+        let tightest = &all[all.len() - 1];
+        assert_eq!((roomiest.1.cpu_layers, tightest.1.gpu_layers, tightest.1.cached_experts), (0, 1, Some(1)));
+        for model in [roomiest, tightest].map(|(loader, _)| loader.load().unwrap()) {
+            assert_runs(name, &model, Tolerance::FLOAT);
+            assert!(model.memory().expert_evictions > 0, "{name} with {}", model.plan());
+        }
     }
 }
 

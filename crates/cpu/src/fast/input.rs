@@ -38,7 +38,6 @@ pub struct Input {
 /// A prepared input. Only the forms that its product needs are filled in.
 #[derive(Clone, Copy)]
 pub struct Tokens<'a> {
-    pub rows: usize,
     pub cols: usize,
     pub floats: Matrix<'a>,
     quantized: &'a [u8],
@@ -51,7 +50,7 @@ impl<'a> Tokens<'a> {
     pub fn only(&self, row: usize) -> Self {
         let data = self.floats.data.get(row * self.floats.stride..).unwrap_or_default();
         let quantized = self.quantized.get(row * self.layout.stride()..).unwrap_or_default();
-        Self { rows: 1, floats: Matrix { data, rows: 1, ..self.floats }, quantized, ..*self }
+        Self { floats: Matrix { data, rows: 1, ..self.floats }, quantized, ..*self }
     }
 
     /// Some quantised rows.
@@ -176,7 +175,7 @@ impl Input {
             });
         });
         let floats = Matrix { data: &self.floats, rows, width, stride };
-        Tokens { rows, cols, floats, quantized: &self.quantized, layout }
+        Tokens { cols, floats, quantized: &self.quantized, layout }
     }
 }
 
