@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use blueshift_cpu::Cpu;
-use blueshift_formats::{Checkpoint, gguf};
+use blueshift_formats::{Checkpoint, gguf, rdrr};
 use blueshift_graph::{Activation, Backend, Node, Op, sampling::Rules};
 use blueshift_models::describe;
-use blueshift_testkit::{Files, Tolerance, case, cases, drawing_step, ready, relative_l2, safetensors};
+use blueshift_testkit::{Files, Tolerance, case, cases, drawing_step, exported, ready, relative_l2, safetensors};
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_in_both_formats() {
@@ -22,9 +22,21 @@ fn tiny_checkpoints_agree_with_transformers_in_both_formats() {
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_once_written_as_gguf() {
+    check_copies(through_gguf);
+}
+
+#[test]
+fn tiny_checkpoints_agree_with_transformers_once_written_as_rdrr() {
+    check_copies(|source| {
+        let export = rdrr::export(source, &Default::default(), &|_, tensor| tensor).unwrap();
+        ready(Checkpoint::from_folder(&exported(&export, 100_003))).unwrap()
+    });
+}
+
+fn check_copies(copy: fn(&Checkpoint) -> Checkpoint) {
     for case in cases() {
         for (what, checkpoint) in case.checkpoints() {
-            let graph = describe(&through_gguf(&checkpoint)).unwrap();
+            let graph = describe(&copy(&checkpoint)).unwrap();
             let mut oracle = ready(Cpu::oracle(&graph)).unwrap();
             let error = ready(case.expected.check(&what, &mut oracle, &graph, Tolerance::ORACLE));
             println!("{what}: {error:.1e}");

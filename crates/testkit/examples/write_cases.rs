@@ -1,5 +1,5 @@
-//! Writes every tiny checkpoint into a directory, as a folder and as a GGUF file, to try with other programs.
-//! The Llama is also written in three parts.
+//! Writes every tiny checkpoint into a directory, as a folder, a GGUF file and an RDRR folder, to try with other
+//! programs. The Llama is also written in three parts.
 
 use std::{env, fs, io, path::PathBuf};
 
@@ -9,6 +9,11 @@ fn main() -> io::Result<()> {
         case.write_folder(&directory.join(case.name))?;
         if case.has_gguf() {
             fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
+        }
+        if case.has_rdrr() {
+            let folder = directory.join(format!("{}-rdrr", case.name));
+            fs::create_dir_all(&folder)?;
+            case.rdrr().files().iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), &**bytes))?;
         }
     }
     for (ending, part) in blueshift_testkit::case("llama").gguf().split(3) {

@@ -8,7 +8,7 @@ use blueshift_formats::{Checkpoint, Tensor, gguf};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Expected, Gguf, Tolerance, ready,
+    Expected, Gguf, Rdrr, Tolerance, ready,
     recipe::{Recipe, named_dtype},
     safetensors::{self, Stored},
     tokenizer,
@@ -182,6 +182,16 @@ impl Case {
     pub fn write_folder(&self, directory: &Path) -> io::Result<()> {
         fs::create_dir_all(directory)?;
         self.files().iter().try_for_each(|(name, bytes)| fs::write(directory.join(name), &**bytes))
+    }
+
+    /// Whether Doppler's manifest has a way to say what the config says, and `data/rdrr.json` says it.
+    pub fn has_rdrr(&self) -> bool {
+        Rdrr::has(self.name)
+    }
+
+    /// The model as Doppler's converter writes it. The case must [have that form](Self::has_rdrr).
+    pub fn rdrr(&self) -> Rdrr {
+        Rdrr::new(self.name, &self.config, self.recipe.folder_tensors())
     }
 
     /// The model as llama.cpp's converter writes it. The case must [have that form](Self::has_gguf).

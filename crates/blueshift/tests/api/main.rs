@@ -6,6 +6,7 @@ mod loading;
 mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
+mod rdrr;
 mod reference;
 mod replies;
 mod sequences;

@@ -7,6 +7,7 @@ mod families;
 mod folder;
 mod gguf;
 mod quantizer;
+mod rdrr;
 mod rearranged;
 mod settings;
 mod split;
