@@ -76,7 +76,7 @@ pub(crate) fn part(name: &str, file: &Extent, offset: u64, size: u64) -> Result<
 }
 
 /// Refuses a name, given in the file `list`, unless it stays inside its folder on every system and is safe to show.
-pub(crate) fn require_inside(list: &str, name: &str) -> Result<()> {
+pub fn require_inside(list: &str, name: &str) -> Result<()> {
     let is_plain = |c: char| c.is_alphanumeric() || "._-+ ()".contains(c);
     let is_inside = |part: &str| !part.trim_matches(['.', ' ']).is_empty() && part.chars().all(is_plain);
     if name.len() <= 255 && name.split('/').all(is_inside) {

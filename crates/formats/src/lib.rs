@@ -24,7 +24,7 @@ pub use config::{
 };
 pub use dtype::{DType, fields};
 pub use error::{Error, Result};
-pub use folder::{Folder, read_bytes, read_text};
+pub use folder::{Folder, read_bytes, read_text, require_inside};
 pub use generation::Generation;
 pub use quantize::{Mix, Quantizer, Target, Unfit};
 pub use raw::Raw;

@@ -16,7 +16,7 @@ pub static RECORDED: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(inc
 
 fn manifest(tokenizer: Value, template: Value) -> Value {
     let inference = json!({"chatTemplate": template});
-    json!({"version": 1, "modelId": "m", "shards": [], "eos_token_id": [2], "tokenizer": tokenizer, "inference": inference})
+    json!({"version": 1, "modelType": "transformer", "eos_token_id": [2], "tokenizer": tokenizer, "inference": inference})
 }
 
 /// A folder as Doppler writes it, with a recorded vocabulary, of which `<s>` is 1 and `</s>` is 2.
@@ -72,7 +72,7 @@ fn the_vocabulary_is_the_file_that_the_manifest_names() {
         assert_eq!((tokenizer.end_tokens(), tokenizer.has_template()), (&[2][..], false));
     }
     for file in ["../tokenizer.json", "/tokenizer.json", r"..\tokenizer.json", "a/../../b", "https://host/t.json", ""] {
-        assert_refused(from_files(&model("gpt-2", json!({"file": file}), Value::Null)), "inside the model's folder");
+        assert_refused(from_files(&model("gpt-2", json!({"file": file}), Value::Null)), "in the model's folder");
     }
     let only = |tokenizer| from_files(&json!({"manifest.json": manifest(tokenizer, Value::Null)}));
     assert_refused(only(json!({"type": "bundled", "file": "gone.json"})), r#""gone.json" is missing"#);
@@ -186,8 +186,12 @@ fn a_named_template_can_be_switched_off_replaced_or_unknown() {
 
 #[test]
 fn a_manifest_of_something_else_is_ignored_and_a_damaged_one_is_not() {
-    let others =
-        [json!({"name": "app", "tokenizer": {"type": "x"}}), json!({"modelId": "m"}), json!("{"), json!([255])];
+    let others = [
+        json!({"name": "app", "tokenizer": {"type": "x"}}),
+        json!({"modelType": "m", "tokenizer": {"type": "x"}}),
+        json!("{"),
+        json!([255]),
+    ];
     for other in others {
         let mut files = recorded("gemma", "files");
         (files["manifest.json"], files["config.json"]) = (other, json!({}));

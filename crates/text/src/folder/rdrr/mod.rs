@@ -7,7 +7,7 @@ mod templates;
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
-use blueshift_formats::{Folder, Pending, Source, read_text};
+use blueshift_formats::{Folder, Pending, Source, rdrr::MANIFEST as FILE, read_text, require_inside};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -18,13 +18,10 @@ use crate::{
     vocabulary::{Kind, Vocabulary},
 };
 
-const FILE: &str = "manifest.json";
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Manifest {
-    model_id: Option<IgnoredAny>,
-    shards: Option<IgnoredAny>,
+    model_type: Option<IgnoredAny>,
     tokenizer: Value,
     inference: Value,
     weights_ref: Value,
@@ -84,10 +81,14 @@ impl Manifest {
     /// `None` if the folder has no such file, or one that belongs to something else.
     async fn read(folder: &dyn Folder) -> Result<Option<Self>> {
         let error = match read_text(folder, FILE).await {
-            Ok(Some(json)) if json.contains(r#""modelId""#) => match serde_json::from_str::<Self>(&json) {
-                Ok(manifest) => return Ok(manifest.model_id.and(manifest.shards).map(|_| manifest)),
-                Err(error) => damaged(error),
-            },
+            Ok(Some(json)) if [r#""modelId""#, r#""modelType""#].iter().any(|key| json.contains(key)) => {
+                match serde_json::from_str::<Self>(&json) {
+                    Ok(manifest) => {
+                        return Ok(manifest.model_type.filter(|_| manifest.inference.is_object()).map(|_| manifest));
+                    }
+                    Err(error) => damaged(error),
+                }
+            }
             Ok(_) => return Ok(None),
             Err(error) => error.into(),
         };
@@ -109,15 +110,13 @@ impl Manifest {
             }
         };
         let file = self.tokenizer[key].as_str().map_or(layout.file(), |file| file.trim_start_matches("./"));
-        if file.len() > 255 || !file.split('/').all(is_plain) {
-            return Err(damaged(format!("its tokenizer {:?} is not a file inside the model's folder", brief(file))));
-        }
+        require_inside(FILE, file)?;
         Ok(Some((layout, file.into())))
     }
 
     fn sibling(&self) -> Option<&str> {
-        let name = self.weights_ref["artifactRoot"].as_str()?.strip_prefix("../")?.trim_end_matches('/');
-        is_plain(name).then_some(name)
+        let name = self.weights_ref["artifactRoot"].as_str()?.trim().strip_prefix("../")?.trim_end_matches('/');
+        (!name.contains('/') && require_inside(FILE, name).is_ok()).then_some(name)
     }
 
     /// Names the special tokens that it gives by id, unless the folder `has_config` files that name them. `text`
@@ -187,11 +186,6 @@ fn token(vocabulary: &Vocabulary, token: &Value) -> Option<u32> {
 fn usual_start(vocabulary: &Vocabulary) -> Option<u32> {
     let names = ["<bos>", "<s>", "<|begin_of_text|>", "<|startoftext|>", "<|bos|>", "<cls>", "[CLS]"];
     names.iter().filter_map(|name| vocabulary.id(name)).find(|&id| vocabulary.kind(id) == Kind::Special)
-}
-
-/// Whether this is the name of one file or folder on every platform.
-fn is_plain(name: &str) -> bool {
-    !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', ':', '\0'])
 }
 
 /// As much of a name as belongs in a message.
