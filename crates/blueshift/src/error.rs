@@ -37,6 +37,8 @@ pub enum ErrorKind {
     ContextLength,
     /// The model gave no finite logit to choose from.
     Numerics,
+    /// The caller has ended a conversion.
+    Cancelled,
 }
 
 impl Error {
@@ -85,13 +87,19 @@ impl Error {
         Self::new(kind, error)
     }
 
+    /// Reading a view fails with `InvalidData` where a weight cannot be encoded.
+    pub(crate) fn read(error: &io::Error) -> Self {
+        let kind = if error.kind() == io::ErrorKind::InvalidData { ErrorKind::Model } else { ErrorKind::Io };
+        Self::new(kind, format!("cannot read the weights: {error}"))
+    }
+
     pub(crate) fn backend(error: BackendError) -> Self {
         match error {
             BackendError::OutOfMemory(_) => {
                 Self::new(ErrorKind::TooLarge, format!("{error}; use a smaller or quantised model, or another device"))
             }
             BackendError::Device(_) => Self::new(ErrorKind::Device, error),
-            BackendError::Read(_) => Self::new(ErrorKind::Io, error),
+            BackendError::Read(cause) => Self::read(&cause),
         }
     }
 }

@@ -19,6 +19,7 @@
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
+//! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
 //! - [`family`] describes a kind of model that is not built in, and runs single ops.
 //!
 //! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
@@ -53,6 +54,8 @@ mod tokenizer;
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
 pub use convert::WeightType;
+#[cfg(feature = "native")]
+pub use convert::{Converted, Converter};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;
@@ -76,6 +79,7 @@ pub mod internal {
     pub use blueshift_text::open_files as open_tokenizer_files;
 
     pub use crate::{
+        convert::Conversion,
         host::{Host, Machine},
         load::Files,
     };

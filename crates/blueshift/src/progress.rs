@@ -32,4 +32,6 @@ pub enum Phase {
     Load,
     /// Reading the prompt, in tokens. Cached ones are done from the start.
     Prefill,
+    /// Writing a converted model, in bytes.
+    Convert,
 }

@@ -104,7 +104,7 @@ fn layer_name(layer: LayerKind) -> String {
     }
 }
 
-fn totals(amounts: impl Iterator<Item = (String, u64)>) -> BTreeMap<String, u64> {
+pub fn totals(amounts: impl Iterator<Item = (String, u64)>) -> BTreeMap<String, u64> {
     let mut totals = BTreeMap::new();
     for (name, amount) in amounts {
         *totals.entry(name).or_default() += amount;

@@ -5,6 +5,7 @@
 
 mod bench;
 mod chat;
+mod convert;
 mod describe;
 mod evaluate;
 mod load;
@@ -41,6 +42,8 @@ enum Command {
     Perplexity(evaluate::Perplexity),
     /// Measure the speed of prefill and decode
     Bench(bench::Bench),
+    /// Write a model as a GGUF file or an RDRR folder, and quantise it
+    Convert(convert::Convert),
     /// Show a model's family, shapes, types and need for memory
     Inspect(describe::Inspect),
     /// List the GPUs and the CPU
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Tokenize(command) => command.execute(json),
         Command::Perplexity(command) => command.execute(json),
         Command::Bench(command) => command.execute(json),
+        Command::Convert(command) => command.execute(json),
         Command::Inspect(command) => command.execute(json),
         Command::Devices => describe::devices(json),
     };

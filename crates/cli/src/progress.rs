@@ -22,6 +22,7 @@ impl Bar {
         let label = match progress.phase {
             Phase::Download => format!("downloading {}", progress.file.unwrap_or_default()),
             Phase::Verify => "checking the hashes".into(),
+            Phase::Convert => "converting".into(),
             Phase::Prefill => "reading the prompt".into(),
             _ => "loading".into(),
         };

@@ -38,7 +38,7 @@ use crate::{
 const MOST_CONTEXT: usize = 1 << 30;
 const MOST_THREADS: usize = 1024;
 
-type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+pub(crate) type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 type Wrap = Arc<dyn Fn(Box<dyn Backend>) -> Box<dyn Backend> + Send + Sync>;
 
 /// Loads a model with options.

@@ -95,8 +95,14 @@ impl Source {
         Files::Folder(Arc::new(files.collect::<BTreeMap<String, _>>())).into()
     }
 
+    /// What the caller named, which may be a path.
+    #[cfg(feature = "native")]
+    pub(crate) fn path(&self) -> Option<&std::path::Path> {
+        if let Origin::Named(path) = &self.0 { Some(path) } else { None }
+    }
+
     /// What errors call this model; empty if it has no name.
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         match &self.0 {
             #[cfg(feature = "native")]
             Origin::Named(path) => path.display().to_string(),
@@ -105,7 +111,7 @@ impl Source {
     }
 
     #[cfg_attr(not(feature = "native"), expect(unused_variables, reason = "only a download reports"))]
-    pub(super) fn open(&self, report: &Report) -> Result<Files> {
+    pub(crate) fn open(&self, report: &Report) -> Result<Files> {
         match &self.0 {
             #[cfg(feature = "native")]
             Origin::Named(path) => native::open(path, report.clone()),
