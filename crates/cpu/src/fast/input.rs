@@ -11,7 +11,7 @@ use crate::{
     kernels::Operands,
     memory::{Buffer, Disjoint, LINE_BYTES, Matrix},
     pool::Pool,
-    program::{Extremes, InputShape},
+    program::{Extremes, InputShape, Segment},
     simd::{Simd, unroll, vectorized},
 };
 
@@ -24,6 +24,9 @@ pub const REMAINDER_SCALE: f32 = 0.5 / LARGEST as f32;
 /// Groups are refined from this multiple of their row's mean scale. In SmolLM2 that is about one in six, and it cuts
 /// the Kullback-Leibler divergence from f32 activations from 0.0027 to 0.0005.
 const REFINE_FROM: f32 = 1.4;
+/// Every group is refined in a row that is narrower than this and ends in a partial block. Only very small models have
+/// such rows, and rounding moves their logits by 3 to 8%; refined, by 0.1%.
+const NARROW_COLS: usize = 512;
 /// Weights in a block of the formats that have the largest.
 const LARGEST_BLOCK: usize = 256;
 /// Columns that share a `u16` with a bit for each refined group.
@@ -153,6 +156,8 @@ impl Input {
         let floats = needs(false).then(|| Disjoint::new(&mut self.floats));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
         let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));
+        let is_padded = |segment: &Segment| !cols.is_multiple_of(segment.dtype.block_len());
+        let refine_from = if cols < NARROW_COLS && op.segments.iter().any(is_padded) { 0.0 } else { REFINE_FROM };
         pool.run_with(scratch, rows, |row, scratch| {
             vectorized!(s, {
                 let mut values = operands.input(order[row]);
@@ -170,7 +175,8 @@ impl Input {
                 }
                 if let Some(quantized) = &quantized {
                     // SAFETY: a row belongs to one task.
-                    quantize(s, values, layout, unsafe { quantized.part(row * layout.stride(), layout.stride()) });
+                    let out = unsafe { quantized.part(row * layout.stride(), layout.stride()) };
+                    quantize(s, values, layout, refine_from, out);
                 }
             });
         });
@@ -180,7 +186,7 @@ impl Input {
 }
 
 #[inline(always)]
-fn quantize<S: Simd>(s: S, values: &[f32], layout: Layout, out: &mut [u8]) {
+fn quantize<S: Simd>(s: S, values: &[f32], layout: Layout, refine_from: f32, out: &mut [u8]) {
     let groups = values.as_chunks::<SCALED_TOGETHER>().0;
     out[layout.scales(32)..].fill(0);
     let (out, masks) = out.split_at_mut(layout.masks());
@@ -204,7 +210,7 @@ fn quantize<S: Simd>(s: S, values: &[f32], layout: Layout, out: &mut [u8]) {
     }
     for (group, values) in groups.iter().enumerate() {
         let scale = scales[group];
-        let refined = scale > REFINE_FROM / groups.len() as f32 * total;
+        let refined = scale > refine_from / groups.len() as f32 * total;
         masks[group / 8] |= u8::from(refined) << (group % 8);
         let (reciprocal, mut halves) = (s.splat(scale.recip()), [s.splat(0.0); 2]);
         unroll!(for i in 0..SCALED_TOGETHER / S::LANES => {

@@ -202,3 +202,19 @@ fn an_outlier_does_not_cost_its_neighbours_their_precision() {
         }
     }
 }
+
+#[test]
+fn a_narrow_row_with_padding_is_multiplied_almost_exactly() {
+    let tensors =
+        |name: &str| Some(random_tensor(if name == "table.weight" { DType::F32 } else { DType::Q4_K }, [70, 300], 2));
+    let graph = describe(&tensors, |g| {
+        let x = g.embed(&g.weight("table", 70, 300)?, 1.0);
+        g.linear("head", x, 70)
+    });
+    let graph = graph.unwrap();
+    for (isa, rows) in Isa::available().into_iter().flat_map(|isa| [(isa, 1), (isa, 9)]) {
+        let [actual, expected] = [isa, Isa::Scalar].map(|isa| logits(&mut load(&graph, isa), &step(rows)));
+        // Plain int8 would give about 0.005.
+        assert!(relative_l2(&actual, &expected) < 2e-4, "{rows} rows on {isa}");
+    }
+}
