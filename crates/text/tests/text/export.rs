@@ -1,5 +1,7 @@
 //! Translations into GGUF's keys and into a folder's files, each read back and compared with the records.
 
+use std::collections::BTreeSet;
+
 use blueshift_formats::gguf::Metadata;
 use blueshift_text::{
     Chat, DecodeOptions, Result, Tokenizer,
@@ -59,12 +61,15 @@ fn bare_vocabularies_keep_the_rules_of_their_class() {
 fn every_splitting_rule_is_named() {
     let mut source = vocabularies::RECORDED["byte_level_keys"].clone();
     let rows = source["tokens"].as_array().unwrap().len();
+    let mut names = BTreeSet::new();
     for (name, ids) in vocabularies::RECORDED["rules"].as_object().unwrap() {
         source["pre"] = name.as_str().into();
         let mut keys = to_keys(&to_files(Origin::Gguf(&metadata(&source))), rows).unwrap();
         keys.remove("blueshift.tokenizer.settings");
         vocabularies::assert_encodes(name, &Tokenizer::from_gguf(&keys).unwrap().unwrap(), false, ids);
+        names.insert(keys.require::<&str>("tokenizer.ggml.pre").unwrap().to_owned());
     }
+    assert_eq!(names.len(), 12, "two rules were taken for one: {names:?}");
 }
 
 #[test]
