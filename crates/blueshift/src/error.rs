@@ -69,8 +69,12 @@ impl Error {
 
     #[cfg(feature = "native")]
     pub(crate) fn store(error: blueshift_store::Error) -> Self {
-        let foreign = matches!(error, blueshift_store::Error::NotGguf { .. });
-        Self::new(if foreign { ErrorKind::Model } else { ErrorKind::Io }, error)
+        let kind = match error {
+            blueshift_store::Error::NotGguf { .. } => ErrorKind::Model,
+            blueshift_store::Error::Local { .. } | blueshift_store::Error::Shared { .. } => ErrorKind::Input,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, error)
     }
 
     pub(crate) fn build(error: BuildError) -> Self {

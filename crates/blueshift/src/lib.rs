@@ -20,6 +20,7 @@
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
 //! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
+//! - A [`Store`] downloads, lists and removes models.
 //! - [`family`] describes a kind of model that is not built in, and runs single ops.
 //!
 //! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
@@ -47,6 +48,8 @@ mod progress;
 mod prompt;
 mod reply;
 mod sampling;
+#[cfg(feature = "native")]
+mod store;
 mod stream;
 mod tokenizer;
 
@@ -69,6 +72,8 @@ pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, Usage};
 pub use sampling::Logprobs;
+#[cfg(feature = "native")]
+pub use store::{Removed, Store, StoredModel};
 pub use stream::{Canceller, Stream};
 pub use tokenizer::{Tokenized, Tokenizer};
 

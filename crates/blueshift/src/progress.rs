@@ -10,7 +10,7 @@ pub struct Progress<'a> {
     pub done: u64,
     /// The whole amount, if it is known.
     pub total: Option<u64>,
-    /// The name of the file, in a download. Each file has its own count.
+    /// The file that has just advanced, in a download.
     pub file: Option<&'a str>,
 }
 
@@ -24,7 +24,7 @@ impl Progress<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Phase {
-    /// Fetching a file, in bytes.
+    /// Fetching files, in bytes. One count runs over them all, and its total grows as more turn out to be needed.
     Download,
     /// Comparing the weights with their hashes, in bytes.
     Verify,

@@ -10,7 +10,7 @@ use crate::{memory::parse_pins, output::note, progress::Bar};
 
 #[derive(Args)]
 pub struct ModelArgs {
-    /// A Hugging Face folder, a GGUF file, or a Hub id: owner/name, owner/name@revision, owner/name:Q4_K_M
+    /// A Hugging Face or RDRR folder, a GGUF file, a URL of one, or a Hub id: owner/name, owner/name@revision, owner/name:Q4_K_M
     model: PathBuf,
     /// Where the model runs
     #[arg(long, default_value = "auto", help_heading = "Loading")]

@@ -14,10 +14,11 @@ mod output;
 mod progress;
 mod prompt;
 mod run;
+mod store;
 
 use std::{env, io, path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs language models on any GPU and on SIMD CPUs.
 #[derive(Parser)]
@@ -46,8 +47,16 @@ enum Command {
     Convert(convert::Convert),
     /// Show a model's family, shapes, types and need for memory
     Inspect(describe::Inspect),
+    /// Download a model, or bring it up to date, so that it loads with no network
+    Pull(store::Pull),
+    /// List the models that have been downloaded
+    List,
+    /// Delete a downloaded model
+    Remove(store::Remove),
     /// List the GPUs and the CPU
     Devices,
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Mesa's layer that orders the adapters looks for a display, and prints an error on a machine with no desktop.
@@ -55,6 +64,13 @@ fn is_mesa_layer_only_noise() -> bool {
     let has_session = env::var_os("XDG_RUNTIME_DIR").is_some_and(|path| Path::new(&path).is_absolute());
     let is_wanted = ["MESA_VK_DEVICE_SELECT", "DRI_PRIME"].iter().any(|name| env::var_os(name).is_some());
     cfg!(target_os = "linux") && !has_session && !is_wanted
+}
+
+fn completions(shell: clap_complete::Shell, json: bool) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "blueshift", &mut script);
+    let script = String::from_utf8(script)?;
+    if json { output::print_json(&serde_json::json!({"script": script})) } else { output::print(&script) }
 }
 
 fn main() -> ExitCode {
@@ -72,7 +88,11 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.execute(json),
         Command::Convert(command) => command.execute(json),
         Command::Inspect(command) => command.execute(json),
+        Command::Pull(command) => command.execute(json),
+        Command::List => store::list(json),
+        Command::Remove(command) => command.execute(json),
         Command::Devices => describe::devices(json),
+        Command::Completions { shell } => completions(shell, json),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,

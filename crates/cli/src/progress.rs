@@ -20,13 +20,13 @@ pub struct Bar {
 impl Bar {
     pub fn report(&mut self, progress: Progress) {
         let label = match progress.phase {
-            Phase::Download => format!("downloading {}", progress.file.unwrap_or_default()),
-            Phase::Verify => "checking the hashes".into(),
-            Phase::Convert => "converting".into(),
-            Phase::Prefill => "reading the prompt".into(),
-            _ => "loading".into(),
+            Phase::Download => "downloading",
+            Phase::Verify => "checking the hashes",
+            Phase::Convert => "converting",
+            Phase::Prefill => "reading the prompt",
+            _ => "loading",
         };
-        self.show(&label, progress.done, progress.total, progress.phase != Phase::Prefill);
+        self.show(label, progress.done, progress.total, progress.phase != Phase::Prefill);
     }
 
     pub fn show(&mut self, label: &str, done: u64, total: Option<u64>, in_bytes: bool) {
@@ -38,8 +38,12 @@ impl Bar {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let amount = if in_bytes { "{bytes} of {total_bytes}, {bytes_per_sec}" } else { "{pos} of {len}" };
-            let style = ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {amount}, {{eta}} left"));
+            let style = ProgressStyle::with_template(match total {
+                Some(_) if in_bytes => "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+                Some(_) => "{msg} {wide_bar} {pos} of {len}, {eta} left",
+                None if in_bytes => "{msg} {bytes}, {bytes_per_sec}",
+                None => "{msg} {pos}",
+            });
             let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())
                 .with_style(style.expect("the template is valid"))
                 .with_message(harmless(label))
@@ -47,6 +51,7 @@ impl Bar {
             bar.reset_eta(); // What was done before the bar appeared says nothing of the speed.
             bar
         });
+        total.inspect(|&total| bar.set_length(total));
         bar.set_position(done);
     }
 

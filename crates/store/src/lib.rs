@@ -1,89 +1,107 @@
-//! Internal to Blueshift: model folders, Hub downloads and the cache.
+//! Internal to Blueshift: model folders, downloads and the caches.
 //!
-//! [`open`] turns what a user typed into memory-mapped files. A Hub repository's files are downloaded as they are
-//! opened, so a caller that never asks for the weights never pays for them. Knows nothing of inference.
+//! [`open`] turns what a user typed into memory-mapped files. Those of a Hub repository or a URL are downloaded as they
+//! are opened, so a caller that never asks for the weights never pays for them. `hub` and `site` each say where a file
+//! is and keep their own books; `download` is the one way that bytes arrive. Knows nothing of inference.
 
+mod address;
+mod disk;
+mod download;
+mod error;
+mod http;
 mod hub;
 mod local;
 mod parts;
+mod settings;
+mod site;
 
-use std::{io, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
+use address::Address;
 use blueshift_formats::{Folder, gguf::Parts};
-pub use hub::{Hub, OnProgress, Progress};
+pub use error::{Error, Result};
+pub use settings::{OnProgress, Progress, Settings};
 
 /// A model's files.
 #[derive(Clone)]
 pub enum Location {
-    /// A Hugging Face folder. Opening one of its files may block on a download.
+    /// A Hugging Face or RDRR folder. Opening one of its files may block on a download.
     Folder(Arc<dyn Folder>),
     /// A GGUF model. Opening a later part may block on a download.
     Gguf(Parts),
 }
 
-/// Opens a folder, a GGUF file or a Hub id: `owner/name`, then optionally `@revision`, then optionally `:Q4_K_M` for
-/// one GGUF file of the repository. A path that exists wins over a Hub id.
-pub fn open(model: impl AsRef<Path>, hub: &Hub) -> Result<Location> {
-    let path = model.as_ref();
-    match path.to_str().and_then(hub::Id::parse) {
-        Some(id) if !path.exists() => hub::open(id, hub),
-        _ => local::open(path),
+/// A model in a cache, whole or not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// What [`open`] and [`remove`] take.
+    pub name: String,
+    /// The size of its files, with those that it shares and those that are partly there.
+    pub bytes: u64,
+    /// The commit, of a model from the Hub.
+    pub commit: Option<String>,
+}
+
+/// What [`remove`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Removed {
+    /// The entries that are gone.
+    pub names: Vec<String>,
+    /// The size of the files that were deleted.
+    pub freed_bytes: u64,
+}
+
+/// Opens a folder, a GGUF file, a URL of either, or a Hub id: `owner/name`, then optionally `@revision`, then optionally
+/// `:Q4_K_M` for one GGUF file of the repository. A path that exists wins over a Hub id.
+pub fn open(model: impl AsRef<Path>, settings: &Settings) -> Result<Location> {
+    match Address::parse(model.as_ref())? {
+        Address::Path => local::open(model.as_ref()),
+        Address::Hub(id) => hub::open(&id, settings),
+        Address::Site(link) => site::open(link, settings),
     }
 }
 
-/// The result of this crate's fallible functions.
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// Why a model's files cannot be had. From [`Folder::open`] it comes inside an [`io::Error`].
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message shows what its fields are")]
-pub enum Error {
-    /// Nothing is at a local path.
-    #[error("there is no file or folder {path}; give a model's folder, a GGUF file or a Hub id such as owner/name")]
-    NoSuchPath { path: String },
-
-    /// A local file is of another kind.
-    #[error("{path} is not a GGUF file; for a Hugging Face model give the folder that holds config.json")]
-    NotGguf { path: String },
-
-    /// A model's file is a symbolic link to nothing, as in a folder that was copied out of the cache.
-    #[error("{path} is a link to a file that is not there; copy the model again, following links as `cp -L` does")]
-    BrokenLink { path: String },
-
-    /// The file system failed.
-    #[error("cannot use {path}: {cause}")]
-    Io { path: String, cause: io::Error },
-
-    /// A model names a file outside its folder.
-    #[error("the file name {name:?} leaves the model's folder; do not trust this model")]
-    UnsafeName { name: String },
-
-    /// A download is needed and not allowed.
-    #[error("{what} is not on this machine, and HF_HUB_OFFLINE is set; unset it to download")]
-    Offline { what: String },
-
-    /// The Hub answered, and said no.
-    #[error("{what} {reason}")]
-    Refused { what: String, reason: String },
-
-    /// The Hub did not answer, or not to the end, or not as a Hub does.
-    #[error(
-        "{what} is not on this machine and could not be downloaded: {cause}; check the name and the connection \
-         (HF_ENDPOINT, HTTPS_PROXY, SSL_CERT_FILE), then run again to resume"
-    )]
-    Transfer { what: String, cause: String },
-
-    /// No GGUF file of the repository has the tag.
-    #[error("{repository} has no GGUF file for {tag:?}; add `:` and a type or file name. It has: {files}")]
-    NoSuchGguf { repository: String, tag: String, files: String },
+/// What messages may call a model. A URL loses its login and its query.
+pub fn name(model: &Path) -> String {
+    match (Address::parse(model), address::is_url(model)) {
+        (Ok(Address::Site(link)), _) => link.name(),
+        (Ok(Address::Hub(id)), true) => id.to_string(),
+        (_, true) => "the URL".into(),
+        _ => model.display().to_string(),
+    }
 }
 
-impl Error {
-    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.display().to_string(), cause }
-    }
+/// All that the caches hold, by name.
+pub fn list(settings: &Settings) -> Result<Vec<Entry>> {
+    let mut entries = [hub::list(settings)?, site::list(settings)?].concat();
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
 
-    fn transfer(what: &str, cause: impl ToString) -> Self {
-        Self::Transfer { what: what.into(), cause: cause.to_string() }
+/// Opens what [`list`] has found, even if a path has the same name.
+pub fn open_entry(entry: &Entry, settings: &Settings) -> Result<Location> {
+    match hub::Id::parse(&entry.name) {
+        Some(id) => hub::open(&id, settings),
+        None => open(&entry.name, settings),
+    }
+}
+
+/// The entry that [`open`] would read.
+pub fn find(model: &Path, settings: &Settings) -> Result<Option<Entry>> {
+    match Address::parse(model)? {
+        Address::Path => Ok(None),
+        Address::Hub(id) => hub::find(&id, settings),
+        Address::Site(link) => Ok(site::find(&link, settings)),
+    }
+}
+
+/// Deletes a model from its cache, but for the files that another revision uses. With `whole_repository`, a Hub id stands
+/// for all its revisions.
+pub fn remove(model: &Path, whole_repository: bool, settings: &Settings) -> Result<Removed> {
+    match Address::parse(model)? {
+        Address::Path if model.exists() => Err(Error::Local { path: model.display().to_string() }),
+        Address::Path => Err(Error::NotStored { name: model.display().to_string(), others: Vec::new() }),
+        Address::Hub(id) => hub::remove(&id, whole_repository, settings),
+        Address::Site(link) => site::remove(&link, settings),
     }
 }

@@ -30,12 +30,20 @@ pub(crate) fn is_named_gguf(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gguf"))
 }
 
-/// `name` under `folder`, if it stays there on every platform.
-pub(crate) fn join(folder: &Path, name: &str) -> Result<PathBuf> {
+/// Refuses a name that would leave a folder on any platform.
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':', '\0']);
-    if !name.split('/').all(is_plain) {
-        return Err(Error::UnsafeName { name: name.into() });
-    }
+    if name.split('/').all(is_plain) { Ok(()) } else { Err(Error::UnsafeName { name: name.into() }) }
+}
+
+/// Refuses all but the plain name of one folder.
+pub(crate) fn check_folder_name(name: &str) -> Result<()> {
+    if name.contains('/') { Err(Error::UnsafeName { name: name.into() }) } else { check_name(name) }
+}
+
+/// `name` under `folder`, if it stays there.
+pub(crate) fn join(folder: &Path, name: &str) -> Result<PathBuf> {
+    check_name(name)?;
     Ok(name.split('/').fold(folder.into(), |path: PathBuf, part| path.join(part)))
 }
 
@@ -102,5 +110,15 @@ impl LocalFolder {
 impl Folder for LocalFolder {
     fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
         Box::pin(async move { self.file(name).map_err(io::Error::other) })
+    }
+
+    fn sibling<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Folder>>>> {
+        Box::pin(async move {
+            check_folder_name(name).map_err(io::Error::other)?;
+            // Of a folder that is a link, the first is beside its target, and the second beside the link.
+            let places = [self.0.join("..").join(name), self.0.with_file_name(name)];
+            let mut places = places.into_iter().take(if self.0.is_symlink() { 2 } else { 1 });
+            Ok(places.find(|path| path.is_dir()).map(|path| Arc::new(Self(path)) as _))
+        })
     }
 }

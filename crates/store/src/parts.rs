@@ -17,6 +17,12 @@ pub(crate) fn beside(first: Arc<dyn Source>, name: &str, open: impl Open) -> Par
     Parts { first, later }
 }
 
+/// What precedes the ending in the name of a part, its number from one, and the number of parts.
+pub(crate) fn parse(name: &str) -> Option<(&str, u32, u32)> {
+    let (stem, number) = Parts::parse_name(name)?;
+    Some((stem, number, name.strip_suffix(".gguf")?.rsplit('-').next()?.parse().ok()?))
+}
+
 struct Later<F> {
     stem: String,
     open: F,

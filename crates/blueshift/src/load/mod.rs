@@ -22,6 +22,8 @@ use blueshift_graph::{Backend, Scope, Value};
 pub use device::devices;
 pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
 pub use info::{LayerKind, ModelInfo, TensorInfo};
+#[cfg(feature = "native")]
+pub(crate) use open::checkpoint;
 use open::{Families, Opened};
 use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
@@ -217,7 +219,7 @@ impl Loader {
     }
 
     pub async fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
-        let files = self.source.open(&self.report)?;
+        let files = self.source.open_for(false, &self.report)?;
         let tokenizer = async {
             match files {
                 Files::Folder(folder) => Tokenizer::from_folder(&*folder, self.host).await,

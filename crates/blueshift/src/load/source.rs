@@ -9,9 +9,10 @@ use crate::Result;
 
 /// A model to load.
 ///
-/// A string or a path converts to one. It names a Hugging Face folder, a GGUF file, or a repository of the Hugging Face
-/// Hub: `owner/name`, `owner/name@revision`, or `owner/name:Q4_K_M` for one GGUF file of it. A path that exists wins
-/// over a Hub id. Downloads go to the usual cache, and honour `HF_HOME`, `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
+/// A string or a path converts to one. It names a Hugging Face folder, an RDRR folder, a GGUF file, the `http` or
+/// `https` URL of one of those, or a repository of the Hugging Face Hub: `owner/name`, `owner/name@revision`, or
+/// `owner/name:Q4_K_M` for one GGUF file of it. A path that exists wins over a Hub id. Downloads are cached, and honour
+/// `HF_HOME`, `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
 ///
 /// A split GGUF model is named by its first part, `…-00001-of-00003.gguf`, or by its type in a Hub id.
 #[derive(Clone)]
@@ -105,16 +106,21 @@ impl Source {
     pub(crate) fn name(&self) -> String {
         match &self.0 {
             #[cfg(feature = "native")]
-            Origin::Named(path) => path.display().to_string(),
+            Origin::Named(path) => blueshift_store::name(path),
             Origin::Given(_) => String::new(),
         }
     }
 
-    #[cfg_attr(not(feature = "native"), expect(unused_variables, reason = "only a download reports"))]
     pub(crate) fn open(&self, report: &Report) -> Result<Files> {
+        self.open_for(true, report)
+    }
+
+    /// Without `needs_weights`, only the first part of a split GGUF model is downloaded.
+    #[cfg_attr(not(feature = "native"), expect(unused_variables, reason = "only a download needs them"))]
+    pub(super) fn open_for(&self, needs_weights: bool, report: &Report) -> Result<Files> {
         match &self.0 {
             #[cfg(feature = "native")]
-            Origin::Named(path) => native::open(path, report.clone()),
+            Origin::Named(path) => crate::store::open_to_use(path, report.clone(), needs_weights),
             Origin::Given(files) => Ok(files.clone()),
         }
     }
@@ -141,15 +147,9 @@ impl fmt::Debug for Source {
 
 #[cfg(feature = "native")]
 mod native {
-    use std::{
-        path::{Path, PathBuf},
-        sync::Arc,
-    };
+    use std::path::{Path, PathBuf};
 
-    use blueshift_store::{self as store, Hub, Location};
-
-    use super::{Files, Origin, Report, Source};
-    use crate::{Error, Phase, Progress, Result};
+    use super::{Origin, Source};
 
     macro_rules! named {
         ($($name:ty),*) => {$(
@@ -161,17 +161,4 @@ mod native {
         )*};
     }
     named!(&str, String, &String, &Path, PathBuf, &PathBuf);
-
-    pub fn open(name: &Path, report: Report) -> Result<Files> {
-        let on_progress = move |download: store::Progress| {
-            let progress = Progress::new(Phase::Download, download.done_bytes, download.total_bytes);
-            report(Progress { file: Some(download.file), ..progress });
-        };
-        let mut hub = Hub::from_env();
-        hub.on_progress = Some(Arc::new(on_progress));
-        Ok(match store::open(name, &hub).map_err(Error::store)? {
-            Location::Folder(folder) => Files::Folder(folder),
-            Location::Gguf(parts) => Files::Gguf(parts),
-        })
-    }
 }

@@ -4,6 +4,7 @@ mod bad_input;
 #[cfg(unix)]
 mod chat;
 mod commands;
+mod store;
 
 use std::{
     fs,
@@ -43,7 +44,8 @@ impl Desk {
         let mut command = Command::new(env!("CARGO_BIN_EXE_blueshift"));
         command.args(line.split(' ')).current_dir(&self.directory);
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("cache"));
-        if !line.starts_with("devices") {
+        command.env("HF_ASSETS_CACHE", self.path("assets"));
+        if !["devices", "pull", "list", "remove", "completions", "convert"].iter().any(|name| line.starts_with(name)) {
             command.args(["--device=cpu", "--threads=1"]);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -1,49 +1,71 @@
 //! One repository's part of the Hugging Face cache, shared with Python's `huggingface_hub`.
 //!
 //! ```text
-//! .locks/models--owner--name/<etag>.lock    held while that blob is written
 //! models--owner--name/
-//!     refs/<revision>                       a commit hash
-//!     blobs/<etag>                          complete and checked; `<etag>.incomplete` until then
-//!     snapshots/<commit>/<file>             a link to a blob
-//!     .no_exist/<commit>/<file>             Python's note that the commit has no such file
-//!     trees/<commit>.json                   Python's list of the commit's files
-//!     .listings/<commit>.json               ours: the same without the hashes, which Python would miss
+//!     blobs/<key>                   see `Blobs`
+//!     refs/<revision>               a commit hash; Python calls the cache corrupt unless it has a snapshot
+//!     snapshots/<commit>/<file>     a link to a blob
+//!     .no_exist/<commit>/<file>     Python's note that the commit has no such file
+//!     trees/<commit>.json           Python's list of the commit's files
+//!     .listings/<commit>.json       ours: the same without the hashes, which Python would miss
+//!     .pending/<commit>/<file>      ours: the key of a file whose download has begun
+//!     .pins/<commit>                ours: a ref for a commit that was asked for by its hash
 //! ```
-//!
-//! Every file appears by renaming or linking, so a reader needs no lock and never sees part of one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
-    io::{self, ErrorKind},
+    fs,
     path::{Path, PathBuf},
-    process,
-    sync::atomic::{AtomicU32, Ordering},
 };
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, json};
 
-use super::id::is_commit;
-use crate::{Result, local::join};
+use super::{api::is_key, id::is_commit};
+use crate::{Error, Result, disk, download::Blobs, local::join};
 
 pub(super) struct Cache {
-    folder: PathBuf,
-    locks: PathBuf,
+    pub blobs: Blobs,
+}
+
+/// A file of a commit that is in the cache, or on its way.
+#[derive(Clone)]
+pub(super) struct Holding {
+    /// `None` for one that lies in the snapshot itself.
+    pub key: Option<String>,
+    pub bytes: u64,
 }
 
 impl Cache {
     pub fn new(root: &Path, repository: &str) -> Self {
-        let name = format!("models--{}", repository.replace('/', "--"));
-        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+        Self { blobs: Blobs::new(root, &format!("models--{}", repository.replace('/', "--"))) }
     }
 
     /// The commit that `revision` stood for when it was downloaded.
     pub fn commit(&self, revision: &str) -> Result<Option<String>> {
-        let noted = fs::read_to_string(join(&self.folder.join("refs"), revision)?).unwrap_or_default();
+        let noted = fs::read_to_string(self.reference(revision)?).unwrap_or_default();
         let commit = if is_commit(revision) { revision } else { noted.trim() };
         Ok((is_commit(commit) && self.snapshot(commit).is_dir()).then(|| commit.into()))
+    }
+
+    pub fn commits(&self) -> Result<Vec<String>> {
+        let is_own = |commit: &String| fs::symlink_metadata(self.snapshot(commit)).is_ok_and(|entry| entry.is_dir());
+        Ok(disk::names(&self.path("snapshots"))?.into_iter().filter(|name| is_commit(name)).filter(is_own).collect())
+    }
+
+    /// The branches and tags that stand for a commit, and its hash if it is pinned.
+    pub fn revisions(&self, commit: &str) -> Result<Vec<String>> {
+        let noted = [disk::walk(&self.path("refs"))?, disk::walk(&self.path(".pins"))?].concat();
+        let leads_here = |path: &Path| fs::read_to_string(path).is_ok_and(|noted| noted.trim() == commit);
+        Ok(noted.into_iter().filter(|(_, path)| leads_here(path)).map(|(name, _)| name).collect())
+    }
+
+    pub fn note_revision(&self, revision: &str, commit: &str) -> Result<()> {
+        self.replace(&self.reference(revision)?, commit)
+    }
+
+    pub fn reference(&self, revision: &str) -> Result<PathBuf> {
+        join(&self.path(if is_commit(revision) { ".pins" } else { "refs" }), revision)
     }
 
     /// The names of all files of the commit, cached or not, if they are known.
@@ -52,83 +74,85 @@ impl Cache {
         struct Listing {
             files: BTreeMap<String, IgnoredAny>,
         }
-        [".listings", "trees"].into_iter().find_map(|kind| {
-            let json = fs::read(self.folder.join(kind).join(format!("{commit}.json"))).ok()?;
-            Some(serde_json::from_slice::<Listing>(&json).ok()?.files.into_keys().collect())
+        self.listings(commit).into_iter().find_map(|path| {
+            Some(serde_json::from_slice::<Listing>(&fs::read(path).ok()?).ok()?.files.into_keys().collect())
         })
     }
 
-    /// Notes what the Hub said of a revision. If that fails, the next run asks again.
-    pub fn remember(&self, revision: &str, commit: &str, listing: &BTreeSet<String>) {
+    pub fn note_listing(&self, commit: &str, listing: &BTreeSet<String>) -> Result<()> {
         let files: Map<_, _> = listing.iter().map(|name| (name.clone(), json!({}))).collect();
-        let path = self.folder.join(".listings").join(format!("{commit}.json"));
-        // The list goes first: without it, an interrupted download would look like a model with fewer files.
-        if self.replace(&path, &json!({ "files": files }).to_string()).is_ok() && revision != commit {
-            _ = join(&self.folder.join("refs"), revision).map(|path| self.replace(&path, commit));
-        }
+        self.replace(&self.listings(commit)[0], &json!({ "format_version": 1, "files": files }).to_string())
     }
 
-    fn replace(&self, path: &Path, content: &str) -> io::Result<()> {
-        static WRITES: AtomicU32 = AtomicU32::new(0);
-        let draft = self.folder.join(format!(".draft-{}-{}", process::id(), WRITES.fetch_add(1, Ordering::Relaxed)));
-        create_parent(path)?;
-        fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    pub fn note_pending(&self, commit: &str, name: &str, key: &str) -> Result<()> {
+        self.replace(&self.pending(commit, name)?, key)
     }
 
-    /// The names of the commit's files that are in the cache, at the top and one folder down.
-    pub fn files(&self, commit: &str) -> BTreeSet<String> {
-        let names = |folder: &Path| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect::<Vec<_>>()
-        };
-        let snapshot = self.snapshot(commit);
-        let below = |top: String| names(&snapshot.join(&top)).into_iter().map(move |name| format!("{top}/{name}"));
-        let all = names(&snapshot).into_iter().flat_map(|top| below(top.clone()).chain([top]));
-        all.filter(|name| snapshot.join(name).is_file()).collect()
+    /// The commit's files that are in the cache, or on their way.
+    pub fn holdings(&self, commit: &str) -> Result<BTreeMap<String, Holding>> {
+        let pending = disk::walk(&self.path(".pending").join(commit))?.into_iter().map(|(name, note)| {
+            let key = fs::read_to_string(note).ok().filter(|key| is_key(key));
+            (name, Holding { bytes: key.as_ref().map_or(0, |key| self.blobs.bytes(key)), key })
+        });
+        let placed = disk::walk(&self.snapshot(commit))?
+            .into_iter()
+            .map(|(name, pointer)| (name, Holding { key: key_of(&pointer), bytes: disk::size(&pointer).unwrap_or(0) }));
+        Ok(pending.chain(placed).collect())
     }
 
     pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
-        join(&self.folder.join(".no_exist").join(commit), name).is_ok_and(|path| path.is_file())
+        join(&self.path(".no_exist").join(commit), name).is_ok_and(|path| path.is_file())
     }
 
-    fn snapshot(&self, commit: &str) -> PathBuf {
-        self.folder.join("snapshots").join(commit)
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.path("snapshots").join(commit)
     }
 
     pub fn pointer(&self, commit: &str, name: &str) -> Result<PathBuf> {
         join(&self.snapshot(commit), name)
     }
 
-    pub fn blob(&self, etag: &str) -> PathBuf {
-        self.folder.join("blobs").join(etag)
+    pub fn pending(&self, commit: &str, name: &str) -> Result<PathBuf> {
+        join(&self.path(".pending").join(commit), name)
     }
 
-    /// Waits until nobody else is writing the blob. The system releases the lock even if the process is killed.
-    pub fn lock(&self, etag: &str) -> io::Result<File> {
-        fs::create_dir_all(&self.locks)?;
-        fs::create_dir_all(self.folder.join("blobs"))?;
-        let file = File::options().append(true).create(true).open(self.locks.join(format!("{etag}.lock")))?;
-        match file.lock() {
-            // Some network file systems have no locks. The hash still keeps a mixed-up blob out.
-            Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
-            _ => Ok(file),
+    /// All that is noted of a commit, beside its snapshot and its refs.
+    pub fn notes(&self, commit: &str) -> impl Iterator<Item = PathBuf> {
+        [".pending", ".no_exist"].map(|kind| self.path(kind).join(commit)).into_iter().chain(self.listings(commit))
+    }
+
+    /// Makes `name` in a snapshot lead to a blob.
+    pub fn link(&self, commit: &str, name: &str, key: &str) -> Result<()> {
+        let pointer = self.pointer(commit, name)?;
+        if key_of(&pointer).is_none_or(|linked| linked != key) {
+            disk::create_parent(&pointer).map_err(Error::io(&pointer))?;
+            _ = fs::remove_file(&pointer);
+            let target: PathBuf = name.split('/').map(|_| "..").chain(["..", "blobs", key]).collect();
+            #[cfg(unix)]
+            let linked = std::os::unix::fs::symlink(target, &pointer);
+            #[cfg(windows)]
+            let linked = std::os::windows::fs::symlink_file(target, &pointer);
+            // Where links are not allowed, Python keeps the file itself in the snapshot too.
+            linked.or_else(|_| fs::rename(self.blobs.path(key), &pointer)).map_err(Error::io(&pointer))?;
         }
+        disk::delete(&self.pending(commit, name)?).map(drop)
     }
 
-    /// Makes `pointer`, which is `name` in a snapshot, lead to a blob.
-    pub fn link(&self, etag: &str, name: &str, pointer: &Path) -> io::Result<()> {
-        create_parent(pointer)?;
-        _ = fs::remove_file(pointer); // A link whose blob was deleted.
-        let target: PathBuf = name.split('/').map(|_| "..").chain(["..", "blobs", etag]).collect();
-        #[cfg(unix)]
-        let linked = std::os::unix::fs::symlink(target, pointer);
-        #[cfg(windows)]
-        let linked = std::os::windows::fs::symlink_file(target, pointer);
-        // Where links are not allowed, Python keeps the file itself in the snapshot too.
-        linked.or_else(|_| fs::rename(self.blob(etag), pointer))
+    fn listings(&self, commit: &str) -> [PathBuf; 2] {
+        [".listings", "trees"].map(|kind| self.path(kind).join(format!("{commit}.json")))
+    }
+
+    fn replace(&self, path: &Path, content: &str) -> Result<()> {
+        disk::replace(path, content, &self.blobs.folder).map_err(Error::io(path))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.blobs.folder.join(name)
     }
 }
 
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
+/// The blob that a file of a snapshot links to.
+pub(super) fn key_of(pointer: &Path) -> Option<String> {
+    let target = fs::read_link(pointer).ok().filter(|target| target.parent().is_some_and(|p| p.ends_with("blobs")))?;
+    target.file_name()?.to_str().filter(|key| is_key(key)).map(Into::into)
 }

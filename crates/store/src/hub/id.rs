@@ -1,8 +1,12 @@
 //! The syntax of a Hub id: `owner/name[@revision][:tag]`.
 
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
 use crate::local::is_named_gguf;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Id {
     /// `owner/name`, of characters that are safe in a URL and in a file name.
     pub repository: String,
@@ -24,6 +28,31 @@ impl Id {
         };
         let is_id = is_word(owner) && is_word(name) && !is_named_gguf(name) && !revision.is_empty() && tag != Some("");
         is_id.then(|| Self { repository: repository.into(), revision: revision.into(), tag: tag.map(Into::into) })
+    }
+
+    /// The id that the path of one of the Hub's pages stands for: that of a repository, or of a GGUF file in one.
+    pub fn of_page(path: &str) -> Option<Self> {
+        let path = percent_decode_str(path).decode_utf8().ok()?;
+        let (owner, name, revision, file) = match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+            [owner, name] => (owner, name, "main".into(), String::new()),
+            [owner, name, "tree" | "blob" | "resolve", ref rest @ ..] => {
+                let (revision, file) = rest.split_at_checked(if rest.starts_with(&["refs", "pr"]) { 3 } else { 1 })?;
+                (owner, name, revision.join("/"), file.join("/"))
+            }
+            _ => return None,
+        };
+        let id = Self::parse(&format!("{owner}/{name}@{revision}"))?;
+        (file.is_empty() || is_named_gguf(&file)).then(|| Self { tag: (!file.is_empty()).then_some(file), ..id })
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.repository)?;
+        if self.revision != "main" {
+            write!(f, "@{}", self.revision)?;
+        }
+        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))
     }
 }
 

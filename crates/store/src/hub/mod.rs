@@ -3,128 +3,157 @@
 //! A revision is resolved to a commit once, and the cache remembers it: every file comes from that commit, and a
 //! cached model makes no request at all.
 
+mod api;
 mod cache;
-mod client;
-mod download;
+mod choice;
 mod id;
-mod settings;
+mod shelf;
 
 use std::{
     collections::BTreeSet,
-    io,
+    fs,
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
-use blueshift_formats::{Folder, Pending, Source, gguf::Parts};
-use cache::Cache;
-use client::Client;
+use api::Api;
+use cache::{Cache, key_of};
 pub(crate) use id::Id;
-pub use settings::{Hub, OnProgress, Progress};
+pub(crate) use shelf::{find, list, remove};
 
-use crate::{Error, Location, Result, local, parts};
+use crate::{
+    Error, Location, Result, Settings, disk,
+    download::{Blobs, Downloads, Found, Origin, Remote, is_sound_file},
+    http::{Client, Patience, Reply},
+    local,
+};
 
-const DEFAULT_GGUF: &str = "Q4_K_M";
-
-/// How long to wait for the list of files of a model that another program cached, and that is probably complete.
-const BRIEF_WAIT: Duration = Duration::from_secs(2);
-
-pub(crate) fn open(id: Id, hub: &Hub) -> Result<Location> {
-    let cache = Cache::new(&hub.cache, &id.repository);
-    let client = Client::new(hub.clone(), id.repository.clone());
-    let (commit, listing) = match cache.commit(&id.revision)? {
-        Some(commit) => {
-            let listing = cache.listing(&commit);
-            (commit, listing)
-        }
-        None => {
-            let (commit, listing) = client.list(&id.revision, None)?;
-            cache.remember(&id.revision, &commit, &listing);
-            (commit, Some(listing))
-        }
-    };
-    let snapshot = Snapshot { cache, client, commit, listing: listing.map_or_else(OnceLock::new, OnceLock::from) };
-
-    let is_folder = |names: &BTreeSet<String>| {
-        names.iter().any(|name| name.ends_with(".safetensors")) || !names.iter().any(|name| local::is_named_gguf(name))
-    };
-    if id.tag.is_none() && is_folder(snapshot.listing.get().unwrap_or(&snapshot.cache.files(&snapshot.commit))) {
-        return Ok(Location::Folder(Arc::new(snapshot)));
+pub(crate) fn open(id: &Id, settings: &Settings) -> Result<Location> {
+    let snapshot = Snapshot::resolve(id, settings)?;
+    let tag = id.tag.as_deref();
+    // Another program's cache may have no list of files, and need none.
+    let known = snapshot.listing.get().cloned().unwrap_or_else(|| snapshot.cached_names());
+    if tag.is_none() && choice::is_folder(&known) {
+        return Ok(Location::Folder(Arc::new(Downloads::new(snapshot))));
     }
-    snapshot.gguf(&id).map(Location::Gguf)
+    let wanted = tag.unwrap_or(choice::DEFAULT_TAG);
+    let names = if choice::gguf(&known, Some(wanted)).is_some() { &known } else { snapshot.listing() };
+    let files = choice::model_ggufs(names).take(40).collect::<Vec<_>>().join(", ");
+    let absent = Error::NoSuchGguf {
+        repository: id.repository.clone(),
+        tag: wanted.into(),
+        files: if files.is_empty() { "none".into() } else { files },
+    };
+    let Some(name) = choice::gguf(names, tag).map(String::from) else { return Err(absent) };
+    Downloads::new(snapshot).gguf(&name)?.ok_or(absent)
 }
 
 /// One commit of a repository.
 struct Snapshot {
     cache: Cache,
-    client: Client,
+    api: Api,
+    revision: String,
     commit: String,
+    /// Whether the Hub has just said that this is the revision's commit.
+    is_fresh: bool,
     /// The names of its files. Unset at first if another program made the cache and kept no list.
     listing: OnceLock<BTreeSet<String>>,
 }
 
 impl Snapshot {
+    fn resolve(id: &Id, settings: &Settings) -> Result<Self> {
+        let (cache, api) = (Cache::new(&settings.hub_cache, &id.repository), Api::new(settings, &id.repository));
+        let ask = || api.list(&id.revision, Patience::Full).map(|(commit, listing)| (commit, Some(listing)));
+        let (commit, listing) = match cache.commit(&id.revision)? {
+            None => ask()?,
+            Some(commit) if settings.refresh && !settings.offline => ask().unwrap_or_else(|error| {
+                tracing::warn!(
+                    "cannot ask for a newer commit of {id} ({}); keeping the one that is here",
+                    error.cause()
+                );
+                (commit, None)
+            }),
+            Some(commit) => (commit, None),
+        };
+        let is_fresh = listing.is_some();
+        let listing = listing.or_else(|| cache.listing(&commit)).map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { cache, api, revision: id.revision.clone(), commit, is_fresh, listing })
+    }
+
+    /// Does not wait long, since a model that another program has cached is probably complete.
     fn listing(&self) -> &BTreeSet<String> {
-        self.listing.get_or_init(|| match self.client.list(&self.commit, Some(BRIEF_WAIT)) {
+        self.listing.get_or_init(|| match self.api.list(&self.commit, Patience::Brief) {
             Ok((_, listing)) => {
-                self.cache.remember(&self.commit, &self.commit, &listing);
+                _ = self.cache.note_listing(&self.commit, &listing);
                 listing
             }
-            Err(_) => self.cache.files(&self.commit),
+            Err(_) => self.cached_names(),
         })
     }
 
-    fn file(&self, name: &str) -> Result<Option<Arc<dyn Source>>> {
-        if let Some(file) = local::map(&self.cache.pointer(&self.commit, name)?)? {
-            return Ok(Some(file));
+    fn cached_names(&self) -> BTreeSet<String> {
+        self.cache.holdings(&self.commit).unwrap_or_default().into_keys().collect()
+    }
+
+    fn note_listing(&self) -> Result<()> {
+        if self.is_fresh { self.cache.note_listing(&self.commit, self.listing()) } else { Ok(()) }
+    }
+}
+
+impl Origin for Snapshot {
+    fn client(&self) -> &Client {
+        &self.api.client
+    }
+
+    fn blobs(&self) -> &Blobs {
+        &self.cache.blobs
+    }
+
+    fn find(&self, name: &str) -> Result<Found> {
+        let pointer = self.cache.pointer(&self.commit, name)?;
+        let Settings { refresh, offline, .. } = self.client().settings;
+        if refresh && !offline && key_of(&pointer).is_some_and(|key| matches!(is_sound_file(&key, &pointer), Ok(false)))
+        {
+            tracing::warn!("the cache's copy of {name} is damaged; downloading it again");
+            self.forget(name)?;
+        }
+        if let Some(file) = local::map(&pointer)? {
+            return Ok(Found::Stored(file));
         }
         if self.cache.is_known_absent(&self.commit, name) || !self.listing().contains(name) {
-            return Ok(None);
+            return Ok(Found::Absent);
         }
-        download::fetch(&self.client, &self.cache, &self.commit, name).map(Some)
+        self.api.describe(&self.commit, name).map(Found::Remote)
     }
 
-    fn gguf(self, id: &Id) -> Result<Parts> {
-        let tag = id.tag.as_deref().unwrap_or(DEFAULT_GGUF);
-        let cached = self.cache.files(&self.commit);
-        let names =
-            if self.listing.get().is_none() && tagged(&cached, tag).is_some() { &cached } else { self.listing() };
-        let all: Vec<_> = model_ggufs(names).collect();
-        let only = all.first().copied().filter(|_| all.len() == 1 && id.tag.is_none());
-        let name = tagged(names, tag).or(only).map(String::from);
-        let file = name.as_deref().map(|name| self.file(name)).transpose()?.flatten();
-        let (file, name) = file.zip(name).ok_or_else(|| Error::NoSuchGguf {
-            repository: id.repository.clone(),
-            tag: tag.into(),
-            files: if all.is_empty() { "none".into() } else { all[..all.len().min(40)].join(", ") },
-        })?;
-        Ok(parts::beside(file, &name, move |name: &str| self.file(name)))
+    fn refusal(&self, reply: &Reply, what: &str) -> Error {
+        self.api.refusal(reply, what)
     }
-}
 
-/// Leaves out the projectors for pictures, which are GGUF files too, and the later parts of split models.
-fn model_ggufs(names: &BTreeSet<String>) -> impl Iterator<Item = &str> {
-    let ggufs = names.iter().map(String::as_str).filter(|name| local::is_named_gguf(name));
-    ggufs.filter(|name| !name.contains("mmproj") && !matches!(Parts::parse_name(name), Some((_, 2..))))
-}
+    fn begin(&self, files: &[Remote]) -> Result<()> {
+        let (is_new, snapshot) = (self.cache.commit(&self.revision)?.is_none(), self.cache.snapshot(&self.commit));
+        // The list goes first: without it, an interrupted download would look like a model with fewer files.
+        self.note_listing()?;
+        fs::create_dir_all(&snapshot).map_err(Error::io(&snapshot))?;
+        if is_new {
+            self.cache.note_revision(&self.revision, &self.commit)?;
+        }
+        files.iter().try_for_each(|file| self.cache.note_pending(&self.commit, &file.name, &file.key))
+    }
 
-/// The file that is named `tag`, or whose name ends in it as a word: `F16` is not `BF16`. The number of a part may
-/// follow. The plainest name wins.
-fn tagged<'a>(names: &'a BTreeSet<String>, tag: &str) -> Option<&'a str> {
-    let tag = tag.to_ascii_lowercase();
-    let ends_in_tag = |stem: &str| {
-        stem.strip_suffix(tag.trim_end_matches(".gguf")).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
-    };
-    let fits = |name: &&str| {
-        let name = name.to_ascii_lowercase();
-        ends_in_tag(name.trim_end_matches(".gguf"))
-            || Parts::parse_name(&name).is_some_and(|(stem, _)| ends_in_tag(stem))
-    };
-    model_ggufs(names).filter(fits).min_by_key(|name| name.len())
-}
+    fn place(&self, file: &Remote) -> Result<()> {
+        self.cache.link(&self.commit, &file.name, &file.key)
+    }
 
-impl Folder for Snapshot {
-    fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
-        Box::pin(async move { self.file(name).map_err(io::Error::other) })
+    fn settle(&self) {
+        if self.is_fresh && self.cache.snapshot(&self.commit).is_dir() {
+            // If this fails, the next run asks again.
+            _ = self.note_listing().and_then(|()| self.cache.note_revision(&self.revision, &self.commit));
+        }
+    }
+
+    /// Links to the blob stay, in this snapshot and in others, and are whole again when it is back.
+    fn forget(&self, name: &str) -> Result<()> {
+        let pointer = self.cache.pointer(&self.commit, name)?;
+        disk::delete(&key_of(&pointer).map_or(pointer, |key| self.cache.blobs.path(&key))).map(drop)
     }
 }

@@ -1,0 +1,180 @@
+//! The models that have been downloaded to this machine.
+
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use blueshift_store::{self as store, Entry, Location, Settings};
+
+use crate::{
+    Error, ErrorKind, Phase, Progress, Result, Tokenizer,
+    host::Host,
+    load::{Files, Report, checkpoint, verified},
+};
+
+/// Downloads models without loading them, lists them and removes them.
+///
+/// It uses the caches that loading does, by the same environment variables. Any number of processes may share them.
+///
+/// ```no_run
+/// let store = blueshift::Store::new();
+/// store.pull("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+/// for model in store.list()? {
+///     println!("{}: {} bytes", model.name, model.bytes);
+/// }
+/// # Ok::<(), blueshift::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Store {
+    report: Report,
+}
+
+/// A model in the [`Store`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredModel {
+    /// A Hub id or a URL that loading and [`Store::remove`] take. A URL has no login and no query in it.
+    pub name: String,
+    /// The size of its files, with those that it shares with another revision.
+    pub bytes: u64,
+    /// The commit, of a model from the Hub.
+    pub commit: Option<String>,
+    /// Why it cannot be opened with no network. [`ErrorKind::Io`] means that files are missing.
+    pub problem: Option<Error>,
+}
+
+/// What was deleted from the [`Store`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Removed {
+    /// The models that are no longer listed.
+    pub names: Vec<String>,
+    /// The size of the files that no other revision uses. The space of a loaded model returns when it is unloaded.
+    pub freed_bytes: u64,
+}
+
+impl Store {
+    /// The store that this process's environment names. Nothing is read yet.
+    pub fn new() -> Self {
+        Self { report: Arc::new(|_| {}) }
+    }
+
+    /// Calls `report` as [`pull`](Self::pull) downloads files and checks them.
+    pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
+        let report = Mutex::new(report);
+        let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
+        Self { report: Arc::new(report) }
+    }
+
+    /// Downloads all that loading needs of a Hub id or a URL, so that it then loads with no network. A model that is
+    /// here already is brought up to date, and its damaged files are replaced.
+    ///
+    /// A local path is only checked, and gives `None`.
+    pub fn pull(&self, model: impl AsRef<Path>) -> Result<Option<StoredModel>> {
+        let model = model.as_ref();
+        let settings = Settings { refresh: true, ..settings(self.report.clone()) };
+        let files = open(model, &settings)?;
+        let fetched = pollster::block_on(async {
+            verified(&files, (Host::NATIVE.machine)().cores, &*self.report).await?;
+            fetch_tokenizer(&files).await
+        });
+        fetched.map_err(|error| error.about(&store::name(model)))?;
+        // Closing the files is what makes a newer version the current one.
+        drop(files);
+        Ok(store::find(model, &settings).map_err(Error::store)?.map(|entry| StoredModel::new(entry, None)))
+    }
+
+    /// The models in the caches, by name, with those that other programs have put in the Hub's. It makes no request.
+    pub fn list(&self) -> Result<Vec<StoredModel>> {
+        let settings = Settings { offline: true, ..Settings::from_env() };
+        let describe = |entry: Entry| {
+            let problem = store::open_entry(&entry, &settings).map_err(Error::store).and_then(|location| {
+                let files = files(location);
+                pollster::block_on(checkpoint(&files)).and_then(|_| pollster::block_on(has_tokenizer_files(&files)))
+            });
+            StoredModel::new(entry, problem.err())
+        };
+        Ok(store::list(&settings).map_err(Error::store)?.into_iter().map(describe).collect())
+    }
+
+    /// Deletes a model: a URL's, one revision of a repository (`main`, unless the id names another), or one GGUF file
+    /// of it. What another revision uses stays, and a model that is loaded runs on. A local path is refused, and so is
+    /// a model that is being downloaded.
+    pub fn remove(&self, model: impl AsRef<Path>) -> Result<Removed> {
+        remove(model.as_ref(), false)
+    }
+
+    /// Like [`remove`](Self::remove), but a Hub id stands for every revision and file of its repository.
+    pub fn remove_all(&self, model: impl AsRef<Path>) -> Result<Removed> {
+        remove(model.as_ref(), true)
+    }
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}
+
+impl StoredModel {
+    fn new(Entry { name, bytes, commit }: Entry, problem: Option<Error>) -> Self {
+        Self { name, bytes, commit, problem }
+    }
+
+    /// Whether every file that loading would ask for is here.
+    pub fn is_complete(&self) -> bool {
+        self.problem.as_ref().is_none_or(|problem| problem.kind() != ErrorKind::Io)
+    }
+}
+
+fn remove(model: &Path, whole_repository: bool) -> Result<Removed> {
+    let removed = store::remove(model, whole_repository, &Settings::from_env()).map_err(Error::store)?;
+    Ok(Removed { names: removed.names, freed_bytes: removed.freed_bytes })
+}
+
+/// Builds it, since only that shows which files it needs.
+async fn fetch_tokenizer(files: &Files) -> Result<()> {
+    let Files::Folder(folder) = files else { return Ok(()) };
+    Tokenizer::from_folder(&**folder, Host::NATIVE).await.map(drop)
+}
+
+/// Spares building the tokenizer if all that it could need is here.
+async fn has_tokenizer_files(files: &Files) -> Result<()> {
+    match files {
+        Files::Folder(folder) if blueshift_text::open_files(&**folder).await.is_err() => fetch_tokenizer(files).await,
+        _ => Ok(()),
+    }
+}
+
+/// The files of a model that is to be used at once. So memory may stand in for a cache that is full.
+pub(crate) fn open_to_use(model: &Path, report: Report, needs_weights: bool) -> Result<Files> {
+    let spare_memory_bytes = || (Host::NATIVE.machine)().available_bytes.map_or(0, |bytes| bytes / 2);
+    open(model, &Settings { needs_weights, spare_memory_bytes, ..settings(report) })
+}
+
+fn open(model: &Path, settings: &Settings) -> Result<Files> {
+    store::open(model, settings).map(files).map_err(Error::store)
+}
+
+fn files(location: Location) -> Files {
+    match location {
+        Location::Folder(folder) => Files::Folder(folder),
+        Location::Gguf(parts) => Files::Gguf(parts),
+    }
+}
+
+fn settings(report: Report) -> Settings {
+    let on_progress = move |store::Progress { file, done_bytes, total_bytes }: store::Progress| {
+        report(Progress { phase: Phase::Download, done: done_bytes, total: total_bytes, file: Some(file) });
+    };
+    Settings { on_progress: Some(Arc::new(on_progress)), ..Settings::from_env() }
+}
