@@ -4,7 +4,11 @@ mod bad_input;
 #[cfg(unix)]
 mod chat;
 mod commands;
+<<<<<<< HEAD
 mod store;
+=======
+mod memory;
+>>>>>>> 2c51b2a (Test budgets and plans on the command line)
 
 use std::{
     fs,
