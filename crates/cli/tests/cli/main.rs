@@ -4,11 +4,8 @@ mod bad_input;
 #[cfg(unix)]
 mod chat;
 mod commands;
-<<<<<<< HEAD
-mod store;
-=======
 mod memory;
->>>>>>> 2c51b2a (Test budgets and plans on the command line)
+mod store;
 
 use std::{
     fs,
