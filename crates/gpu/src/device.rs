@@ -149,7 +149,7 @@ impl Adapter {
         let mut device = Device::adopt(device, queue, baseline);
         device.tuning.matrix_units = matrix_units;
         if required_features.contains(wgpu::Features::SUBGROUP) {
-            device.tuning.use_subgroups(self.0.get_info().subgroup_min_size as usize);
+            device.tuning.lanes = (self.0.get_info().subgroup_min_size as usize).clamp(1, 32);
         }
         let lost = device.lost.clone();
         device.raw.set_device_lost_callback(move |reason, message| _ = lost.set(format!("{reason:?} {message}")));

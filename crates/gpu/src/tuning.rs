@@ -35,10 +35,8 @@ pub struct Tuning {
     pub matmul: Tile,
     /// Whether, and in what tiles, prefill uses the matrix units.
     pub matrix_units: Option<MatrixUnits>,
-    /// Threads that share a column of a delta net's state. More than one need subgroups of at least so many.
-    pub delta_lanes: usize,
-    /// Threads in a delta net's workgroup. Few, so that there are many workgroups.
-    pub delta_threads: usize,
+    /// How many adjacent threads can add up their values without a barrier: up to 32 with subgroups, and else 1.
+    pub lanes: usize,
     /// Threads in an attention workgroup during decode over few keys.
     pub short_threads: usize,
     /// The same, over many keys.
@@ -144,8 +142,7 @@ impl Tuning {
             matvec_ahead: 4,
             matmul: Tile { size: if roomy { [128, 64] } else { [64, 64] }, each: [8, 4] },
             matrix_units: None,
-            delta_lanes: 1,
-            delta_threads: 32,
+            lanes: 1,
             short_threads: threads,
             split_threads: threads,
             unsplit_keys: 512,
@@ -174,10 +171,11 @@ impl Tuning {
         }
     }
 
-    /// Puts subgroups to use, none of which has fewer than `least_size` threads.
-    pub(crate) fn use_subgroups(&mut self, least_size: usize) {
-        self.delta_lanes = least_size.clamp(1, 8);
-        self.delta_threads = (16 * self.delta_lanes).max(32);
+    /// The threads that share a column of a delta net's state, and the columns in a workgroup. Those are few, so that
+    /// there are many workgroups. On an H200, 512 rows take 235 µs with 4 lanes, 183 with 8 and 186 with 16.
+    pub(crate) fn delta(&self) -> (usize, usize) {
+        let lanes = self.lanes.min(8);
+        (lanes, (32 / lanes).max(16))
     }
 
     /// For a weight of `rows` rows, each of `groups` groups that take up to `quads` quads.

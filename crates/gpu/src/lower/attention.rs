@@ -40,6 +40,7 @@ impl Lowering<'_> {
         let sizes = context! { heads, kv_heads, head_dim, quads };
         let rope = op.rope.map(|rope| &self.graph.ropes[rope]);
         let params = context! {
+            lanes => tuning.lanes.min(1 << quads.trailing_zeros()),
             cache, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
             table_at => self.encoder.table_at(kind), turns_at => op.rope.map_or(0, |rope| self.encoder.turns_at(rope)),
             rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing == Pairing::Adjacent),

@@ -28,9 +28,9 @@ impl Lowering<'_> {
 
     pub(super) fn delta(&mut self, op: &Delta, vectors: &Vectors, out: &Operand) -> Result<()> {
         let (heads, value_dim, tuning) = (op.heads(), op.value_dim(), &self.device.tuning);
-        let (lanes, columns) = (tuning.delta_lanes, tuning.delta_threads / tuning.delta_lanes);
+        let (lanes, columns) = tuning.delta();
         let quads = op.key_dim.div_ceil(4).next_multiple_of(lanes);
-        let batch = (tuning.shared_bytes / (32 * (quads + 1) + 4 * columns + 16)).min(32).min(tuning.delta_threads);
+        let batch = (tuning.shared_bytes / (32 * (quads + 1) + 4 * columns + 16)).min(32);
         let kernel = self.recurrent("delta", op.state, vectors, out)?.with(context! {
             heads, value_dim, key_heads => op.key_heads(), key_dim => op.key_dim, run => op.run(),
             eps => float(Delta::EPS), lanes, columns, quads, batch,

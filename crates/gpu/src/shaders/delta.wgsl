@@ -4,7 +4,7 @@
    sequence, each with every LANES-th quad of it. A workgroup stages the queries and keys of BATCH rows at a time, and
    works out once what its columns share.
    A slot is `[heads, KEY_DIM, VALUE_DIM]`. `factors` has the rates, and then the biases of the intervals. #}
-{% from "macros.wgsl" import at, functions %}
+{% from "macros.wgsl" import add_lanes, at, functions %}
 {{ functions() }}
 {% set own_quads = range(quads // lanes) %}
 const LANES = {{ lanes }}u;
@@ -43,7 +43,7 @@ fn terms_of(row: u32, line: u32, head: u32) -> Terms {
 
 fn over_lanes(sums: vec4f) -> f32 {
     var sum = dot(sums, vec4f(1.0));
-    {% for apart in [1, 2, 4, 8, 16] if apart < lanes %}sum += subgroupShuffleXor(sum, {{ apart }}u); {% endfor %}
+    {{ add_lanes("sum", lanes) }}
     return sum;
 }
 

@@ -4,7 +4,7 @@
    `[page, kv_head, quad, token]`, because threads that compute scores take adjacent tokens.
    If they are int8, each head is followed by its scales, `[block, token]`, where a block is 8 quads.
    A page holds anything outside the visible range, so kernels clamp an index into that range and then mask its score. #}
-{% from "macros.wgsl" import at, functions %}
+{% from "macros.wgsl" import add_lanes, at, functions %}
 {{ functions() }}
 const HEAD_DIM = {{ head_dim }}u;
 const QUADS = {{ quads }}u;
@@ -88,9 +88,30 @@ fn padded(quad: u32, values: vec4f) -> vec4f {
 vec4f({% for c in "xyzw" %}{{ at(x, "row", "head * HEAD_DIM + " ~ indices ~ "." ~ c) }}, {% endfor %})
 {%- endmacro %}
 
-{# Defines `q_quad` and `k_quad`: a quad of a head, normed and rotated. #}
+{# Defines `q_quad` and `k_quad`: a quad of a head, normed and rotated. They are `_turned` times `_scale`, whose sum of
+   squares `lanes` adjacent threads share. So those must call it together, each for its own quad of one head. #}
 {% for x, norm, factors_at in [(q, q_norm, 0), (k, k_norm, head_dim)] %}
 fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
+    return {{ x.name }}_turned(row, head, quad) * {{ x.name }}_scale(row, head, quad);
+}
+
+fn {{ x.name }}_scale(row: u32, head: u32, quad: u32) -> f32 {
+    {% if norm %}
+    var squares = 0.0;
+    for (var first = 0u; first < QUADS; first += {{ lanes }}u) {
+        let other = first + quad % {{ lanes }}u;
+        let indices = elements(other);
+        let values = padded(other, {{ four(x, "indices") }});
+        squares += dot(values, values);
+    }
+    {{ add_lanes("squares", lanes) }}
+    return inverseSqrt(squares / f32(HEAD_DIM) + {{ norm.eps }});
+    {% else %}
+    return 1.0;
+    {% endif %}
+}
+
+fn {{ x.name }}_turned(row: u32, head: u32, quad: u32) -> vec4f {
     let own = elements(quad);
     {% if rotated %}
     let turning = min(own, vec4u({{ rotated - 1 }}u));
@@ -115,15 +136,6 @@ fn {{ x.name }}_quad(row: u32, head: u32, quad: u32) -> vec4f {
     let turned = result * cosines + partner_values * partner_factors * select(sines, -sines, own < partner);
     result = {% if rotated < head_dim %}select(result, turned, own == turning){% else %}turned{% endif %};
     {% endif %}
-    {% if norm %}
-    var squares = 0.0;
-    for (var other = 0u; other < QUADS; other++) {
-        let indices = elements(other);
-        let values = padded(other, {{ four(x, "indices") }});
-        squares += dot(values, values);
-    }
-    result *= inverseSqrt(squares / f32(HEAD_DIM) + {{ norm.eps }});
-    {% endif %}
     return padded(quad, result);
 }
 {% endfor %}
@@ -140,12 +152,13 @@ fn new_entry(row: u32, head: u32, quad: u32) -> Entry {
     {% if cache == "q8_0" %}
     // Magnitudes compare as their bits do, with NaN the largest, so that it reaches the scale.
     var peaks = vec2u();
+    let scale = k_scale(row, head, quad);
     for (var other = quad / 8u * 8u; other < min(quad / 8u * 8u + 8u, QUADS); other++) {
-        let key = bitcast<vec4u>(k_quad(row, head, other)) & vec4u(0x7fffffffu);
+        let key = bitcast<vec4u>(k_turned(row, head, other) * scale) & vec4u(0x7fffffffu);
         let value = bitcast<vec4u>(v_quad(row, head, other)) & vec4u(0x7fffffffu);
         {% for c in "xyzw" %}peaks = max(peaks, vec2u(key.{{ c }}, value.{{ c }})); {% endfor %}
     }
-    return Entry(pack(k_quad(row, head, quad), peaks.x), pack(v_quad(row, head, quad), peaks.y));
+    return Entry(pack(k_turned(row, head, quad) * scale, peaks.x), pack(v_quad(row, head, quad), peaks.y));
     {% else %}
     return Entry(pack(k_quad(row, head, quad)), pack(v_quad(row, head, quad)));
     {% endif %}

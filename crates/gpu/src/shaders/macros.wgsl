@@ -27,6 +27,11 @@ fn x_quad(row: u32, quad: u32) -> vec4f {
 }
 {% endmacro %}
 
+{# Gives each of `lanes` adjacent threads the sum of their values of a variable. More than one need subgroups. #}
+{% macro add_lanes(name, lanes) -%}
+{% for apart in [1, 2, 4, 8, 16] if apart < lanes %}{{ name }} += subgroupShuffleXor({{ name }}, {{ apart }}u); {% endfor %}
+{%- endmacro %}
+
 {# Defines `matrix_of`: which matrix of a bank a pick takes, with the picks of all rows counted together. #}
 {% macro matrix_of(picks, routes) %}
 fn matrix_of(pick: u32) -> u32 {

@@ -22,7 +22,7 @@ fn large_gpu(matrix_units: MatrixUnits) -> Device {
     });
     let mut device = Device::adopt(device, queue, false);
     device.retune(Kind::Discrete, true);
-    device.tuning.matrix_units = Some(matrix_units);
+    (device.tuning.matrix_units, device.tuning.lanes) = (Some(matrix_units), 32);
     device
 }
 
