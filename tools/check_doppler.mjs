@@ -36,7 +36,8 @@ async function check(folder) {
   }
   const { numLayers, stopTokenIds } = parseModelConfig(manifest);
   if (manifest.tokenizer) {
-    const tokenizer = new BundledTokenizer({ ...manifest.tokenizer, eosToken: stopTokenIds[0], deferSpecialTokens: true });
+    const special = { bosToken: manifest.tokenizer.bosTokenId, eosToken: stopTokenIds[0], deferSpecialTokens: true };
+    const tokenizer = new BundledTokenizer({ ...manifest.tokenizer, ...special });
     tokenizer.load(JSON.parse(await readFile(join(folder, manifest.tokenizer.file), "utf8")));
   }
   return `${numLayers} layers, ${manifest.shards.length} shards`;

@@ -50,8 +50,8 @@ impl Settings<'_> {
         self.read_rope(&GLOBAL, family)
     }
 
-    /// The scaling of full layers does not carry over to sliding ones. But gpt-oss has only one RoPE, which Doppler's
-    /// converter states only once.
+    /// The scaling of full layers does not carry over to sliding ones. But gpt-oss has only one RoPE, which Doppler
+    /// 0.5.1 states only once.
     pub(super) fn local_rope(&self, family: Family, global: &Rope) -> Result<Rope> {
         let is_stated =
             self.is_ours() || self.rope.value(LOCAL.kind).is_some() || self.rope.value(LOCAL.theta).is_some();

@@ -5,15 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{Details, Item, number, object, settings};
-use crate::{Config, DType, Family, Generation, hf::Element, rdrr::OWN_KEY};
-
-/// Doppler's chat formats, each with a token by which a template of its kind is known.
-const CHAT_FORMATS: [(&str, &str); 4] = [
-    ("gemma", "<start_of_turn>"),
-    ("llama3", "<|start_header_id|>"),
-    ("gpt-oss", "<|channel|>"),
-    ("chatml", "<|im_start|>"),
-];
+use crate::{
+    Config, DType, Family, Generation,
+    hf::Element,
+    rdrr::{OWN_KEY, entry::type_name},
+};
 
 pub(super) fn settings(
     defaults: &Generation,
@@ -30,25 +26,8 @@ pub(super) fn settings(
         ("repetitionPenalty", defaults.repetition_penalty.map(number).into()),
         ("padTokenId", defaults.pad_token.into()),
     ]);
-    let file = |name: &str| details.tokenizer_files.iter().find(|file| file.0 == name).map(|file| file.1.as_str());
-    let tokenizer_config: Value = file("tokenizer_config.json").and_then(|it| it.parse().ok()).unwrap_or_default();
-    let template =
-        file("chat_template.jinja").map_or_else(|| tokenizer_config["chat_template"].to_string(), Into::into);
-    if let Some((name, _)) = CHAT_FORMATS.into_iter().find(|(_, token)| template.contains(token)) {
-        let is_qwen = name == "chatml" && matches!(config.family, Family::Qwen35 | Family::Qwen35Moe);
-        inference["chatTemplate"] =
-            object([("type", if is_qwen { "qwen" } else { name }.into()), ("enabled", true.into())]);
-    }
-    let tokenizer = file("tokenizer.json").map(|text| {
-        let mut tokenizer =
-            object([("type", "bundled".into()), ("file", "tokenizer.json".into()), ("vocabSize", config.vocab.into())]);
-        // Unless the file itself frames a text, Doppler would have to guess that nothing does.
-        if !text.contains("\"TemplateProcessing\"") {
-            tokenizer["addBosToken"] = tokenizer_config["add_bos_token"].clone();
-            tokenizer["addEosToken"] = tokenizer_config["add_eos_token"].clone();
-        }
-        tokenizer
-    });
+    inference["chatTemplate"] = details.chat_template(config.family);
+    let tokenizer = details.tokenizer(config.vocab);
     let mut all = Generation::default();
     all.declare_tokens(defaults.end_tokens.iter().chain(details.end_tokens).map(|&id| id.into()), None, config.vocab);
 
@@ -64,7 +43,7 @@ pub(super) fn settings(
         ("version", Some(1.into())),
         ("modelId", Some(model_id(details.name).into())),
         ("modelType", Some(model_type.into())),
-        ("quantization", Some(crate::rdrr::entry::type_name(Element::Plain(weights)).into())),
+        ("quantization", Some(type_name(Element::Plain(weights)).into())),
         ("quantizationInfo", Some(tags(weights, items))),
         ("architecture", Some(settings::architecture(config))),
         ("moeConfig", Some(config.experts.as_ref().map(|experts| settings::experts(experts, config.family)).into())),

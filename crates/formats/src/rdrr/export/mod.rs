@@ -9,6 +9,7 @@ mod rope;
 mod settings;
 mod stream;
 mod tensors;
+mod tokenizer;
 
 use serde_json::{Map, Value};
 pub use stream::{Hashes, shard_name};

@@ -44,7 +44,7 @@ pub(super) fn experts(experts: &Experts, family: Family) -> Value {
 
 /// `inference`, and our own key.
 pub(super) fn inference(config: &Config, items: &[Item]) -> (Value, Value) {
-    // Doppler wants every key, also of what is off.
+    // Doppler wants every key, also of what is off, and a `session` with the settings of its own runtime.
     let mut all: Value = serde_json::from_str(include_str!("inference.json")).expect("it is JSON");
     let mut own = own_key(config);
     let (activation, limit) = match config.activation {

@@ -97,7 +97,9 @@ fn end_tokens_sampling_defaults_and_the_chat_format_are_stated() {
     });
     folder.insert("generation_config.json".into(), defaults.to_string().into_bytes().into());
     let source = open(&folder).unwrap();
-    let tokenizer_files = &[("tokenizer.json", "{}".into()), ("chat_template.jinja", "<|start_header_id|>".into())];
+    let text = |name: &'static str| (name, String::from_utf8(folder[name].to_vec()).unwrap());
+    let template = ("chat_template.jinja", "<|start_header_id|>".into());
+    let tokenizer_files = &[text("tokenizer.json"), text("tokenizer_config.json"), template];
     let details = Details { name: " Über Llama 3.1!", tokenizer_files, end_tokens: &[2, 5] };
     let export = export(&source, &details, &|_, tensor| tensor).unwrap();
     assert!(export.beyond_doppler().is_empty());
@@ -106,6 +108,7 @@ fn end_tokens_sampling_defaults_and_the_chat_format_are_stated() {
     let (manifest, mut expected) = (manifest(&files), source.generation().clone());
     assert_eq!((&manifest["modelId"], &manifest["eos_token_id"]), (&json!("ber-llama-3-1"), &json!([9, 2, 5])));
     assert_eq!(manifest["inference"]["chatTemplate"], json!({ "type": "llama3", "enabled": true }));
+    assert_eq!(manifest["tokenizer"]["bosTokenId"], 1);
     assert_eq!(manifest["blueshift"]["generation"]["temperature"], 0.6);
     expected.end_tokens.push(5);
     assert_eq!(*open(&files).unwrap().generation(), expected);
