@@ -6,7 +6,6 @@
 use std::array;
 
 const IV: [u32; 8] = [0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19];
-const PERMUTATION: [usize; 16] = [2, 6, 3, 10, 7, 0, 4, 13, 1, 11, 12, 5, 9, 14, 15, 8];
 const BLOCK_BYTES: usize = 64;
 const CHUNK_BYTES: usize = 1024;
 
@@ -72,35 +71,36 @@ fn parent(left: [u32; 8], right: [u32; 8], root: u32) -> [u32; 8] {
 
 /// `context` is the two halves of the counter, the length of the block, and the flags.
 fn compress(chain: [u32; 8], mut words: [u32; 16], context: [u32; 4]) -> [u32; 8] {
-    let mut state = [0; 16];
-    state[..8].copy_from_slice(&chain);
-    state[8..].copy_from_slice(&IV);
-    state[12..].iter_mut().zip(context).for_each(|(word, value)| *word ^= value);
+    // Every index is a constant, so that the state stays in registers.
+    let [mut s0, mut s1, mut s2, mut s3, mut s4, mut s5, mut s6, mut s7] = chain;
+    let [mut s8, mut s9, mut s10, mut s11, ..] = IV;
+    let [mut s12, mut s13, mut s14, mut s15] = array::from_fn(|i| IV[4 + i] ^ context[i]);
     for _ in 0..7 {
-        mix(&mut state, [0, 4, 8, 12], words[0], words[1]);
-        mix(&mut state, [1, 5, 9, 13], words[2], words[3]);
-        mix(&mut state, [2, 6, 10, 14], words[4], words[5]);
-        mix(&mut state, [3, 7, 11, 15], words[6], words[7]);
-        mix(&mut state, [0, 5, 10, 15], words[8], words[9]);
-        mix(&mut state, [1, 6, 11, 12], words[10], words[11]);
-        mix(&mut state, [2, 7, 8, 13], words[12], words[13]);
-        mix(&mut state, [3, 4, 9, 14], words[14], words[15]);
-        let before = words;
-        for (word, from) in words.iter_mut().zip(PERMUTATION) {
-            *word = before[from];
-        }
+        let [w0, w1, w2, w3, w4, w5, w6, w7, w8, w9, w10, w11, w12, w13, w14, w15] = words;
+        (s0, s4, s8, s12) = mix(s0, s4, s8, s12, w0, w1);
+        (s1, s5, s9, s13) = mix(s1, s5, s9, s13, w2, w3);
+        (s2, s6, s10, s14) = mix(s2, s6, s10, s14, w4, w5);
+        (s3, s7, s11, s15) = mix(s3, s7, s11, s15, w6, w7);
+        (s0, s5, s10, s15) = mix(s0, s5, s10, s15, w8, w9);
+        (s1, s6, s11, s12) = mix(s1, s6, s11, s12, w10, w11);
+        (s2, s7, s8, s13) = mix(s2, s7, s8, s13, w12, w13);
+        (s3, s4, s9, s14) = mix(s3, s4, s9, s14, w14, w15);
+        words = [w2, w6, w3, w10, w7, w0, w4, w13, w1, w11, w12, w5, w9, w14, w15, w8];
     }
-    array::from_fn(|i| if context[3] & ROOT == 0 { state[i] ^ state[i + 8] } else { state[i] })
+    if context[3] & ROOT != 0 {
+        return [s0, s1, s2, s3, s4, s5, s6, s7];
+    }
+    [s0 ^ s8, s1 ^ s9, s2 ^ s10, s3 ^ s11, s4 ^ s12, s5 ^ s13, s6 ^ s14, s7 ^ s15]
 }
 
 #[inline(always)]
-fn mix(state: &mut [u32; 16], [a, b, c, d]: [usize; 4], first: u32, second: u32) {
-    let mut half = |word: u32, turn_d: u32, turn_b: u32| {
-        state[a] = state[a].wrapping_add(word).wrapping_add(state[b]);
-        state[d] = (state[d] ^ state[a]).rotate_right(turn_d);
-        state[c] = state[c].wrapping_add(state[d]);
-        state[b] = (state[b] ^ state[c]).rotate_right(turn_b);
-    };
-    half(first, 16, 12);
-    half(second, 8, 7);
+fn mix(mut a: u32, mut b: u32, mut c: u32, mut d: u32, first: u32, second: u32) -> (u32, u32, u32, u32) {
+    a = a.wrapping_add(first).wrapping_add(b);
+    d = (d ^ a).rotate_right(16);
+    c = c.wrapping_add(d);
+    b = (b ^ c).rotate_right(12);
+    a = a.wrapping_add(second).wrapping_add(b);
+    d = (d ^ a).rotate_right(8);
+    c = c.wrapping_add(d);
+    (a, (b ^ c).rotate_right(7), c, d)
 }
