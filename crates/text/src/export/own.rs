@@ -9,7 +9,7 @@ use super::{added, merges};
 use crate::{
     Error, Result, Tokenizer,
     bpe::Ranking,
-    folder::normalizer,
+    folder::{normalizer, pre_tokenizer},
     gguf::damaged,
     scheme::{Model, Scheme},
     tokenizer::Markers,
@@ -74,9 +74,9 @@ pub fn apply(metadata: &Metadata, vocabulary: &Vocabulary, scheme: &mut Scheme, 
     for (name, value) in own {
         match (name.as_str(), &mut scheme.model) {
             ("normalizer", _) if value.is_null() => scheme.normalizers.clear(),
-            ("normalizer", _) => scheme.normalizers = vec![normalizer(value)?],
+            ("normalizer", _) => scheme.normalizers = vec![normalizer(&value)?],
             ("pre_tokenizers", _) => {
-                scheme.pre_tokenizers = serde_json::from_str(&value.to_string()).map_err(damaged)?
+                scheme.pre_tokenizers = parse::<Vec<Value>>(value)?.iter().map(pre_tokenizer).collect::<Result<_>>()?
             }
             ("added", _) => {
                 let token = |&[id, bits]: &[u32; 2]| {

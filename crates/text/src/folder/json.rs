@@ -4,10 +4,8 @@ use std::fmt;
 
 use blueshift_formats::{Folder, read_text};
 use serde::Deserialize;
-use serde_json::Value;
-use tokenizers::NormalizerWrapper;
 
-use super::{Stored, config::Config, rdrr::bundled, required, schema};
+use super::{Stored, config::Config, rdrr::bundled, required, schema, steps};
 use crate::{
     Error, Result,
     bpe::{Bpe, Ranking},
@@ -26,12 +24,12 @@ pub async fn read(folder: &dyn Folder, config: &mut Config) -> Result<Stored> {
         Err(error) => return bundled::read(&json, config)?.ok_or_else(|| explain(&json, &error)),
     };
     let (mut frame, mut spelling) = (Frame::default(), Spelling::default());
-    file.post_processor.map_or(Ok(()), |processor| processor.extend(&mut frame))?;
-    file.decoder.map_or(Ok(()), |decoder| decoder.extend(&mut spelling))?;
+    file.post_processor.map_or(Ok(()), |step| steps::post_processor(&step, &mut frame))?;
+    file.decoder.map_or(Ok(()), |step| steps::decoder(&step, &mut spelling))?;
     Ok(Stored {
         scheme: Scheme {
-            normalizers: Vec::from_iter(file.normalizer.map(normalizer).transpose()?),
-            pre_tokenizers: Vec::from_iter(file.pre_tokenizer),
+            normalizers: Vec::from_iter(file.normalizer.as_ref().map(steps::normalizer).transpose()?),
+            pre_tokenizers: Vec::from_iter(file.pre_tokenizer.as_ref().map(steps::pre_tokenizer).transpose()?),
             model: model(&file.model)?,
             spelling,
         },
@@ -68,14 +66,6 @@ fn explain(json: &str, error: &serde_json::Error) -> Error {
         }
         _ => damaged(error),
     }
-}
-
-pub fn normalizer(json: Value) -> Result<NormalizerWrapper> {
-    // It belongs to Unigram models, and the library panics on a damaged one.
-    if json.to_string().contains(r#""type":"Precompiled""#) {
-        return Err(unsupported("a Precompiled normalizer"));
-    }
-    serde_json::from_value(json).map_err(damaged)
 }
 
 fn model(model: &schema::Model) -> Result<Model> {

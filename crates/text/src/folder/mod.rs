@@ -11,6 +11,7 @@ mod merges;
 mod rdrr;
 mod schema;
 mod sentence_piece;
+mod steps;
 mod templates;
 mod tiktoken;
 
@@ -19,7 +20,7 @@ use std::collections::BTreeMap;
 use blueshift_formats::Folder;
 use tokenizers::AddedToken;
 
-pub(crate) use self::json::normalizer;
+pub(crate) use self::steps::{normalizer, pre_tokenizer};
 use self::{config::Config, rdrr::Files};
 use crate::{
     Error, Result, Tokenizer,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::{
-    AddedToken, PreTokenizerWrapper,
+    AddedToken,
     pre_tokenizers::metaspace::{Metaspace, PrependScheme},
 };
 
@@ -15,7 +15,7 @@ use crate::{
         Stored,
         config::Config,
         json::{damaged, unsupported},
-        schema,
+        schema, steps,
     },
     rules::GPT2,
     scheme::{Model, Prefix, Scheme},
@@ -83,7 +83,7 @@ fn scheme(file: &Value, vocabulary: &Vocabulary, unknown: Option<u32>) -> Result
     };
 
     let splitter = file["pre_tokenizer"].to_string();
-    let splits: Option<PreTokenizerWrapper> = serde_json::from_str(&splitter).map_err(damaged)?;
+    let splits = file.get("pre_tokenizer").filter(|step| !step.is_null()).map(steps::pre_tokenizer).transpose()?;
     // Gemma's vocabulary has both, since `Ġ` is also a letter.
     let has_byte_space = vocabulary.id("Ġ").is_some() && vocabulary.id("▁").is_none();
     if splitter.contains(r#""type":"ByteLevel""#) || splits.is_none() && has_byte_space {
