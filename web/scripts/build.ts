@@ -1,4 +1,5 @@
-// Builds `dist/`, and fails if a page would have to download too much. With --js it reuses the last wasm modules.
+// Builds `dist/`, and fails if a page would have to download too much. Arguments name the wasm modules to
+// compile, and --js none; the others are reused.
 
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, readFileSync } from "node:fs";
@@ -26,7 +27,7 @@ const bindings: Plugin = {
 process.chdir(join(import.meta.dirname, ".."));
 mkdirSync("dist", { recursive: true });
 for (const variant of variants) {
-  if (!process.argv.includes("--js")) compile(variant);
+  if (process.argv.length === 2 || process.argv.includes(variant)) compile(variant);
   copyFileSync(join(BINDINGS, `${variant}_bg.wasm`), `dist/${variant}.wasm`);
 }
 for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) copyFileSync(join("..", licence), join("dist", licence));

@@ -4,6 +4,7 @@ import { execFileSync, type ExecFileSyncOptions } from "node:child_process";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 
 const TARGET = "wasm32-unknown-unknown";
 const ROOT = resolve(import.meta.dirname, "../..");
@@ -18,11 +19,24 @@ const SHARED_MEMORY = [
   ...["__wasm_init_tls", "__tls_size", "__tls_align", "__tls_base"].map((name) => `--export=${name}`),
 ];
 
+/**
+ * Gzip looks back only 32 kB, so it gains 70 kB when functions that are alike lie together. Binaryen's own levels
+ * inline, which gains it nothing.
+ */
+const PASSES = [
+  ...["coalesce-locals", "simplify-locals", "vacuum", "optimize-instructions", "remove-unused-brs", "merge-blocks"],
+  ...["reorder-locals", "duplicate-function-elimination", "reorder-functions-by-name", "strip-debug"],
+  "strip-target-features",
+].map((pass) => `--${pass}`);
+
 export const VARIANTS = {
-  main: { cargo: ["--features=gpu"], rustc: ["-Ctarget-feature=+simd128"] },
-  // The standard library that ships has no atomics.
+  main: {
+    // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.
+    cargo: ["--features=gpu", "-Zbuild-std-features=optimize_for_size"],
+    rustc: ["-Ctarget-feature=+simd128"],
+  },
   threads: {
-    cargo: ["-Zbuild-std=std,panic_abort"],
+    cargo: [],
     rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
   },
 };
@@ -46,11 +60,15 @@ export function compile(variant: Variant): void {
 
   const { cargo, rustc } = VARIANTS[variant];
   // Panic messages name source files, and should not name whoever built them.
-  const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`];
-  run("cargo", ["build", "--locked", "--package=blueshift-web", "--profile=web", `--target=${TARGET}`, ...cargo], {
-    // `build-std` is not yet stable. Were this set for one variant alone, each would rebuild the other's macros.
+  const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=file"];
+  // The standard library that ships has no atomics, and is not built for size.
+  const build = ["build", "--locked", "--package=blueshift-web", "--profile=web", "-Zbuild-std=std,panic_abort"];
+  run("cargo", [...build, `--target=${TARGET}`, ...cargo], {
+    // The `-Z` options are not yet stable.
     env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
   const module = join(BINDINGS, "..", TARGET, "web/blueshift_web.wasm");
   run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, variant]);
+  const bound = join(BINDINGS, `${variant}_bg.wasm`);
+  run(process.execPath, [fileURLToPath(import.meta.resolve("binaryen/bin/wasm-opt")), bound, ...PASSES, "-o", bound]);
 }
