@@ -38,7 +38,7 @@ function report(notice: Notice): void {
 }
 
 function listStored(): Promise<void> {
-  return showStored((id) => void open(id, id));
+  return showStored((id) => void open(id, id, true));
 }
 
 async function check(id: string): Promise<void> {
@@ -50,7 +50,7 @@ async function check(id: string): Promise<void> {
   }
 }
 
-function describe({ model, device, fits, problem, stored, downloadBytes, totalBytes }: Inspection): Notice {
+function describe({ model, device, fits, plan, problem, stored, downloadBytes, totalBytes }: Inspection): Notice {
   const rest = downloadBytes < totalBytes ? ` of ${format.bytes(totalBytes)}` : "";
   return {
     kind: fits ? "success" : "warning",
@@ -60,20 +60,21 @@ function describe({ model, device, fits, problem, stored, downloadBytes, totalBy
     ),
     lines: [
       ...(problem ? [problem] : []),
+      ...(plan && !plan.whole ? [`It runs in parts, and more slowly: ${plan.summary}.`] : []),
       format.facts(model.family, format.parameters(model.parameters), `${format.bytes(model.weightBytes)} in memory`),
       `${format.device(device)}. ${device.reason}`,
     ],
   };
 }
 
-async function open(source: string | File[], name: string): Promise<void> {
+async function open(source: string | File[], name: string, isStored = false): Promise<void> {
   if (isBusy()) return;
-  const again = () => void open(source, name);
+  const again = () => void open(source, name, isStored);
   show("picker");
   part("picker-notices").replaceChildren();
   try {
     model = await withProgress(async (progress) => {
-      const options = { ...loadOptions(source), ...progress };
+      const options = { ...loadOptions(source, isStored), ...progress };
       // Two models may not fit where one does, but a mistyped name or a stray file should not cost the one there is.
       if (model) await inspect(source, options).then(unload);
       return load(source, options);

@@ -10,6 +10,8 @@ const more = find("options", HTMLDetailsElement);
 const model = find("model", HTMLInputElement);
 const device = find("device", HTMLSelectElement);
 const context = find("context", HTMLInputElement);
+const quantize = find("quantize", HTMLSelectElement);
+const memory = find("memory", HTMLInputElement);
 const hub = find("hub", HTMLInputElement);
 const token = find("token", HTMLInputElement);
 
@@ -21,7 +23,9 @@ export function setUpForm(link: URLSearchParams, actions: { load: Action; check:
   hub.value = link.get("hub") ?? "";
   device.value = link.get("device") ?? "";
   device.value ||= "auto";
-  more.open = hub.value !== "" || device.value !== "auto";
+  quantize.value = link.get("quantize") ?? "";
+  quantize.value ||= "";
+  more.open = hub.value !== "" || quantize.value !== "" || device.value !== "auto";
   setModel(link.get("model") ?? PRESETS[0].id);
 
   model.oninput = hub.oninput = token.oninput = refresh;
@@ -35,7 +39,8 @@ export function setUpForm(link: URLSearchParams, actions: { load: Action; check:
 
 /** The link that fills the form in as it is now, for this model. */
 export function linkTo(id: string): string {
-  return `?${new URLSearchParams({ model: id, device: device.value, ...(hub.value && { hub: hub.value }) })}`;
+  const given = { ...(hub.value && { hub: hub.value }), ...(quantize.value && { quantize: quantize.value }) };
+  return `?${new URLSearchParams({ model: id, device: device.value, ...given })}`;
 }
 
 export function setModel(id: string): void {
@@ -53,11 +58,14 @@ export function askForToken(): void {
 }
 
 /** The token is given only for the model in the form, since that is the one whose server the form shows. */
-export function loadOptions(source: string | File[]): LoadOptions {
+export function loadOptions(source: string | File[], isStored = false): LoadOptions {
   const secret = source === model.value.trim() && token.value.trim();
   return {
     device: device.value as LoadOptions["device"],
     context: context.value ? context.valueAsNumber : undefined,
+    // A stored model's id says what type it has.
+    quantize: isStored ? undefined : ((quantize.value || undefined) as LoadOptions["quantize"]),
+    memory: memory.value ? memory.valueAsNumber * 1e6 : undefined,
     hub: hub.value || undefined,
     headers: secret ? { Authorization: `Bearer ${secret}` } : undefined,
   };

@@ -7,6 +7,8 @@ import { bytes, facts, wait } from "./format.js";
 const TITLES: Partial<Record<Phase, string>> = {
   init: "Reading the model's headers",
   download: "Downloading",
+  verify: "Checking the hashes",
+  quantize: "Quantising",
   load: "Loading the weights",
   warmup: "Warming up",
 };

@@ -5,11 +5,13 @@ import { BlueshiftError, messageOf } from "./errors.js";
 import { createModel } from "./model.js";
 import { engineOptions } from "./options.js";
 import type { Assets, CallerApi, Origin, Progress, Request } from "./protocol.js";
+import { splitStoredId } from "./sources/address.js";
 import { blobReader, gather } from "./sources/given.js";
 import { locate } from "./sources/locate.js";
 import type { Inspection, LoadOptions, Model, ModelSource, RangeReader } from "./types.js";
 
 export { BlueshiftError, type ErrorCode } from "./errors.js";
+export type * from "./memory.js";
 export { deleteModel, listModels, storageUsage } from "./storage/index.js";
 export type * from "./types.js";
 
@@ -43,7 +45,10 @@ async function connect<T>(
   work: (connection: Connection, request: Request, fail: (error: BlueshiftError) => void) => Promise<T>,
 ): Promise<T> {
   const settings = engineOptions(options);
-  const { origin, caller } = describe(source);
+  // The id of a stored model ends in the type that it was quantised to.
+  const named = typeof source === "string" || source instanceof URL ? splitStoredId(String(source).trim()) : undefined;
+  settings.quantize ??= named?.quantize;
+  const { origin, caller } = describe(named?.id ?? source);
   // Bundlers find the files to copy by this very pattern.
   const assets: Assets = {
     worker: address(new URL("./worker.js", import.meta.url)),

@@ -98,6 +98,13 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
 
   const request = (prompt: Prompt, options?: PromptOptions): string => toJson({ prompt, options: options ?? {} });
 
+  /** `cacheBytes` goes with the last reply. */
+  const noteMemory = (memory: Stats["memory"]): void => {
+    stats = { ...stats, memory: { ...memory, cacheBytes: stats.memory.cacheBytes } };
+  };
+  const keepExperts = (pin: boolean) => async (layer: number, experts: readonly number[]) =>
+    noteMemory(await connection.call("keepExperts", toJson({ layer, experts, pin })));
+
   return {
     ...facts,
     generate,
@@ -125,12 +132,15 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
     async prefillWithLogits(prompt, options) {
       const { signal, ...settings } = options ?? {};
       checkCallbacks(signal, {});
-      const { logits, ids } = await connection.call("logits", request(prompt, settings), { signal });
+      const { logits, ids, memory } = await connection.call("logits", request(prompt, settings), { signal });
+      noteMemory(memory);
       return { logits, tokens: [...ids], seqLen: ids.length };
     },
     encode: async (text) => [...(await connection.call("encode", toJson(text)))],
     decode: async (tokenIds) => connection.call("decode", toJson(tokenIds)),
     countTokens: async (prompt, options) => (await connection.call("tokenize", request(prompt, options))).length,
+    prefetchExperts: keepExperts(false),
+    pinExperts: keepExperts(true),
     getStats: () => structuredClone(stats),
     unload: () => connection.close(new BlueshiftError("unloaded", "the model was unloaded; load it again")),
   };

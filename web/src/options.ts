@@ -2,6 +2,7 @@
 
 import { BlueshiftError, messageOf } from "./errors.js";
 import type { Request } from "./protocol.js";
+import { QUANTIZATIONS } from "./sources/address.js";
 import type { LoadOptions } from "./types.js";
 
 function check(name: string, value: unknown, valid: boolean, expected: string): void {
@@ -25,8 +26,8 @@ export function checkCallbacks(signal: AbortSignal | undefined, callbacks: Recor
 
 /** The options that the engine is sent. */
 export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "assets"> {
-  const { device, storage, context, cacheType, threads, headers, hub, signal, onProgress, worker, gpu, ...rest } =
-    options;
+  const { device, storage, context, cacheType, threads, quantize, memory, ...others } = options;
+  const { headers, hub, signal, onProgress, worker, gpu, ...rest } = others;
   const [unknown] = Object.keys(rest);
   if (unknown) throw new BlueshiftError("invalid-input", `there is no option "${unknown}"; check its spelling`);
 
@@ -41,6 +42,9 @@ export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "a
   checkCallbacks(signal, { onProgress });
   check("worker", worker, typeof worker === "boolean", "true or false");
   check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
+  const type = QUANTIZATIONS.find((type) => typeof quantize === "string" && type === quantize.toLowerCase());
+  check("quantize", quantize, type !== undefined, `one of ${QUANTIZATIONS.join(", ")}`);
+  check("memory", memory, typeof memory === "number" && memory >= 1, "a number of bytes from 1 up");
   const base = (globalThis as { location?: Location }).location?.href;
   return {
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
@@ -48,6 +52,8 @@ export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "a
     context: count("context", context, 2 ** 30),
     cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
     threads: count("threads", threads, 64),
+    quantize: type,
+    memory: memory ? Math.floor(memory) : undefined,
     headers: parse("headers", () => [...new Headers(headers ?? {})]),
     hub: hub ? parse("hub", () => new URL(hub, base).href) : undefined,
   };

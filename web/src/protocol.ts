@@ -14,7 +14,7 @@ export type Origin =
   /** Files that stay with the caller. */
   | { name: string; format: "gguf" | "folder"; sizes: Map<string, number> };
 
-export interface Request extends Pick<LoadOptions, "context" | "threads"> {
+export interface Request extends Pick<LoadOptions, "context" | "threads" | "quantize" | "memory"> {
   origin: Origin;
   device: NonNullable<LoadOptions["device"]>;
   storage: NonNullable<LoadOptions["storage"]>;
@@ -26,14 +26,19 @@ export interface Request extends Pick<LoadOptions, "context" | "threads"> {
 
 export type Progress = { type: "progress"; report: Parameters<OnProgress> };
 export type Token = Extract<StreamEvent, { type: "token" }>;
-export type Loaded = Pick<Model, "info" | "device" | "contextLength" | "storage" | "warnings"> & Pick<Stats, "memory">;
+export type Loaded = Pick<
+  Model,
+  "info" | "device" | "contextLength" | "plan" | "loadTimeline" | "storage" | "warnings"
+> &
+  Pick<Stats, "memory">;
 
 /** A `json` is parsed and checked by the wasm module. For a prompt it is `{ prompt, options }`. */
 export interface EngineApi {
   inspect(request: Request, call: Call): Promise<Inspection>;
   load(request: Request, call: Call<Progress>): Promise<Loaded>;
   generate(json: string, call: Call<Progress | Token>): Promise<{ result: Result; memory: Stats["memory"] }>;
-  logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array }>;
+  logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
+  keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
   tokenize(json: string, call: Call): Promise<Uint32Array>;
   encode(json: string, call: Call): Promise<Uint32Array>;
   decode(json: string, call: Call): Promise<string>;

@@ -1,8 +1,9 @@
 // The public types. Objects that the package returns may gain fields, and unions may gain members.
 
 import type { BlueshiftError } from "./errors.js";
+import type { MemoryPlan, MemoryReport, MemorySample } from "./memory.js";
 
-/** One file, wherever the caller keeps it. Its bytes must not change while a model loads. */
+/** One file, wherever the caller keeps it. Its bytes must not change while a model reads them. */
 export interface RangeReader {
   /** The length in bytes. */
   readonly size: number;
@@ -15,8 +16,9 @@ export interface RangeReader {
  * - The URL of a folder or a GGUF file. A relative one starts with `/`, `./` or `../`. In Node, also a path.
  * - One GGUF file, as a `Blob` or a reader.
  * - The `File`s that a user picked or dropped: a GGUF file, or the contents of a folder.
- * - The files of a folder by their names, such as `config.json`.
+ * - The files of a folder by their names, such as `config.json` or `manifest.json`.
  *
+ * A folder holds safetensors or RDRR.
  * A split GGUF model is given by its type in a Hub id, by the URL or path of its first part, or as all of its files.
  */
 export type ModelSource = string | URL | Blob | RangeReader | Iterable<File> | Record<string, Blob | RangeReader>;
@@ -24,10 +26,15 @@ export type ModelSource = string | URL | Blob | RangeReader | Iterable<File> | R
 /** Where downloads are kept. `disk` is Node's, and `memory` lasts as long as the model loads. */
 export type StorageKind = "opfs" | "indexeddb" | "disk" | "memory";
 
-export type Phase = "init" | "download" | "load" | "warmup" | "prefill" | "decode";
+/** The types of `blueshift convert`. `q4_k_m` and `q5_k_m` keep the matrices that matter most in `q6_k`. */
+export type Quantization =
+  "q4_k_m" | "q5_k_m" | "q8_0" | "q4_0" | "q4_1" | "q5_0" | "q5_1" | "q4_k" | "q5_k" | "q6_k" | "f16" | "bf16" | "f32";
+
+/** `verify` checks the hashes of RDRR, and `quantize` makes the form that is stored. */
+export type Phase = "init" | "download" | "verify" | "quantize" | "load" | "warmup" | "prefill" | "decode";
 
 export interface ProgressDetail {
-  /** In `download` and `load`: the bytes that are done, of the whole model. */
+  /** From `download` to `load`: the bytes that are done, of the whole model. */
   loaded?: number;
   total?: number;
   /** In `download`. */
@@ -50,6 +57,13 @@ export interface LoadOptions {
   context?: number;
   /** How attention's keys and values are stored. `q8_0` takes 56% of the memory of `f16`, the default. */
   cacheType?: "f16" | "f32" | "q8_0";
+  /**
+   * The most bytes of weights and caches on the device. Beyond it, parts of the model stay on the CPU, and experts are
+   * read when they are needed.
+   */
+  memory?: number;
+  /** Gives the weights this type. Of a Hub id or a URL only that form is stored, and later loads read it as it is. */
+  quantize?: Quantization;
   /** Sent with each request for the model's files, such as `{ Authorization: "Bearer hf_…" }`. */
   headers?: HeadersInit;
   /** Cancels the call. What was downloaded is kept, and the next `load` resumes there. */
@@ -82,7 +96,7 @@ export interface DeviceInfo {
 export interface ModelInfo {
   /** Such as `llama`, `gemma3` or `lfm2`. */
   family: string;
-  /** `safetensors` or `gguf`. */
+  /** `safetensors`, `gguf` or `rdrr`. A model that was quantised and stored here is `gguf`. */
   format: string;
   parameters: number;
   layers: number;
@@ -103,20 +117,25 @@ export interface Inspection {
   stored: boolean;
   /** The device that `load` would take. */
   device: DeviceInfo;
+  /** Whether it can run, if only in parts. */
   fits: boolean;
+  /** Where its parts would go, if it fits. */
+  plan?: MemoryPlan;
   /** Why it does not fit. */
   problem?: string;
 }
 
 export interface StoredModel {
-  /** Its Hub id or URL, which `load` and `deleteModel` take. */
+  /** What `load` and `deleteModel` take: its Hub id or URL, with an ending such as `#q8_0` if it was quantised here. */
   id: string;
+  /** The type in that ending. */
+  quantize?: Quantization;
   /** The Hub that an id came from. `load` uses the stored copy only for the same one. */
   hub?: string;
   storage: StorageKind;
   /** What it takes up. */
   bytes: number;
-  /** False for a download that was cut short. */
+  /** False for a download or a quantisation that was cut short. */
   complete: boolean;
 }
 
@@ -226,7 +245,7 @@ export interface Stats extends Performance {
   prefillTokens: number;
   cachedTokens: number;
   decodeTokens: number;
-  memory: { weightBytes: number; cacheBytes: number; wasmBytes: number };
+  memory: MemoryReport & { weightBytes: number; cacheBytes: number; wasmBytes: number };
 }
 
 /** A loaded model. Each call stands alone and takes the whole conversation. Calls that overlap take turns. */
@@ -235,6 +254,9 @@ export interface Model {
   readonly device: DeviceInfo;
   /** The most tokens that a prompt and its reply can have together. */
   readonly contextLength: number;
+  readonly plan: MemoryPlan;
+  /** What it held in the course of loading. */
+  readonly loadTimeline: readonly MemorySample[];
   /** Where the files are kept; `undefined` if they are the caller's own, or could not be kept. */
   readonly storage: StorageKind | undefined;
   /** What went less well than asked, as sentences: a full quota, for one. */
@@ -260,6 +282,11 @@ export interface Model {
   decode(tokenIds: ArrayLike<number>): Promise<string>;
   /** How much of the context a prompt takes, with all that the chat template adds. */
   countTokens(prompt: Prompt, options?: PromptOptions): Promise<number>;
+
+  /** Loads some experts of a layer ahead of their use. Where all experts are held anyway, this does nothing. */
+  prefetchExperts(layer: number, experts: readonly number[]): Promise<void>;
+  /** The same, and they stay until others of that layer are pinned. They must be fewer than `plan.cachedExperts`. */
+  pinExperts(layer: number, experts: readonly number[]): Promise<void>;
 
   getStats(): Stats;
   /** Frees the model. Calls that are pending, and all later ones, fail with `unloaded`. */

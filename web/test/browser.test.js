@@ -62,6 +62,76 @@ for (const name of ON_GPU) {
   });
 }
 
+test("RDRR, and a model that is quantised here, agree with transformers on WebGPU and on threads", async (t) => {
+  for (const [page, device] of [
+    [await open(t, withGpu), "gpu"],
+    [await open(t, withoutGpu, isolated), "cpu"],
+  ]) {
+    await check(page, "qwen3-rdrr", { device });
+    await check(page, "qwen3-rdrr", { device, quantize: "q8_0" });
+  }
+});
+
+for (const [name, share] of [
+  ["llama", 2],
+  ["qwen3-moe", 3],
+]) {
+  test(`${name} runs on WebGPU in 1/${share} of its size`, async (t) => {
+    const { plan, budget, stats, ...outcome } = await (
+      await open(t, withGpu)
+    ).evaluate(
+      async ([url, share, tokenIds]) => {
+        const { inspect, load } = globalThis.blueshift;
+        const budget = (await inspect(url)).model.weightBytes / share;
+        const model = await load(url, { device: "gpu", context: 128, memory: budget });
+        return { plan: model.plan, budget, ...(await globalThis.run(model, tokenIds)) };
+      },
+      [`/models/${name}`, share, expected(name).prompt_ids],
+    );
+    assertAgrees(name, outcome);
+    const { weights, experts, cache } = stats.memory.gpu.peak;
+    assert.ok(!plan.whole && plan.gpuLayers > 0 && weights + experts + cache <= budget, JSON.stringify(stats.memory));
+    assert.ok(name === "llama" ? plan.cpuLayers > 0 : stats.memory.experts.evictions > 0, plan.summary);
+  });
+}
+
+test("two models share a GPU, and each gives its memory back, as a failed load does", async (t) => {
+  const page = await open(t, withGpu);
+  const { outcomes, failure, alive } = await page.evaluate(
+    async (prompts) => {
+      const { load } = globalThis.blueshift;
+      const [devices, alive, options] = [new Set(), [], { device: "gpu", worker: false }];
+      const { createBuffer, destroy } = GPUDevice.prototype;
+      GPUDevice.prototype.createBuffer = function (descriptor) {
+        devices.add(this);
+        return createBuffer.call(this, descriptor);
+      };
+      GPUDevice.prototype.destroy = function () {
+        devices.delete(this);
+        destroy.call(this);
+      };
+
+      const models = await Promise.all(["llama", "llama-odd"].map((name) => load(`/models/${name}`, options)));
+      const bytes = new Uint8Array(await (await fetch("/models/llama.gguf")).arrayBuffer());
+      let isGone = false;
+      const read = (at, length) => (isGone ? Promise.reject(new Error("gone")) : bytes.subarray(at, at + length));
+      const onProgress = (phase, progress) => (isGone ||= phase === "load" && progress > 0);
+      const failure = await load({ size: bytes.length, read }, { ...options, onProgress }).catch(({ code }) => code);
+      const outcomes = [];
+      for (const [index, model] of models.entries()) {
+        alive.push(devices.size);
+        outcomes.push(await globalThis.run(model, prompts[index]));
+        await model.unload();
+      }
+      return { outcomes, failure, alive: [...alive, devices.size] };
+    },
+    ["llama", "llama-odd"].map((name) => expected(name).prompt_ids),
+  );
+  assert.deepEqual([failure, alive], ["io", [2, 1, 0]]);
+  assertAgrees("llama", outcomes[0]);
+  assertAgrees("llama-odd", outcomes[1]);
+});
+
 test("every model agrees with transformers on one thread", async (t) => {
   const page = await open(t, withoutGpu);
   for (const name of TINY) {

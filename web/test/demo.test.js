@@ -65,7 +65,7 @@ test("SmolLM2 answers, can be stopped, and answers again", async (t) => {
   );
 });
 
-for (const name of ["llama.gguf", "gemma3"]) {
+for (const name of ["llama.gguf", "gemma3", "qwen3-rdrr"]) {
   test(`${name} can be picked, and dropped`, async (t) => {
     const { page, button, ready, answers } = await visitTiny(t);
     const chooser = page.waitForEvent("filechooser");

@@ -143,6 +143,22 @@ describe("given files", () => {
     assert.deepEqual(summary(byName), ["the given files", "folder", "config.json,model.safetensors"]);
   });
 
+  test("RDRR is known by its manifest, and may have the shards of a folder beside it", () => {
+    const base = ["m/base/manifest.json", "m/base/shard_00000.bin"];
+    assert.deepEqual(summary(picked(...base, "m/base/x.gguf")), [
+      "m/base",
+      "folder",
+      "manifest.json,shard_00000.bin,x.gguf",
+    ]);
+    assert.deepEqual(summary(picked(...base, "m/variant/manifest.json")), [
+      "m/variant",
+      "folder",
+      "../base/manifest.json,../base/shard_00000.bin,manifest.json",
+    ]);
+    assert.deepEqual(summary(picked("m/manifest.json", "m/x.gguf")), ["m/x.gguf", "gguf", "model.gguf"]);
+    assert.throws(() => gather(picked("shard_00000.bin")), { message: /whole folder.*manifest\.json/ });
+  });
+
   test("what is not one model is refused", () => {
     const refusals = [
       [[], /no file/],

@@ -21,6 +21,7 @@ appendFileSync(copy("llama.gguf", "padded/m-Q4_K_M.gguf"), Buffer.alloc(12 * MIB
 const hub = await mockHub({
   "a/llama": join(cases, "llama"),
   "a/padded": join(root, "padded"),
+  "a/rdrr": join(cases, "qwen3-rdrr"),
   "a/changing": join(root, "changing"),
 });
 const url = (path) => `${hub.url}/files/a/${path}`;
@@ -163,6 +164,43 @@ for (const storage of ["opfs", "indexeddb"]) {
       assert.match(model.warnings.join(), /a\/padded is not stored.*quota is full/);
       await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url });
       assert.equal((await load("a/padded", { storage })).storage, storage);
+    });
+
+    test("RDRR is stored once its shards are right", async () => {
+      reset({ corruptAt: 5, only: /shard_00001/ });
+      await assert.rejects(load(url("rdrr"), { storage }), { code: "invalid-model", message: /shard_00001\.bin/ });
+      assert.deepEqual(await listed(), [[url("rdrr"), storage, false]]);
+      reset();
+      await load(url("rdrr"), { like: "qwen3" });
+      reset({ down: true });
+      assert.equal((await load(url("rdrr"), { like: "qwen3" })).storage, storage);
+    });
+
+    test("two tabs quantise once, and only that form is kept", async () => {
+      const [tab, options] = [await newTab(), { storage, quantize: "q8_0" }];
+      await Promise.all([load("a/padded", options), load("a/padded", { ...options, tab })]);
+      assert.ok(sent() < 14 * MIB, `${sent()} bytes`);
+      assert.deepEqual(await listed(), [["a/padded#q8_0", storage, true]]);
+      assert.ok((await call(page, "storageUsage")).modelBytes < MIB);
+      reset({ down: true });
+      assert.deepEqual([(await load("a/padded", options)).storage, hub.requests], [storage, []]);
+    });
+
+    test("the quantised form is stored wherever there is room for it alone", async () => {
+      const devtools = await context.newCDPSession(page);
+      const { totalBytes, model } = await inspect("a/llama", { quantize: "q8_0" });
+      const attempt = async (quotaSize) => {
+        await call(page, "deleteModel", "a/llama#q8_0");
+        await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url, quotaSize });
+        const { warnings } = await load("a/llama", { storage, quantize: "q8_0" });
+        return [warnings.join(), await listed()];
+      };
+      const [warning, none] = await attempt(model.weightBytes / 2);
+      assert.match(warning, /a\/llama#q8_0 is not stored.*quota is full/);
+      assert.deepEqual(none, []);
+      for (const quota of [totalBytes - 1, totalBytes + model.weightBytes / 2]) {
+        assert.deepEqual(await attempt(quota), ["", [["a/llama#q8_0", storage, true]]]);
+      }
     });
 
     test("a URL gives the new file online, and the stored one otherwise", async () => {

@@ -86,6 +86,6 @@ pub mod internal {
     pub use crate::{
         convert::Conversion,
         host::{Host, Machine},
-        load::Files,
+        load::{Files, verified},
     };
 }

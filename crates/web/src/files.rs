@@ -17,6 +17,11 @@ extern "C" {
     fn gguf(this: &HostFiles) -> Option<Reader>;
     #[wasm_bindgen(method, catch)]
     async fn open(this: &HostFiles, name: &str) -> Result<JsValue, JsValue>;
+    #[wasm_bindgen(method, catch)]
+    async fn discard(this: &HostFiles, name: &str) -> Result<JsValue, JsValue>;
+    /// It has no files if there is no such folder.
+    #[wasm_bindgen(method)]
+    fn sibling(this: &HostFiles, name: &str) -> HostFiles;
 
     type Reader;
     #[wasm_bindgen(method, getter)]
@@ -50,6 +55,14 @@ impl Folder for Local<HostFiles> {
             let file = self.0.open(name).await.map_err(failed)?;
             Ok((!file.is_undefined()).then(|| local(file.unchecked_into::<Reader>()) as _))
         })
+    }
+
+    fn discard<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<bool>> {
+        Box::pin(async move { Ok(self.0.discard(name).await.map_err(failed)?.is_truthy()) })
+    }
+
+    fn sibling<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Folder>>>> {
+        Box::pin(async move { Ok(Some(local(self.0.sibling(name)) as _)) })
     }
 }
 

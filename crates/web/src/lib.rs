@@ -9,7 +9,9 @@ mod files;
 mod gpu;
 mod host;
 mod loader;
+mod memory;
 mod model;
+mod quantized;
 mod request;
 
 use blueshift::ErrorKind;
@@ -27,6 +29,10 @@ pub struct Failure {
 impl Failure {
     fn input(message: impl Into<String>) -> Self {
         Self { code: "invalid-input", message: message.into() }
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        object(vec![("code", self.code.into()), ("message", self.message.as_str().into())])
     }
 }
 
@@ -49,13 +55,18 @@ impl From<blueshift::Error> for Failure {
 }
 
 impl From<Failure> for JsValue {
-    fn from(Failure { code, message }: Failure) -> Self {
-        to_js(&serde_json::json!({ "code": code, "message": message }))
+    fn from(failure: Failure) -> Self {
+        to_js(&failure.to_json())
     }
 }
 
 fn to_js(value: &serde_json::Value) -> JsValue {
     js_sys::JSON::parse(&value.to_string()).unwrap_throw()
+}
+
+/// Less code than `json!` makes.
+fn object(fields: Vec<(&str, serde_json::Value)>) -> serde_json::Value {
+    fields.into_iter().collect()
 }
 
 /// Checks downloads. WebCrypto can hash only what is whole in memory.

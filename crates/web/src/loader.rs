@@ -1,8 +1,8 @@
 //! From a host's files to a model.
 
 use blueshift::{
-    CacheType, Device, ModelInfo, Progress,
-    internal::{Files, open_tokenizer_files},
+    CacheType, Device, ModelInfo, Phase, Progress, WeightType,
+    internal::{Conversion, Files, open_tokenizer_files, verified},
 };
 use js_sys::Function;
 use send_wrapper::SendWrapper;
@@ -13,7 +13,10 @@ use crate::{
     Failure, Result,
     files::{self, HostFiles},
     host::{HOST, MEMORY_BYTES},
+    memory,
     model::Model,
+    object,
+    quantized::Quantized,
     to_js,
 };
 
@@ -22,6 +25,7 @@ struct Loader {
     inner: blueshift::Loader,
     files: Files,
     cache_type: CacheType,
+    weight_type: Option<WeightType>,
 }
 
 #[wasm_bindgen]
@@ -47,7 +51,18 @@ impl Loader {
             inner: context.into_iter().fold(inner.cache_type(cache_type), blueshift::Loader::context),
             files,
             cache_type,
+            weight_type: None,
         }
+    }
+
+    pub fn budget(&mut self, bytes: f64) {
+        self.inner = self.inner.clone().memory(bytes as u64);
+    }
+
+    pub fn quantize(&mut self, weight_type: &str) -> Result<()> {
+        let weight_type = weight_type.parse()?;
+        (self.inner, self.weight_type) = (self.inner.clone().quantize(weight_type), Some(weight_type));
+        Ok(())
     }
 
     #[cfg(feature = "gpu")]
@@ -56,17 +71,19 @@ impl Loader {
         self.inner = self.inner.clone().device(Device::Open(gpu.0.clone().into()));
     }
 
-    /// Opens every file that loading would, reads the headers, and says what would keep the model off the device.
+    /// Opens every file that loading would, reads the headers, and gives the plan or else the problem.
     pub async fn rehearse(&self) -> Result<JsValue> {
-        let (info, fits) = self.inner.rehearse().await?;
+        let (info, plan) = self.inner.rehearse().await?;
         if let Files::Folder(folder) = &self.files {
             open_tokenizer_files(&**folder)
                 .await
                 .map_err(|error| Failure { code: "io", message: error.to_string() })?;
         }
-        let problem =
-            fits.err().map(Failure::from).map(|Failure { code, message }| json!({ "code": code, "message": message }));
-        Ok(to_js(&json!({ "model": describe(&info), "problem": problem })))
+        let verdict = match plan.map_err(Failure::from) {
+            Ok(plan) => ("plan", memory::plan(&plan)),
+            Err(problem) => ("problem", problem.to_json()),
+        };
+        Ok(to_js(&object(vec![("model", describe(&info)), verdict])))
     }
 
     /// Refuses a tokenizer that loading would refuse only after the download. A model may well have none.
@@ -78,13 +95,22 @@ impl Loader {
     pub async fn load(&self, report: Function) -> Result<Model> {
         Ok(Model(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
     }
+
+    /// Checks the model's hashes, and gives the file that has the weights as loading would make them.
+    pub async fn quantized(&self, report: Function) -> Result<Quantized> {
+        let checkpoint = verified(&self.files, 1, &reporter(report)).await?;
+        let conversion =
+            Conversion { files: &self.files, checkpoint: &checkpoint, weight_type: self.weight_type, keep: &[] };
+        Ok(Quantized(conversion.gguf().await?))
+    }
 }
 
-/// Calls `report(done, total)`.
-pub fn reporter(report: Function) -> impl FnMut(Progress<'_>) + Send {
+/// Calls `report(done, total, is_verifying)`.
+pub fn reporter(report: Function) -> impl Fn(Progress<'_>) + Send + Sync {
     let report = SendWrapper::new(report);
-    move |Progress { done, total, .. }| {
-        _ = report.call2(&JsValue::NULL, &(done as f64).into(), &(total.unwrap_or(done) as f64).into());
+    move |Progress { phase, done, total, .. }| {
+        let [done, total] = [done, total.unwrap_or(done)].map(|amount| JsValue::from(amount as f64));
+        _ = report.call3(&JsValue::NULL, &done, &total, &(phase == Phase::Verify).into());
     }
 }
 

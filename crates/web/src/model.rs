@@ -11,6 +11,7 @@ use wasm_bindgen_futures::JsFuture;
 use crate::{
     Result,
     loader::reporter,
+    memory,
     request::{Field, Request},
     to_js,
 };
@@ -20,9 +21,23 @@ pub struct Model(pub(crate) blueshift::Model, pub(crate) CacheType);
 
 #[wasm_bindgen]
 impl Model {
-    #[wasm_bindgen(getter)]
-    pub fn context(&self) -> usize {
-        self.0.context()
+    pub fn plan(&self) -> JsValue {
+        to_js(&memory::plan(self.0.plan()))
+    }
+
+    pub fn memory(&self) -> JsValue {
+        to_js(&memory::report(&self.0.memory()))
+    }
+
+    pub fn timeline(&self) -> JsValue {
+        to_js(&self.0.load_timeline().iter().map(memory::sample).collect())
+    }
+
+    #[wasm_bindgen(js_name = keepExperts)]
+    pub async fn keep_experts(&self, request: &str) -> Result<()> {
+        let request = Field::parse("the request", request)?;
+        let (layer, experts) = (request.get("layer").whole()?, request.get("experts").list(Field::whole)?);
+        Ok(self.0.keep_experts_async(layer, &experts, request.get("pin").flag()?).await?)
     }
 
     #[wasm_bindgen(getter, js_name = hasTokenizer)]

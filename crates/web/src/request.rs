@@ -114,7 +114,7 @@ impl Field {
         self.value.as_f64().or(infinite).map(|number| number as f32).ok_or_else(|| self.mistake("a number"))
     }
 
-    fn flag(&self) -> Result<bool> {
+    pub fn flag(&self) -> Result<bool> {
         self.value.as_bool().ok_or_else(|| self.mistake("true or false"))
     }
 
@@ -122,7 +122,7 @@ impl Field {
         self.value.as_object().ok_or_else(|| self.mistake("an object"))
     }
 
-    fn get(&self, name: &str) -> Self {
+    pub fn get(&self, name: &str) -> Self {
         Self { name: name.into(), value: self.value[name].clone() }
     }
 

@@ -1,9 +1,10 @@
 // What the wasm module of `crates/web` exports. Its calls throw `{ code, message }`.
 
 import type { ErrorCode } from "../errors.js";
+import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
 import type { Token } from "../protocol.js";
-import type { Reader } from "../sources/source.js";
-import type { ModelInfo, Result } from "../types.js";
+import type { Quantized, Reader } from "../sources/source.js";
+import type { ModelInfo, Quantization, Result } from "../types.js";
 
 export interface Failure {
   code: ErrorCode;
@@ -13,24 +14,32 @@ export interface Failure {
 export interface Files {
   gguf?: Reader;
   open(name: string): Promise<Reader | undefined>;
+  discard(name: string): Promise<boolean>;
+  sibling(name: string): Files;
 }
 
 export interface Gpu {
   readonly device: GPUDevice;
 }
 
-type Report = (done: number, total: number) => void;
+export type Report = (done: number, total: number, isVerifying: boolean) => void;
 
 export interface Loader {
   useGpu(gpu: Gpu): void;
-  rehearse(): Promise<{ model: ModelInfo; problem: Failure | null }>;
+  budget(bytes: number): void;
+  quantize(type: Quantization): void;
+  rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;
   load(report: Report): Promise<Model>;
+  quantized(report: Report): Promise<Quantized>;
 }
 
 export interface Model {
-  readonly context: number;
   readonly hasTokenizer: boolean;
+  plan(): MemoryPlan;
+  memory(): MemoryReport;
+  timeline(): MemorySample[];
+  keepExperts(json: string): Promise<void>;
   cacheBytes(tokens: number): number;
   encode(json: string): Uint32Array;
   decode(json: string): string;

@@ -2,15 +2,17 @@
 
 import { unless } from "../abort.js";
 import { BlueshiftError, withCode, type ErrorCode } from "../errors.js";
+import { nextTask } from "../platform.js";
 import type { CallerApi, Loaded, Request } from "../protocol.js";
 import { openGiven } from "../sources/given.js";
 import { openPath } from "../sources/path.js";
 import { openRemote } from "../sources/remote.js";
-import { GGUF, type Reader, type Source } from "../sources/source.js";
-import type { Inspection, ModelInfo, OnProgress } from "../types.js";
-import type { Failure, Files, Loader, Model } from "./bindings.js";
+import type { Outcome, Quantized, Reader, Source } from "../sources/source.js";
+import type { Inspection, OnProgress, Phase } from "../types.js";
+import type { Model, Report } from "./bindings.js";
 import { startCpu, startGpu, type Host, type Target } from "./devices.js";
 import type { Instance } from "./instance.js";
+import { rehearse, type Rehearsal } from "./rehearsal.js";
 
 /** The failures of a GPU after which `auto` goes on to the CPU. */
 const GPU_FAILURES: ErrorCode[] = ["no-gpu", "device-lost", "out-of-memory"];
@@ -21,20 +23,23 @@ export interface Ready {
   instance: Instance;
   model: Model;
   facts: Omit<Loaded, "memory">;
+  takeCause: Rehearsal["takeCause"];
 }
 
 export interface Surroundings extends Host {
   /** Ends all work, and every instance. */
   closed: AbortSignal;
+  /** Has a source closed when the session is. */
+  closeLater: (source: Source) => void;
   read: (range: Parameters<CallerApi["read"]>[0]) => Promise<Uint8Array>;
 }
 
 export async function inspect(request: Request, surroundings: Surroundings): Promise<Inspection> {
   let refusal: Inspection | undefined;
   try {
-    return await onBestDevice(request, surroundings, async ({ target: { device }, source, info, problem }) => {
+    return await onBestDevice(request, surroundings, async ({ target: { device }, source, info, plan, problem }) => {
       const inspection = { model: info, ...(await source.measure()), device, fits: !problem };
-      if (!problem) return inspection;
+      if (!problem) return { ...inspection, plan };
       refusal = { ...inspection, problem: problem.message };
       throw new BlueshiftError(problem.code, problem.message);
     });
@@ -46,43 +51,67 @@ export async function inspect(request: Request, surroundings: Surroundings): Pro
 
 export function load(request: Request, surroundings: Surroundings, report: OnProgress): Promise<Ready> {
   report("init", 0, {});
+  const reportBytes = (phase: Phase, loaded: number, total: number) => report(phase, loaded / total, { loaded, total });
   // One download serves the GPU and, if that fails meanwhile, the CPU.
-  let download: ReturnType<Source["download"]> | undefined;
-  return onBestDevice(request, surroundings, async ({ target, source, loader, run, info, problem }) => {
+  let isChecked = false;
+  let outcome: Outcome | undefined;
+  // Experts that come and go are read for as long as the model lives.
+  let readsOn = false;
+  const work = async (first: Rehearsal): Promise<Ready> => {
+    const { target, source } = first;
     const { instance, device } = target;
-    if (problem) throw new BlueshiftError(problem.code, `${source.name}: ${problem.message}`);
-    if (!download) {
-      if ((await source.measure()).downloadBytes > 0) await run(() => loader.checkTokenizer());
+    refuseUnfit(first);
+    if (!isChecked) {
+      if ((await source.measure()).downloadBytes > 0) await first.run(() => first.loader.checkTokenizer());
       report("init", 1, {});
-      download = source.download((detail) => report("download", detail.loaded / (detail.total || 1), detail));
+      isChecked = true;
     }
-    const { storage, warning } = await unless(instance.ended, () => download!);
+    const onDownload: Parameters<Source["download"]>[0] = (detail) =>
+      report("download", detail.loaded / (detail.total || 1), detail);
+    outcome ??= await unless(instance.ended, () => source.download(onDownload, () => quantized(first, reportBytes)));
+    const { storage, warning, successor } = outcome;
+    const last = successor && successor !== source ? await rehearse(request, target, successor) : first;
+    refuseUnfit(last);
 
     // What follows the last weight is the building of kernels and of the tokenizer.
     let warming = false;
-    const onWeights = (loaded: number, total: number): void => {
+    const onWeights: Report = (loaded, total, isVerifying) => {
       if (warming) return;
-      report("load", loaded / total, { loaded, total });
-      warming = loaded === total;
+      reportBytes(isVerifying ? "verify" : "load", loaded, total);
+      warming = !isVerifying && loaded === total;
       if (warming) report("warmup", 0, {});
     };
-    const model = await run(() => loader.load(onWeights));
+    const model = await last.run(() => last.loader.load(onWeights));
     report("warmup", 1, {});
     const warnings = [warning, !model.hasTokenizer && NO_TOKENIZER].filter((warning) => typeof warning === "string");
-    const facts = { info, device, contextLength: model.context, storage, warnings };
-    return { instance, model, facts };
-  });
+    const [plan, loadTimeline] = [model.plan(), model.timeline()];
+    if (!plan.whole) warnings.push(`The model does not fit its device, and so runs more slowly: ${plan.summary}.`);
+    const facts = { info: last.info, device, contextLength: plan.contextLength, plan, loadTimeline, storage, warnings };
+    readsOn = plan.cachedExperts !== null;
+    return { instance, model, facts, takeCause: last.takeCause };
+  };
+  return onBestDevice(request, surroundings, work, { successor: () => outcome?.successor, staysOpen: () => readsOn });
 }
 
-/** A model whose headers are read, and a device that it was tried on. */
-interface Rehearsal {
-  target: Target;
-  source: Source;
-  loader: Loader;
-  /** Calls the loader. */
-  run: <T>(work: () => Promise<T>) => Promise<T>;
-  info: ModelInfo;
-  problem: Failure | null;
+function refuseUnfit({ source, problem }: Rehearsal): void {
+  if (problem) throw new BlueshiftError(problem.code, `${source.name}: ${problem.message}`);
+}
+
+async function quantized(
+  { loader, run }: Rehearsal,
+  report: (phase: Phase, loaded: number, total: number) => void,
+): Promise<Quantized> {
+  const file = await run(() => loader.quantized((done, total) => report("verify", done, total)));
+  const { size } = file;
+  report("quantize", 0, size);
+  const read = async (offset: number, length: number) => {
+    // An abort is a message, which needs a turn.
+    await nextTask();
+    const bytes = await run(() => file.read(offset, length));
+    report("quantize", offset + length, size);
+    return bytes;
+  };
+  return { size, read };
 }
 
 /** Does some work on the GPU, and if that fails and the request allows it, again on the CPU. */
@@ -90,6 +119,7 @@ async function onBestDevice<T>(
   request: Request,
   surroundings: Surroundings,
   work: (rehearsal: Rehearsal) => Promise<T>,
+  fate?: { successor(): Source | undefined; staysOpen(): boolean },
 ): Promise<T> {
   const { closed } = surroundings;
   let source: Source | undefined;
@@ -101,7 +131,7 @@ async function onBestDevice<T>(
     try {
       closed.throwIfAborted();
       source ??= await open(request, surroundings, () => new current.bindings.Sha256());
-      return await work(await rehearse(request, target, source));
+      return await work(await rehearse(request, target, fate?.successor() ?? source));
     } catch (error) {
       instance.end(withCode(error, "internal"));
       throw error;
@@ -117,42 +147,20 @@ async function onBestDevice<T>(
       throw error.code === "no-gpu" ? new BlueshiftError("no-gpu", `${error.message}; use the device "auto"`) : error;
     });
   } finally {
-    await source?.close();
+    if (source && fate?.staysOpen()) surroundings.closeLater(source);
+    else await source?.close();
   }
 }
 
 async function open(
-  { origin, storage, headers, hub }: Request,
+  { origin, storage, quantize, headers, hub }: Request,
   { closed: signal, read }: Surroundings,
   sha256: Parameters<typeof openRemote>[1]["sha256"],
 ): Promise<Source> {
-  if ("remote" in origin) return openRemote(origin.remote, { storage, headers, hub, signal, sha256 });
+  if ("remote" in origin) return openRemote(origin.remote, { storage, quantize, headers, hub, signal, sha256 });
   if ("path" in origin) return openPath(origin.path);
   const reader = ([name, size]: [string, number]): [string, Reader] => {
     return [name, { size, read: (offset, length) => read({ name, offset, length }) }];
   };
   return openGiven(origin.name, origin.format, new Map([...origin.sizes].map(reader)));
-}
-
-async function rehearse({ context, cacheType }: Request, target: Target, source: Source): Promise<Rehearsal> {
-  // The module learns only that a read has failed. The cause waits here.
-  let cause: BlueshiftError | undefined;
-  const remember = (error: unknown): never => {
-    throw (cause = withCode(error, "io"));
-  };
-  const open: Files["open"] = async (name) => {
-    const file = await source.open(name).catch(remember);
-    return file && { size: file.size, read: (offset, length) => file.read(offset, length).catch(remember) };
-  };
-  const { instance, device, gpu, memoryBytes } = target;
-  const run: Rehearsal["run"] = (work) =>
-    instance.run(work).catch(({ code, message }: BlueshiftError) => {
-      throw cause ?? new BlueshiftError(code, `${source.name}: ${message}`);
-    });
-
-  const files = { open, gguf: source.format === "gguf" ? await open(GGUF) : undefined };
-  const loader = new instance.bindings.Loader(files, device.threads ?? 1, cacheType, context, memoryBytes);
-  if (gpu) loader.useGpu(gpu);
-  const { model: info, problem } = await run(() => loader.rehearse());
-  return { target, source, loader, run, info, problem };
 }

@@ -4,20 +4,24 @@ import { BlueshiftError } from "../errors.js";
 import type { Call } from "../peer.js";
 import { nextTask } from "../platform.js";
 import type { EngineApi, Progress, Token } from "../protocol.js";
+import type { Source } from "../sources/source.js";
 import type { OnProgress, Result, Stats } from "../types.js";
 import type { Model } from "./bindings.js";
 import { inspect, load, type Ready, type Surroundings } from "./loading.js";
 
-export function createSession(host: Omit<Surroundings, "closed">): EngineApi {
+export function createSession(host: Omit<Surroundings, "closed" | "closeLater">): EngineApi {
   const life = new AbortController();
-  const surroundings = { ...host, closed: life.signal };
+  let files: Source | undefined;
+  const surroundings: Surroundings = { ...host, closed: life.signal, closeLater: (source) => (files = source) };
   let opening: Promise<unknown> | undefined;
   let ready: Ready | undefined;
 
   const use = <T>(work: (model: Model, ready: Ready) => T | Promise<T>): Promise<T> => {
     const loaded = ready;
     if (!loaded) throw new BlueshiftError("unloaded", "no model is loaded");
-    return loaded.instance.run(() => work(loaded.model, loaded));
+    return loaded.instance
+      .run(() => work(loaded.model, loaded))
+      .catch((error: BlueshiftError) => Promise.reject(loaded.takeCause() ?? error));
   };
 
   return {
@@ -32,19 +36,21 @@ export function createSession(host: Omit<Surroundings, "closed">): EngineApi {
         return { result, memory: memory(ready, result.usage.totalTokens) };
       }),
     logits: (json, { signal }) =>
-      use(async (model) => {
+      use(async (model, ready) => {
         const ids = model.tokenize(json);
         const logits = await model.logits(ids, () => nextTask().then(() => !signal.aborted));
         if (signal.aborted) throw new BlueshiftError("aborted", "the call was aborted");
-        return { ids, logits };
+        return { ids, logits, memory: memory(ready, ids.length) };
       }),
+    keepExperts: (json) => use((model, ready) => model.keepExperts(json).then(() => memory(ready, 0))),
     tokenize: (json) => use((model) => model.tokenize(json)),
     encode: (json) => use((model) => model.encode(json)),
     decode: (json) => use((model) => model.decode(json)),
     async close() {
       life.abort(new BlueshiftError("aborted", "the engine was closed"));
       await opening?.catch(() => {});
-      ready = opening = undefined;
+      await files?.close();
+      ready = opening = files = undefined;
     },
   };
 }
@@ -55,7 +61,7 @@ function reporter(emit: (event: Progress) => void): OnProgress {
 
 function memory({ instance, model, facts }: Ready, tokens: number): Stats["memory"] {
   const wasmBytes = instance.memory.buffer.byteLength;
-  return { weightBytes: facts.info.weightBytes, cacheBytes: model.cacheBytes(tokens), wasmBytes };
+  return { weightBytes: facts.info.weightBytes, cacheBytes: model.cacheBytes(tokens), wasmBytes, ...model.memory() };
 }
 
 async function generate(ready: Ready, json: string, { signal, emit }: Call<Progress | Token>): Promise<Result> {

@@ -1,6 +1,7 @@
 // The syntax of a remote model's address: a Hub id, `owner/name[@revision][:tag]`, or a URL.
 
 import { BlueshiftError } from "../errors.js";
+import type { Quantization } from "../types.js";
 
 export const HUB = "https://huggingface.co";
 
@@ -25,7 +26,20 @@ const CREDENTIAL =
   /^(x-amz-.*|x-goog-.*|.*(signature|token|secret|password|accessid|accesskeyid|api[-_]?key)|auth|authorization|jwt|expires|policy|key-pair-id|download)$/i;
 const AZURE_CREDENTIAL = /^(sig|s[a-z]{1,4})$/;
 /** People paste the link of a file that they see in a model's folder. */
-const FILE_OF_FOLDER = /(?<=\/)(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)$/;
+const FILE_OF_FOLDER = /(?<=\/)((config|manifest)\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)$/;
+
+export const QUANTIZATIONS = [
+  ...(["q4_k_m", "q5_k_m", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"] as const),
+  ...(["f16", "bf16", "f32"] as const),
+] satisfies Quantization[];
+
+/** A model that was quantised here is stored under its source's id, with `#` and the type. */
+export const storedId = (id: string, quantize?: Quantization) => (quantize ? `${id}#${quantize}` : id);
+
+export function splitStoredId(text: string): { id: string; quantize?: Quantization } {
+  const quantize = QUANTIZATIONS.find((type) => text.toLowerCase().endsWith(`#${type}`));
+  return quantize ? { id: text.slice(0, text.lastIndexOf("#")), quantize } : { id: text };
+}
 
 export const isNamedGguf = (name: string) => /\.gguf$/i.test(name);
 

@@ -1,6 +1,6 @@
 // Brings a model's files onto a shelf. They count only once all are whole and checked.
 
-import { type Manifest, PIECE_BYTES, type Shelf } from "../storage/shelf.js";
+import { type Manifest, PIECE_BYTES, type Shelf, type StoredFile } from "../storage/shelf.js";
 import type { ProgressDetail } from "../types.js";
 import type { RemoteFile } from "./remote-file.js";
 
@@ -25,6 +25,7 @@ export async function survey(files: RemoteFile[], shelf: Shelf | undefined): Pro
   });
 }
 
+/** The files count as a model at the end only if `manifest` is complete. */
 export async function download(
   files: RemoteFile[],
   manifest: Manifest,
@@ -37,18 +38,37 @@ export async function download(
   await shelf.save({ ...manifest, complete: false });
   for (const part of parts.filter(({ checked }) => !checked)) {
     const { file } = part;
-    // What an earlier visit left may be what is wrong, so that earns a second try.
-    for (let resumed = part.held > 0; ; resumed = false) {
+    // The way here, or what an earlier visit left, may be what is wrong, so there is a second try.
+    for (let isFirst = true; ; isFirst = false) {
       meter.note(part, 0);
       if (await copy(file, part.held, shelf, signal, (bytes) => meter.note(part, bytes))) break;
       await shelf.discard(file.about);
       file.forget();
-      if (!resumed) throw file.corrupt();
+      if (!isFirst) throw file.corrupt();
       part.held = 0;
     }
   }
-  await shelf.save({ ...manifest, complete: true });
+  if (manifest.complete) await shelf.save(manifest);
   meter.tell();
+}
+
+/** Replaces the stored files that the engine finds damaged, each once. Without one, a model does not count. */
+export class Mender {
+  private readonly tried = new Set<string>();
+
+  constructor(private readonly signal: AbortSignal) {}
+
+  async mend(stored: StoredFile, shelf: Shelf | undefined, find: () => Promise<RemoteFile | undefined>) {
+    await shelf?.discard(stored);
+    if (this.tried.has(stored.name)) return false;
+    this.tried.add(stored.name);
+    const file = await find();
+    if (file?.about.key !== stored.key) return false;
+    file.forget();
+    if (!shelf || (await copy(file, 0, shelf, this.signal, () => {}))) return true;
+    await shelf.discard(stored);
+    return false;
+  }
 }
 
 /** Stores a file from `held` on, and says whether the whole has the right hash. */

@@ -4,27 +4,30 @@ import { BlueshiftError, messageOf } from "../errors.js";
 import { lock } from "../storage/locks.js";
 import { MEMORY_LIMIT_BYTES, openMemory } from "../storage/memory.js";
 import { folderOf, type Manifest, type Shelf, StoreShelf } from "../storage/shelf.js";
-import { download, type Report, survey } from "./download.js";
+import { download, Mender, type Report, survey } from "./download.js";
 import type { Origin, RemoteFile } from "./remote-file.js";
-import type { Reader, Source } from "./source.js";
+import type { Original } from "./shrinking.js";
+import type { Outcome, Reader, Source } from "./source.js";
 
-type Outcome = Awaited<ReturnType<Source["download"]>>;
-
-export class FetchedSource implements Source {
+export class FetchedSource implements Original {
   readonly format: Source["format"];
   private readonly opened = new Map<string, Promise<RemoteFile | undefined>>();
   private readonly memory = openMemory();
   /** Where each file is, once it is downloaded. */
   private readonly homes = new Map<RemoteFile, Shelf>();
+  private readonly mender: Mender;
   private outcome?: Promise<Outcome>;
 
   constructor(
     readonly name: string,
     private readonly origin: Origin,
-    private readonly shelf: Shelf | undefined,
+    private shelf: Shelf | undefined,
     private readonly signal: AbortSignal,
+    /** If so, the files are on the shelf only to be quantised, and never count as a model. */
+    private readonly isDraft = false,
   ) {
     this.format = origin.format;
+    this.mender = new Mender(signal);
   }
 
   async open(name: string): Promise<Reader | undefined> {
@@ -38,6 +41,11 @@ export class FetchedSource implements Source {
     return { size: file.about.size, read };
   }
 
+  async discard(name: string): Promise<boolean> {
+    const file = await this.opened.get(name);
+    return file !== undefined && this.mender.mend(file.about, this.homes.get(file), () => Promise.resolve(file));
+  }
+
   async measure() {
     const { files, totalBytes } = await this.contents();
     const parts = await survey(files, this.shelf).catch(() => []);
@@ -46,6 +54,21 @@ export class FetchedSource implements Source {
 
   download(report: Report): Promise<Outcome> {
     return (this.outcome ??= this.keep(report));
+  }
+
+  async manifest(): Promise<Manifest> {
+    return (await this.contents()).manifest;
+  }
+
+  async vacate(report: Report): Promise<boolean> {
+    const { shelf } = this;
+    const { files, totalBytes } = await this.contents();
+    if (!shelf || ![...this.homes.values()].includes(shelf) || needsStorage(files, totalBytes)) return false;
+    this.shelf = undefined;
+    this.homes.clear();
+    await shelf.clear().catch(() => {});
+    await (this.outcome = this.keep(report));
+    return true;
   }
 
   close(): Promise<void> {
@@ -84,8 +107,7 @@ export class FetchedSource implements Source {
       await downloadTo(new StoreShelf(this.memory, folderOf(this.name)));
       return warning ? { warning } : { storage: "memory" };
     }
-    // Weights are not read in the order of the file, so each read would download it from its start.
-    if (files.some((file) => file.ignoresRanges && file.about.size > MEMORY_LIMIT_BYTES / 8)) {
+    if (needsStorage(files, totalBytes)) {
       const problem = "can be neither stored here nor read in parts, since its server ignores Range";
       throw new BlueshiftError("storage", `${this.name} ${problem}; free some storage, or serve it with ranges`);
     }
@@ -101,15 +123,21 @@ export class FetchedSource implements Source {
       id: this.name,
       format: this.format,
       hub: this.origin.hub,
-      files: files.map(({ about: { name, size, key } }) => ({ name, size, key })),
+      files: files.map(({ about: { name, size, key, listed } }) => ({ name, size, key, listed })),
       absent: names.filter((_, index) => !found[index]),
-      complete: false,
+      complete: !this.isDraft,
     };
     return { files, manifest, totalBytes: files.reduce((sum, file) => sum + file.about.size, 0) };
   }
 }
 
-function whyNotStored(error: unknown): string {
+/** Weights are not read in the order of the file, so without ranges each read would download it from its start. */
+function needsStorage(files: RemoteFile[], totalBytes: number): boolean {
+  const isCostly = (file: RemoteFile) => file.ignoresRanges && file.about.size > MEMORY_LIMIT_BYTES / 8;
+  return totalBytes > MEMORY_LIMIT_BYTES && files.some(isCostly);
+}
+
+export function whyNotStored(error: unknown): string {
   const isFull = error instanceof Error && error.name === "QuotaExceededError";
   return isFull ? "the storage quota is full" : `the storage has failed (${messageOf(error)})`;
 }

@@ -4,6 +4,7 @@ import { BlueshiftError, messageOf } from "../errors.js";
 import type { ModelSource, RangeReader } from "../types.js";
 import { isNamedGguf } from "./address.js";
 import { endingOf, ggufPath, isLaterPart } from "./parts.js";
+import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
 import { GGUF, type Reader, type Source } from "./source.js";
 
 export interface Gathered {
@@ -24,24 +25,36 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
   if (entries.length === 0) throw invalid("no file was given; choose a GGUF file or a model's folder");
 
   const ggufs = entries.filter(([path]) => isNamedGguf(path) && !baseName(path).includes("mmproj"));
-  const roots = entries.flatMap(([path]) => (baseName(path) === CONFIG ? [path.slice(0, -CONFIG.length)] : []));
-  const weights = entries.filter(([path]) => path.endsWith(".safetensors"));
-  const whole = roots.filter((root) => weights.some(([path]) => path === root + baseName(path)));
+  const paths = entries.map(([path]) => path);
+  const foldersWith = (pattern: RegExp) => new Set(paths.filter((path) => pattern.test(path)).map(folderOf));
+  const [configs, manifests] = [foldersWith(/(^|\/)config\.json$/), foldersWith(/(^|\/)manifest\.json$/)];
+  const weighted = foldersWith(/\.safetensors$/);
+  const sharded = [...foldersWith(/\.bin$/)].filter((root) => manifests.has(root));
+  // An RDRR model with no shards has those of a folder beside it.
+  const borrowers = [...manifests].filter(
+    (root) => !sharded.includes(root) && sharded.some((other) => parentOf(other) === parentOf(root)),
+  );
+  const whole = borrowers.length > 0 ? borrowers : [...sharded, ...[...configs].filter((root) => weighted.has(root))];
   if (whole.length === 0 && ggufs.length > 0) return gatherGguf(ggufs);
 
-  const candidates = (whole.length > 0 ? whole : roots).sort((a, b) => a.length - b.length);
-  const root = candidates[0];
+  const candidates = [...new Set(whole.length > 0 ? whole : [...configs, ...manifests])];
+  const root = candidates.sort((a, b) => a.length - b.length)[0];
   if (root === undefined) {
-    if (entries.length === 1 && weights.length === 0) return single(entries[0]!);
-    const remedy = `choose the model's whole folder, with ${CONFIG}, the weights and tokenizer.json`;
-    throw invalid(`there is no GGUF file and no ${CONFIG} among ${some(entries.map(([path]) => path))}; ${remedy}`);
+    if (entries.length === 1 && weighted.size === 0 && !isNamedShard(paths[0]!)) return single(entries[0]!);
+    const remedy = `choose the model's whole folder, with ${CONFIG} or ${RDRR_MANIFEST}, the weights and tokenizer.json`;
+    throw invalid(`there is no GGUF file and no ${CONFIG} among ${some(paths)}; ${remedy}`);
   }
   // Folders below a model's own, such as a trainer's checkpoints, are part of it.
-  if (candidates.slice(1).some((other) => other === root || !other.startsWith(root))) {
-    throw several(candidates.map((folder) => folder + CONFIG));
+  const marker = (folder: string) => folder + (configs.has(folder) ? CONFIG : RDRR_MANIFEST);
+  const twice = paths.filter((path) => path === marker(root));
+  if (twice.length > 1) throw several(twice);
+  if (candidates.some((other) => !other.startsWith(root))) throw several(candidates.map(marker));
+
+  const files: Gathered["files"] = new Map();
+  const parent = borrowers.length > 0 ? parentOf(root) : root;
+  for (const [path, file] of entries.filter(([path]) => path.startsWith(root) || path.startsWith(parent))) {
+    files.set(path.startsWith(root) ? path.slice(root.length) : `../${path.slice(parent.length)}`, file);
   }
-  const inside = entries.filter(([path]) => path.startsWith(root));
-  const files = new Map(inside.map(([path, file]) => [path.slice(root.length), file]));
   return { name: root.slice(0, -1) || "the given files", format: "folder", files };
 }
 
@@ -87,6 +100,8 @@ const single = ([name, file]: Entry): Gathered => ({
   files: new Map([[GGUF, file]]),
 });
 const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
+const folderOf = (path: string) => path.slice(0, path.lastIndexOf("/") + 1);
+const parentOf = (folder: string) => (folder ? folderOf(folder.slice(0, -1)) : "../");
 const some = (paths: string[]) => paths.slice(0, 8).join(", ") + (paths.length > 8 ? " and more" : "");
 const invalid = (message: string) => new BlueshiftError("invalid-input", message);
 const several = (paths: string[]) => invalid(`there are several models (${some(paths)}); choose one`);
@@ -121,6 +136,7 @@ export function localSource(name: string, format: Source["format"], open: Source
       const totalBytes = (await Promise.all(opened.values())).reduce((sum, reader) => sum + (reader?.size ?? 0), 0);
       return { totalBytes, downloadBytes: 0, stored: true };
     },
+    discard: () => Promise.resolve(false),
     download: () => Promise.resolve({}),
     close: () => Promise.resolve(),
   };

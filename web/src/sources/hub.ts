@@ -4,6 +4,7 @@ import { BlueshiftError } from "../errors.js";
 import { type HubAddress, isNamedGguf } from "./address.js";
 import { type Client, collect, type Reply } from "./http.js";
 import { ggufPath, isLaterPart, unsplit } from "./parts.js";
+import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
 import { keyOf, type Origin, RemoteFile } from "./remote-file.js";
 import type { RemoteOptions } from "./source.js";
 
@@ -73,9 +74,11 @@ export async function openHub(
   return { format: gguf ? "gguf" : "folder", hub: { url: hub, commit }, find: (name) => Promise.resolve(find(name)) };
 }
 
-/** The GGUF file that an id means, or `undefined` if it means the repository's safetensors. */
+/** The GGUF file that an id means, or `undefined` if it means the repository's safetensors or RDRR shards. */
 export function chooseGguf(names: string[], repository: string, tag: string | undefined): string | undefined {
-  if (!tag && (names.some((name) => name.endsWith(".safetensors")) || !names.some(isNamedGguf))) return undefined;
+  const isRdrr = names.includes(RDRR_MANIFEST) && names.some(isNamedShard);
+  const isFolder = isRdrr || names.some((name) => name.endsWith(".safetensors"));
+  if (!tag && (isFolder || !names.some(isNamedGguf))) return undefined;
   // Projectors for pictures are GGUF files too.
   const all = names.filter((name) => isNamedGguf(name) && !name.includes("mmproj") && !isLaterPart(name)).sort();
   // The name is the tag, or ends in it as a word: `F16` is not `BF16`. The number of a part may follow.

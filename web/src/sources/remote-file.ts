@@ -81,7 +81,7 @@ export class RemoteFile {
         // Some servers cut long ranges short, and say so.
         if (!chunk && done > before && reply.status === 206) return;
         if (!chunk) throw new Transient(`it ends after ${done} of ${this.about.size} bytes`);
-        if (position + chunk.length > this.about.size) throw this.changed();
+        if (position + chunk.length > this.about.size) throw this.resized();
         const wanted = chunk.subarray(done - position, end - position);
         position += chunk.length;
         done += wanted.length;
@@ -96,12 +96,11 @@ export class RemoteFile {
   /** Checks that a reply is of this file, and says where in it the body begins. */
   private firstOffset(reply: Reply, asked: number): number {
     const { size, validator, what } = this.about;
-    if (reply.status === 416) throw this.changed();
+    if (reply.status === 416) throw this.resized();
     if (reply.status !== 200 && reply.status !== 206) throw this.about.refusal(reply);
     const range = contentRange(reply);
-    if ((range.size ?? size) !== size || (validator && (validatorOf(reply) ?? validator) !== validator)) {
-      throw this.changed();
-    }
+    if ((range.size ?? size) !== size) throw this.resized(range.size);
+    if (validator && (validatorOf(reply) ?? validator) !== validator) throw this.changed();
     if (reply.status === 200) return 0;
     if ((range.start ?? asked) === asked) return asked;
     throw new BlueshiftError("network", `${what} cannot be downloaded: the server sent another part of the file`);
@@ -121,6 +120,13 @@ export class RemoteFile {
   corrupt(): BlueshiftError {
     const problem = "arrived without the SHA-256 that the Hub declares, and was discarded";
     return new BlueshiftError("network", `${this.about.what} ${problem}; load it again`);
+  }
+
+  /** A shard is known by its manifest, so another size is damage, which the next reply may not have. */
+  private resized(found?: number): Error {
+    if (!this.about.listed) return this.changed();
+    const has = found === undefined ? "another size" : `${found} bytes`;
+    return new Transient(`the server's copy has ${has}, and the manifest says ${this.about.size} bytes`);
   }
 
   private changed(): BlueshiftError {

@@ -2,47 +2,64 @@
 
 import { BlueshiftError } from "../errors.js";
 import { lock } from "../storage/locks.js";
-import { folderOf, type Manifest, type Shelf, StoreShelf } from "../storage/shelf.js";
+import { type Contents, folderOf, type Manifest, type Shelf, StoreShelf } from "../storage/shelf.js";
 import { openStores } from "../storage/stores.js";
-import { HUB, type HubAddress, parseAddress, type UrlAddress } from "./address.js";
+import { HUB, type HubAddress, parseAddress, storedId, type UrlAddress } from "./address.js";
 import { FetchedSource } from "./fetched.js";
-import { localSource } from "./given.js";
 import { Client, sleep } from "./http.js";
 import { openHub } from "./hub.js";
+import type { Origin } from "./remote-file.js";
+import { QUANTIZED_VERSION, shrinking } from "./shrinking.js";
 import { Site } from "./site.js";
 import type { RemoteOptions, Source } from "./source.js";
+import { storedSource } from "./stored.js";
 
 /** How long a stored model waits for its server to say whether it has changed. */
 const CHECK_MS = 3000;
 
+/** Where a model is, or would be, stored. */
+interface Place {
+  shelf?: Shelf;
+  manifest?: Manifest;
+}
+
 export async function openRemote(text: string, options: RemoteOptions): Promise<Source> {
   const address = parseAddress(text);
-  const folder = folderOf(address.id);
   // Whatever is pending fails with this signal's reason, which therefore has the code.
   const ending = new AbortController();
   const end = () => ending.abort(new BlueshiftError("aborted", `loading ${address.id} was cancelled`));
   options.signal.addEventListener("abort", end);
   if (options.signal.aborted) end();
 
-  const cleanups: (() => unknown)[] = [end, () => options.signal.removeEventListener("abort", end)];
-  const close = async () => void (await Promise.allSettled(cleanups.splice(0).map((cleanup) => cleanup())));
+  const cleanups: (() => unknown)[] = [() => options.signal.removeEventListener("abort", end)];
+  let source: Source | undefined;
+  const close = async () => {
+    end();
+    await source?.close();
+    await Promise.allSettled(cleanups.splice(0).map((cleanup) => cleanup()));
+  };
   try {
-    cleanups.push(await lock(folder, "use", ending.signal));
     const stores = await openStores(options.storage);
     cleanups.push(...stores.map((store) => () => store.close?.()));
     // No quota bounds the disk, and a program's URLs often differ from run to run.
     const skipsDisk = "url" in address && options.storage === "auto";
-    const shelves = stores
-      .filter(({ kind }) => !(skipsDisk && kind === "disk"))
-      .map((store) => new StoreShelf(store, folder));
-    const source = await choose(address, shelves, new Client(options.headers, ending.signal), options);
-    cleanups.push(() => source.close());
+    const usable = stores.filter(({ kind }) => !(skipsDisk && kind === "disk"));
+    const placeOf = async (id: string): Promise<Place> => {
+      cleanups.push(await lock(folderOf(id), "use", ending.signal));
+      const shelves = usable.map((store) => new StoreShelf(store, folderOf(id)));
+      // A model stays in the storage that has it, or has begun it.
+      const found = await Promise.all(shelves.map(async (shelf) => ({ shelf, manifest: await shelf.manifest() })));
+      return found.find((it) => it.manifest?.complete) ?? found.find((it) => it.manifest) ?? found[0] ?? {};
+    };
+    const chosen = (source = await choose(address, placeOf, { ...options, signal: ending.signal }));
     return {
-      name: source.name,
-      format: source.format,
-      open: (name) => source.open(name),
-      measure: () => source.measure(),
-      download: (report) => source.download(report),
+      name: chosen.name,
+      format: chosen.format,
+      isQuantized: chosen.isQuantized,
+      open: (name) => chosen.open(name),
+      discard: (name) => chosen.discard(name),
+      measure: () => chosen.measure(),
+      download: (report, quantize) => chosen.download(report, quantize),
       close,
     };
   } catch (error) {
@@ -53,47 +70,56 @@ export async function openRemote(text: string, options: RemoteOptions): Promise<
 
 async function choose(
   address: HubAddress | UrlAddress,
-  shelves: Shelf[],
-  client: Client,
+  placeOf: (id: string) => Promise<Place>,
   options: RemoteOptions,
 ): Promise<Source> {
-  const { id } = address;
-  const { signal } = client;
-  // A model stays in the storage that has it, or has begun it.
-  const found = await Promise.all(shelves.map(async (shelf) => ({ shelf, manifest: await shelf.manifest() })));
-  const { shelf, manifest } =
-    found.find((it) => it.manifest?.complete) ?? found.find((it) => it.manifest) ?? found[0] ?? {};
-
-  if ("url" in address) {
-    const site = new Site(address, client, options.sha256, manifest);
-    const fetched = async () => new FetchedSource(id, await site.open(), shelf, signal);
-    if (!shelf || !manifest?.complete) return fetched();
-    // A server that is away, slow or unwilling leaves the stored copy in force.
-    const changed = await Promise.race([site.hasChanged(manifest), sleep(CHECK_MS, signal)]).catch(() => false);
-    signal.throwIfAborted();
-    return changed ? fetched() : storedSource(manifest, shelf, fetched, signal);
+  const { signal, quantize: type } = options;
+  const id = storedId(address.id, type);
+  const small = type && (await placeOf(id));
+  const made = small?.manifest?.complete && small.manifest.quantized;
+  if (made && made.version === QUANTIZED_VERSION) {
+    if (await serverOf(address, made.from, options).isCurrent())
+      return storedSource(small.manifest!, small.shelf!, signal);
   }
 
-  const hub = (address.hub ?? options.hub ?? HUB).replace(/\/+$/, "");
-  const fetched = async (revision: string) =>
-    new FetchedSource(id, await openHub({ ...address, revision }, hub, client, options.sha256), shelf, signal);
-  if (!shelf || !manifest?.complete || manifest.hub?.url !== hub) return fetched(address.revision);
-  const { commit } = manifest.hub;
-  return storedSource(manifest, shelf, () => fetched(commit), signal);
+  const { shelf, manifest } = await placeOf(address.id);
+  const server = serverOf(address, manifest, options);
+  const isStored = shelf && manifest && (await server.isCurrent());
+  const stored = isStored ? storedSource(manifest, shelf, signal, () => server.open(manifest.hub?.commit)) : undefined;
+  if (!type || !small?.shelf) return stored ?? new FetchedSource(address.id, await server.open(), shelf, signal);
+
+  // An original that is not stored in its own right waits where its quantised form will be.
+  const original = stored ?? new FetchedSource(id, await server.open(), small.shelf, signal, true);
+  return shrinking(original, { id, type, shelf: small.shelf }, options);
 }
 
-/** `fetched` is asked only for a name that nobody wanted when the model was stored. */
-function storedSource(manifest: Manifest, shelf: Shelf, fetched: () => Promise<Source>, signal: AbortSignal): Source {
-  let rest: Promise<Source> | undefined;
-  const source = localSource(manifest.id, manifest.format, async (name) => {
-    if (manifest.absent.includes(name)) return undefined;
-    const file = manifest.files.find((file) => file.name === name);
-    if (!file) return (await (rest ??= fetched())).open(name);
-    const read = async (offset: number, length: number) => {
+interface Server {
+  /** Whether the files that were once downloaded are still the ones to use. */
+  isCurrent(): Promise<boolean>;
+  open(commit?: string): Promise<Origin>;
+}
+
+function serverOf(
+  address: HubAddress | UrlAddress,
+  stored: Contents | undefined,
+  { headers, signal, sha256, hub: mirror }: RemoteOptions,
+): Server {
+  const client = new Client(headers, signal);
+  const whole = stored?.complete ? stored : undefined;
+  if ("url" in address) {
+    const site = new Site(address, client, sha256, stored);
+    const isCurrent = async () => {
+      if (!whole) return false;
+      // A server that is away, slow or unwilling leaves the stored copy in force.
+      const changed = await Promise.race([site.hasChanged(whole), sleep(CHECK_MS, signal)]).catch(() => false);
       signal.throwIfAborted();
-      return shelf.read(file, offset, length);
+      return !changed;
     };
-    return { size: file.size, read };
-  });
-  return { ...source, download: () => Promise.resolve({ storage: shelf.kind }) };
+    return { isCurrent, open: () => site.open() };
+  }
+  const hub = (address.hub ?? mirror ?? HUB).replace(/\/+$/, "");
+  return {
+    isCurrent: () => Promise.resolve(whole?.hub?.url === hub),
+    open: (revision = address.revision) => openHub({ ...address, revision }, hub, client, sha256),
+  };
 }

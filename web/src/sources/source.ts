@@ -1,6 +1,6 @@
 // What the engine needs of a model's files, wherever they are.
 
-import type { ProgressDetail, StorageKind } from "../types.js";
+import type { ProgressDetail, Quantization, StorageKind } from "../types.js";
 
 export interface Reader {
   readonly size: number;
@@ -14,23 +14,47 @@ export interface Reader {
  */
 export const GGUF = "model.gguf";
 
+/** A GGUF file whose bytes are computed when they are read. */
+export interface Quantized extends Reader {
+  read(offset: number, length: number): Promise<Uint8Array<ArrayBuffer>>;
+}
+
+/** Gives the opened model in the type that was asked for. It is to be read from start to end. */
+export type Quantizer = () => Promise<Quantized>;
+
+export interface Outcome {
+  storage?: StorageKind;
+  /** Why the model is not stored. Reads still work. */
+  warning?: string;
+  /** The quantised model, which is to be loaded in place of this one. It lives as long as this one does. */
+  successor?: Source;
+}
+
 /** The engine opens the files that it needs, reads their headers, calls `download`, and then reads the rest. */
 export interface Source {
   /** What errors call the model. */
   readonly name: string;
   readonly format: "gguf" | "folder";
-  /** `undefined` if the model has no such file. Opening reads none of it. Readers stay valid until `close`. */
+  /** Whether these files are already the quantised form that was asked for. */
+  readonly isQuantized?: boolean;
+  /**
+   * `undefined` if the model has no such file. Opening reads none of it. Readers stay valid until `close`.
+   * A file of a folder beside the model's own is `../folder/name`.
+   */
   open(name: string): Promise<Reader | undefined>;
+  /** Drops a file that has proved damaged, and says whether it was fetched anew, which is done once. */
+  discard(name: string): Promise<boolean>;
   /** Counts the files that were opened. */
   measure(): Promise<{ totalBytes: number; downloadBytes: number; stored: boolean }>;
-  /** Stores the files that were opened, if they are remote. Where that fails, reads still work, and `warning` says why. */
-  download(report: (detail: Required<ProgressDetail>) => void): Promise<{ storage?: StorageKind; warning?: string }>;
+  /** Stores the files that were opened, if they are remote; or their quantised form, if that was asked for. */
+  download(report: (detail: Required<ProgressDetail>) => void, quantize: Quantizer): Promise<Outcome>;
   /** Frees handles, locks and memory. It never fails. */
   close(): Promise<void>;
 }
 
 export interface RemoteOptions {
   storage: "auto" | StorageKind;
+  quantize?: Quantization;
   headers: [string, string][];
   /** The Hub's address, if it is not the usual one. */
   hub?: string;

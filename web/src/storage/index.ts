@@ -1,7 +1,7 @@
 // Lists, measures and deletes the models that this origin has stored.
 
 import { BlueshiftError, withCode } from "../errors.js";
-import { parseAddress } from "../sources/address.js";
+import { parseAddress, splitStoredId, storedId } from "../sources/address.js";
 import { locate } from "../sources/locate.js";
 import type { StorageUsage, StoredModel } from "../types.js";
 import { lock } from "./locks.js";
@@ -22,7 +22,9 @@ export function listModels(): Promise<StoredModel[]> {
         if (!manifest) continue;
         const bytes = [...(await store.sizes(folder)).values()].reduce((sum, size) => sum + size, 0);
         const { id, hub, complete } = manifest;
-        models.push({ id, ...(hub && { hub: hub.url }), storage: store.kind, bytes, complete });
+        const { quantize } = splitStoredId(id);
+        const details = { ...(hub && { hub: hub.url }), ...(quantize && { quantize }) };
+        models.push({ id, ...details, storage: store.kind, bytes, complete });
       }
     }
     return models.sort((a, b) => a.id.localeCompare(b.id));
@@ -40,13 +42,17 @@ export async function storageUsage(): Promise<StorageUsage> {
  * While a tab is still loading it, this fails with the code `storage`.
  */
 export async function deleteModel(id: string | URL): Promise<boolean> {
-  const place = locate(id);
+  const { id: source, quantize } = splitStoredId(String(id).trim());
+  const place = locate(source);
   if (!("remote" in place)) return false;
-  const address = parseAddress(place.remote);
-  const folder = folderOf(address.id);
+  const stored = storedId(parseAddress(place.remote).id, quantize);
+  const folder = folderOf(stored);
   const release = await lock(folder, "delete", AbortSignal.timeout(DELETE_WAIT_MS)).catch(() => {
-    const remedy = "delete it when that has ended or is cancelled";
-    throw new BlueshiftError("storage", `${address.id} is being loaded in this tab or another; ${remedy}`);
+    const remedy = "delete it when that has ended";
+    throw new BlueshiftError(
+      "storage",
+      `${stored} is being loaded, or its experts read, in this tab or another; ${remedy}`,
+    );
   });
   return withStores(async (stores) => {
     let found = false;

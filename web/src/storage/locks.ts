@@ -7,6 +7,8 @@ const LOCKS = {
   use: ["use", "shared"],
   delete: ["use", "exclusive"],
   download: ["download", "exclusive"],
+  /** Held from before the download of an original until its quantised form is stored. */
+  quantize: ["quantize", "exclusive"],
 } as const;
 
 /** Waits for a model's lock, and gives what releases it. It fails only when `signal` is aborted. */

@@ -7,7 +7,7 @@
 // the files that did not change, and two writers that have no lock still write the same bytes.
 
 import { BlueshiftError } from "../errors.js";
-import type { StorageKind } from "../types.js";
+import type { Quantization, StorageKind } from "../types.js";
 import type { Store } from "./store.js";
 
 export const PIECE_BYTES = 4 * 2 ** 20;
@@ -18,11 +18,11 @@ export interface StoredFile {
   size: number;
   /** Hexadecimal. */
   key: string;
+  /** Whether an RDRR manifest gave its size and key, so that it changes only with that. */
+  listed?: boolean;
 }
 
-export interface Manifest {
-  version: 1;
-  id: string;
+export interface Contents {
   format: "gguf" | "folder";
   /** Where the files of a Hub id came from. */
   hub?: { url: string; commit: string };
@@ -30,6 +30,13 @@ export interface Manifest {
   /** The names that the model is known to lack. */
   absent: string[];
   complete: boolean;
+}
+
+export interface Manifest extends Contents {
+  version: 1;
+  id: string;
+  /** Of a model that was quantised here. `from` has the files that it was made of, which are not kept. */
+  quantized?: { type: Quantization; version: number; from: Contents };
 }
 
 export interface Shelf {
@@ -50,7 +57,7 @@ export interface Shelf {
 /** FNV-1a, since WebCrypto needs a secure context. A folder's URL is the same with and without its last slash. */
 export function folderOf(id: string): string {
   let hash = 0xcbf29ce484222325n;
-  for (const byte of new TextEncoder().encode(id.replace(/\/(?=\?|$)/, ""))) {
+  for (const byte of new TextEncoder().encode(id.replace(/\/(?=[?#]|$)/, ""))) {
     hash = BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n);
   }
   return hash.toString(16).padStart(16, "0");

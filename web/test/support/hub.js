@@ -19,7 +19,7 @@ const BEFORE_DROP_MS = 100;
  * - `status`: answers with it. `down`: hangs up. `silent`: never answers.
  * - `gated`: files need `Bearer <this token>`.
  * - `dropAfter`, `stallAfter`: each body breaks off or hangs after so many bytes. `delayMs`: a pause after each 64 KiB.
- * - `corruptAt`: changes the byte at that offset.
+ * - `corruptAt`: changes the byte at that offset. `cutTo`: the file seems to have only so many bytes.
  * - `ignoreRange`, `noLength`, `noValidators`; `maxRange`: the most bytes in a range.
  * - `gzip`: compresses and ignores ranges. `storedGzip`: serves ranges of the compressed file, as S3 does.
  * - `noCors`, `noCorsOnErrors`, `hideHeaders`.
@@ -38,7 +38,7 @@ export async function mockHub(repositories) {
       const version = `${file} ${status.size} ${status.mtimeMs}`;
       if (!hashes.has(version)) hashes.set(version, sha256Of(file));
       const [oid, size] = [await hashes.get(version), status.size];
-      const lfs = /\.(safetensors|gguf)$/.test(name) ? { oid, size } : undefined;
+      const lfs = /\.(safetensors|gguf|bin)$/.test(name) ? { oid, size } : undefined;
       entries.push({ type: "file", path: name.replaceAll(sep, "/"), size, oid: oid.slice(0, 40), lfs });
     }
     return { entries, commit: createHash("sha1").update(JSON.stringify(entries)).digest("hex") };
@@ -104,7 +104,7 @@ async function sha256Of(file) {
 async function send(file, response, log, faults) {
   const status = statSync(file);
   const packed = faults.storedGzip && gzipSync(readFileSync(file), { level: 1 });
-  const size = packed ? packed.length : status.size;
+  const size = packed ? packed.length : (faults.cutTo ?? status.size);
   const range = !faults.ignoreRange && !faults.gzip && /^bytes=(\d+)-(\d*)$/.exec(log.range ?? "");
   const start = range ? Number(range[1]) : 0;
   const end = range ? Math.min(Number(range[2] || size) + 1, start + (faults.maxRange ?? size), size) : size;

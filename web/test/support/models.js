@@ -27,7 +27,7 @@ export const TINY = [
   "gpt2",
 ].flatMap((name) => [name, `${name}.gguf`]);
 
-/** A folder that has each tiny model as `NAME/` and as `NAME.gguf`. */
+/** A folder that has each tiny model as `NAME/` and as `NAME.gguf`, and some as `NAME-rdrr/`. */
 export function tinyModels() {
   const folder = join(TARGET, "cases");
   if (!existsSync(folder)) {
@@ -35,6 +35,16 @@ export function tinyModels() {
     execFileSync("cargo", args, { cwd: ROOT, stdio: "inherit" });
   }
   return folder;
+}
+
+/** The GGUF file that the command makes of a tiny model. */
+export function converted(name, type) {
+  const [source, out] = [name, `${name}-${type}.gguf`].map((file) => join(tinyModels(), file));
+  if (!existsSync(out)) {
+    const args = ["run", "--locked", "--quiet", "--bin=blueshift", "--", "convert", source, out, "--type", type];
+    execFileSync("cargo", args, { cwd: ROOT, stdio: ["ignore", "ignore", "inherit"] });
+  }
+  return out;
 }
 
 /** A folder with SmolLM2, which is downloaded once. */
@@ -55,9 +65,9 @@ export async function smollm2() {
   return folder;
 }
 
-/** The recording for a tiny model, with or without `.gguf`, or for `smollm2`. */
+/** The recording for a tiny model, with or without `.gguf` or `-rdrr`, or for `smollm2`. */
 export function expected(name) {
-  const file = name === "smollm2" ? "smollm2.json" : `${name.replace(/\.gguf$/, "")}/expected.json`;
+  const file = name === "smollm2" ? "smollm2.json" : `${name.replace(/(\.gguf|-rdrr)$/, "")}/expected.json`;
   return JSON.parse(readFileSync(join(ROOT, "crates/testkit/data", file)));
 }
 
@@ -65,6 +75,14 @@ export function relativeError(actual, reference) {
   assert.equal(actual.length, reference.length);
   const norm = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
   return norm(reference.map((value, index) => actual[index] - value)) / norm(reference);
+}
+
+/** What `assertAgrees` wants of a loaded model. */
+export async function outputs(model, name) {
+  const prompt = { tokenIds: expected(name).prompt_ids };
+  const { logits } = await model.prefillWithLogits(prompt);
+  const { tokenIds } = await model.generateTokenIds(prompt, { temperature: 0, ignoreEos: true, maxTokens: 6 });
+  return { logits, tokenIds };
 }
 
 /** Holds a tiny model's logits and greedy tokens to the tolerances of ARCHITECTURE.md. */

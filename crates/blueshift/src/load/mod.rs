@@ -28,7 +28,7 @@ use open::{Families, Opened};
 use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
 use start::{Start, Started};
-pub(crate) use verify::verified;
+pub use verify::verified;
 
 use crate::{
     Error, ErrorKind, MemoryPlan, Model, Progress, Result, Tokenizer, WeightType, family,
