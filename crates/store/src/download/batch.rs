@@ -45,7 +45,16 @@ impl<'a> Batch<'a> {
             *claim = Some(blobs.create()?);
         }
         self.origin.begin(self.files)?;
-        self.each(|file, stop| self.store(file, stop))
+        let stored = self.each(|file, stop| self.store(file, stop));
+        // Most likely these files have filled the disk.
+        if let Err(Error::Io { .. }) = stored {
+            for Remote { key, .. } in self.files {
+                if let Ok(Some(_lock)) = blobs.lock(key) {
+                    _ = fs::remove_file(blobs.partial(key));
+                }
+            }
+        }
+        stored
     }
 
     /// Gives `full`, the cache's own error, if memory cannot take the files either.
@@ -110,8 +119,7 @@ impl<'a> Batch<'a> {
                 sink.finish()
             });
             let checked = written.and_then(|size| check(file, size, is_sound_file(&file.key, &partial)?));
-            // After an error of the disk, the likely cause is that this file has filled it.
-            if let Err(Error::Io { .. } | Error::Mismatch { .. }) = checked {
+            if let Err(Error::Mismatch { .. }) = checked {
                 _ = fs::remove_file(&partial);
             }
             checked?;
