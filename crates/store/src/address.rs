@@ -48,25 +48,3 @@ fn file_of_page(path: &str) -> String {
     }
     parts.join("/")
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn names_have_no_secrets_and_links_to_the_hub_are_ids() {
-        for (model, name) in [
-            ("HTTP://me:s3cret@Host.test:80/a b/m.gguf?token=s3cret#top", "http://host.test/a%20b/m.gguf"),
-            ("https://host.test/m/manifest.json?X-Amz-Signature=s3cret", "https://host.test/m"),
-            ("https://host.test/m/./n/../model-00001-of-00002.safetensors", "https://host.test/m"),
-            ("https://me:s3/cret@host.test/m", "the URL"),
-            ("ftp://me:s3cret@host.test/m", "the URL"),
-            ("https://huggingface.co/a/b", "a/b"),
-            ("https://huggingface.co/a/b/blob/main/config.json", "a/b"),
-            ("https://hf.co/a/b/tree/refs%2Fpr%2F1", "a/b@refs/pr/1"),
-            ("https://huggingface.co/a/b/resolve/v1/q/m.gguf?download=true", "a/b@v1:q/m.gguf"),
-            ("https://huggingface.co/a/b/tree/main/models/m", "https://huggingface.co/a/b/resolve/main/models/m"),
-            ("folder/m.gguf", "folder/m.gguf"),
-        ] {
-            assert_eq!(crate::name(model.as_ref()), name);
-        }
-    }
-}

@@ -96,27 +96,3 @@ fn without_dots(path: &str) -> String {
     }
     parts.iter().flat_map(|part| ["/", part]).collect()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::Url;
-
-    /// The cases are those of RFC 3986, 5.4.1, and the login that of RFC 7617.
-    #[test]
-    fn redirects_are_resolved_and_the_login_stays_at_home() {
-        let base = Url::parse("http://Aladdin:open%20sesame@a/b/c/d;p?q").unwrap();
-        for (location, expected) in [
-            ("g", "http://a/b/c/g"),
-            ("/g", "http://a/g"),
-            ("//g", "http://g/"),
-            ("?y", "http://a/b/c/d;p?y"),
-            ("g?y#s", "http://a/b/c/g?y"),
-            ("../../g", "http://a/g"),
-            ("https://a/g", "https://a/g"),
-        ] {
-            let next = base.follow(location).unwrap();
-            let login = expected.starts_with("http://a/").then_some("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==");
-            assert_eq!((&*next.target(), next.login.as_deref()), (expected, login));
-        }
-    }
-}

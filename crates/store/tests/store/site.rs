@@ -209,3 +209,42 @@ fn a_compressed_file_is_refused() {
     bench.mock.state().faults = vec![(WEIGHTS, Fault::Answer("200 OK\r\nContent-Encoding: gzip"), usize::MAX)];
     assert_fails(read(url, &bench.settings, WEIGHTS), "is sent compressed");
 }
+
+#[test]
+fn names_have_no_secrets_and_links_to_the_hub_are_ids() {
+    for (model, name) in [
+        ("HTTP://me:s3cret@Host.test:80/a b/m.gguf?token=s3cret#top", "http://host.test/a%20b/m.gguf"),
+        ("https://host.test/m/manifest.json?X-Amz-Signature=s3cret", "https://host.test/m"),
+        ("https://host.test/m/./n/../model-00001-of-00002.safetensors", "https://host.test/m"),
+        ("https://me:s3/cret@host.test/m", "the URL"),
+        ("ftp://me:s3cret@host.test/m", "the URL"),
+        ("https://huggingface.co/a/b", "a/b"),
+        ("https://huggingface.co/a/b/blob/main/config.json", "a/b"),
+        ("https://hf.co/a/b/tree/refs%2Fpr%2F1", "a/b@refs/pr/1"),
+        ("https://huggingface.co/a/b/resolve/v1/q/m.gguf?download=true", "a/b@v1:q/m.gguf"),
+        ("https://huggingface.co/a/b/tree/main/models/m", "https://huggingface.co/a/b/resolve/main/models/m"),
+        ("folder/m.gguf", "folder/m.gguf"),
+    ] {
+        assert_eq!(blueshift_store::name(model.as_ref()), name);
+    }
+}
+
+/// The cases are those of RFC 3986, 5.4.1.
+#[test]
+fn a_relative_redirect_is_followed_with_the_login() {
+    let (bench, url) = serve(&[], files([("c/d.gguf", LARGE)]));
+    let url = format!("{}/c/d.gguf?q", url.replace("//", "//me:s3cret@"));
+    let same_host = bench.mock.storage.replace("http:", "") + "/g";
+    for (location, target) in [
+        ("g", "/m/c/g"),
+        ("/g", "/g"),
+        (&same_host, "/g"),
+        ("?y", "/m/c/d.gguf?y"),
+        ("g?y#s", "/m/c/g?y"),
+        ("../../g", "/g"),
+    ] {
+        bench.mock.state().refusal = Some(format!("302 Found\r\nLocation: {location}").leak());
+        assert_fails(read(&url, &bench.settings, ""), "too many redirects");
+        assert_eq!(bench.requests()[1], format!("storage GET {target} +login from 0"));
+    }
+}
