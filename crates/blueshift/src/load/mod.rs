@@ -39,6 +39,8 @@ use crate::{
 /// Positions are 32 bits wide, and sums of two lengths must stay so.
 const MOST_CONTEXT: usize = 1 << 30;
 const MOST_THREADS: usize = 1024;
+/// A larger model is planned before its hashes are checked, so that one that cannot fit is refused at once.
+const QUICKLY_HASHED_BYTES: u64 = 1 << 30;
 
 pub(crate) type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 type Wrap = Arc<dyn Fn(Box<dyn Backend>) -> Box<dyn Backend> + Send + Sync>;
@@ -252,7 +254,14 @@ impl Loader {
 
     async fn build(&self, files: Files) -> Result<Model> {
         let began = (self.host.now)();
-        let Opened { graph, info, mut defaults, metadata } = self.open(&files, self.verify_hashes).await?;
+        let mut opened = self.open(&files, false).await?;
+        if self.verify_hashes && opened.info.format == "rdrr" {
+            if opened.info.weight_bytes > QUICKLY_HASHED_BYTES {
+                Start::new(self, &opened.graph, &opened.info, began).plan().await?;
+            }
+            opened = self.open(&files, true).await?;
+        }
+        let Opened { graph, info, mut defaults, metadata } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
