@@ -54,7 +54,7 @@ fn a_model_is_checked_and_then_loaded() {
     let model = loader.family("other", |_, _: &()| unreachable!()).load().unwrap();
     assert_matches("qwen35", &model, &case.expected, Tolerance::FLOAT);
     assert_eq!((&*model.info().format, &*model.info().family), ("rdrr", "qwen3_5"));
-    assert!(model.tokenize(&Prompt::raw("Hi")).is_ok());
+    assert!(model.tokenize(Prompt::raw("Hi")).is_ok());
 
     let mut phases = phases.lock().unwrap().clone();
     phases.dedup();

@@ -148,7 +148,7 @@ impl Path {
                     let spied = Spy::on(self.loader(&path), Watch::default()).unwrap();
                     let expected = Expected::parse(&record);
                     if let Some(text) = &expected.prompt_text {
-                        assert_eq!(spied.0.tokenize(&Prompt::raw(text)).unwrap().ids, expected.prompt_ids, "{path:?}");
+                        assert_eq!(spied.0.tokenize(Prompt::raw(text)).unwrap().ids, expected.prompt_ids, "{path:?}");
                     }
                     checked += 1;
                     format!("error {:.2e}", self.check(&path.to_string_lossy(), &spied, &expected, chunks))
