@@ -48,7 +48,9 @@ impl Bar {
                 .with_style(style.expect("the template is valid"))
                 .with_message(harmless(label))
                 .with_position(done);
-            bar.reset_eta(); // What was done before the bar appeared says nothing of the speed.
+            // What was done before the bar appeared says nothing of the speed. The tick has the estimate take note of it.
+            bar.tick();
+            bar.reset_eta();
             bar
         });
         total.inspect(|&total| bar.set_length(total));
