@@ -1,6 +1,7 @@
 //! The library as its callers see it. The binary needs no file of the repository, so it can be carried to a machine
 //! with a GPU.
 
+mod converting;
 mod families;
 mod loading;
 mod memory;
@@ -11,3 +12,4 @@ mod reference;
 mod replies;
 mod sequences;
 mod support;
+mod writing;
