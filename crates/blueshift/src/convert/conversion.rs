@@ -64,8 +64,8 @@ impl Conversion<'_> {
             Quantizer::new(&mut self.checkpoint.tensors(), self.weight_type.map(WeightType::mix), target);
         if let Some(module) = self.keep.iter().find(|module| !quantizer.keep(self.checkpoint, module)) {
             let message = format!(
-                "there is no module {module:?} to keep; give whole words of a name that `inspect --tensors` lists, such \
-                 as lm_head or layers.0"
+                "there is no module {module:?} to keep; give whole words of a name that `inspect --tensors` lists, \
+                 such as lm_head or layers.0"
             );
             return Err(Error::new(ErrorKind::Input, message));
         }

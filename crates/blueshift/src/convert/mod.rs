@@ -1,6 +1,6 @@
 //! Writes a model in another format or type.
 //!
-//! A [`Conversion`] says what the bytes are, and computes them when they are read. [`disk`] puts them into files.
+//! A [`Conversion`] says what the bytes are, and computes them when they are read. `disk` puts them into files.
 
 mod conversion;
 #[cfg(feature = "native")]

@@ -48,7 +48,7 @@ fn quantising_at_load_is_the_same_as_converting() {
     assert!(bytes("folder --quantize q4_0").is_u64() && bytes("folder --quantize q4_0") == bytes("small.gguf"));
 }
 
-/// Past a limit on the size of files, a process is killed; if it ignores that signal, the write fails as on a full disk.
+/// Past a limit on the size of files, a process is killed; if it ignores the signal, a write fails as on a full disk.
 #[cfg(unix)]
 #[test]
 fn a_conversion_that_is_killed_or_cannot_write_leaves_no_model() {

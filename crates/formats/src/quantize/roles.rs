@@ -1,4 +1,6 @@
-//! What a tensor is for, as its name and shape show. A caller's family has the names of its file, so GGUF's are known too.
+//! What a tensor is for, as its name and shape show.
+//!
+//! A caller's family has the names of its file, so GGUF's are known too.
 
 use crate::Tensor;
 

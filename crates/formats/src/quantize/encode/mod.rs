@@ -43,7 +43,7 @@ impl DType {
     }
 }
 
-/// On x86-64 all that this calls is inlined, and so has loops in place of `for_each`, or it would be compiled without AVX2.
+/// On x86-64 all that this calls is inlined, or it would be compiled without AVX2. A long `fold` or `for_each` is not.
 #[inline(always)]
 fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<(), Unfit> {
     for (values, out) in values.chunks(TILE).zip(out.chunks_mut(dtype.bytes(TILE))) {
