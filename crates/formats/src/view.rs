@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use crate::{DType, Extent, Pending, Source, Tensor};
+use crate::{Advice, DType, Extent, Pending, Source, Tensor};
 
 /// How the rows of a view are made. A row is one index of its outermost axis.
 pub(crate) trait Recipe: Send + Sync + 'static {
@@ -98,6 +98,7 @@ pub(crate) fn deinterleave(tensor: &Tensor) -> [Tensor; 2] {
             for (pair, row) in pairs.data.bytes().await?.chunks(2 * row_bytes).zip(into.chunks_mut(row_bytes)) {
                 row.copy_from_slice(&pair[self.1 * row_bytes..][..row_bytes]);
             }
+            pairs.data.advise(Advice::Done);
             Ok(())
         }
     }
@@ -122,7 +123,10 @@ struct Transpose {
 impl Recipe for Transpose {
     async fn fill(&self, rows: Range<usize>, into: &mut [u8]) -> io::Result<()> {
         if let Some(stored) = self.matrix.data.mapped() {
-            self.copy_columns(stored, rows, into);
+            self.copy_columns(stored, rows.clone(), into);
+            if rows.end == self.matrix.shape[1] {
+                self.matrix.data.advise(Advice::Done);
+            }
             return Ok(());
         }
         let held = || self.held.lock().unwrap_or_else(PoisonError::into_inner);

@@ -87,8 +87,8 @@ impl State {
         self.0.iter().filter(|entry| entry.id != Growing::Step).map(|entry| entry.buffer.size()).sum()
     }
 
-    /// The buffers that are too small for a step of `step_bytes`, each with the size that it should get.
-    pub fn shortfalls(&self, step: &Step, step_bytes: u64) -> Vec<(Growing, u64)> {
+    /// The buffers that are too small for a step of `step_bytes`, each with the size that it needs and the one that it should get.
+    pub fn shortfalls(&self, step: &Step, step_bytes: u64) -> Vec<(Growing, [u64; 2])> {
         let highest_page = |kind: usize| step.sequences.iter().flat_map(|s| &s.pages[kind].pages).max();
         let pages: Vec<_> =
             (0..step.sequences[0].pages.len()).map(|kind| highest_page(kind).map_or(0, |p| p + 1)).collect();
@@ -102,18 +102,19 @@ impl State {
         let shortfall = |entry: &Entry| {
             let units = entry.buffer.size() / entry.unit_bytes;
             let ample = (units + if doubles { units } else { units / 4 }) * entry.unit_bytes;
-            (entry.id, ample.min(entry.ample_bytes).max(needed(entry)))
+            (entry.id, [needed(entry), ample.min(entry.ample_bytes).max(needed(entry))])
         };
         self.0.iter().filter(|entry| needed(entry) > entry.buffer.size()).map(shortfall).collect()
     }
 
     /// Moves one buffer's contents to a larger one. Bind groups made before are then void, unless this fails.
-    pub fn grow(&mut self, device: &Device, id: Growing, bytes: u64) -> Result<()> {
+    pub fn grow(&mut self, device: &Device, id: Growing, [needed, ample]: [u64; 2]) -> Result<()> {
         // A buffer that was replaced is freed only once its copy is done, and all of them together would double the cache.
-        if bytes > WAITING_BYTES {
+        if ample > WAITING_BYTES {
             device.drive(None)?;
         }
-        let larger = device.unawaited("the cache", || device.storage("the cache", bytes))?;
+        let allocate = |bytes| device.unawaited("the cache", || device.storage("the cache", bytes));
+        let larger = allocate(ample).or_else(|_| device.drive(None).and_then(|()| allocate(needed)))?;
         let entry = self.0.iter_mut().find(|entry| entry.id == id).expect("the graph has this state");
         let mut copy = device.raw.create_command_encoder(&Default::default());
         copy.copy_buffer_to_buffer(&entry.buffer, 0, &larger, 0, entry.buffer.size());

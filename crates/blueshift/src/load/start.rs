@@ -98,7 +98,13 @@ impl<'a> Start<'a> {
             size: stored_size,
             bounds: [budget, memory(Side::Device)].into_iter().flatten().collect(),
         };
-        let Some(gpu) = gpu else { return on_cpu.plan() };
+        let Some(gpu) = gpu else {
+            // Seats may hold copies, which the system cannot drop as it does mapped pages. So they leave it some room.
+            let (plan, mut frugal) = (on_cpu.plan()?, on_cpu);
+            let spare = machine.available_bytes.filter(|_| plan.shown.cached_experts.is_some()).map(|all| all / 8 * 7);
+            frugal.bounds.extend(Bound::new(spare, Source::Available, Side::Device));
+            return Ok(spare.and_then(|_| frugal.plan().ok()).unwrap_or(plan));
+        };
 
         let (device, cache_type) = (gpu.info(), loader.cache_type.internal());
         let is_shared = matches!(device.kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu);

@@ -10,9 +10,11 @@ use std::{
 };
 
 use blueshift::{
-    ByteSource, CacheType, Device, ErrorKind, Loader, MemoryPlan, MemoryUse, Model, Prompt, Source, internal::Isa,
+    ByteSource, CacheType, Device, ErrorKind, Loader, MemoryPlan, MemoryUse, Model, Prompt, Source,
+    family::{Routing, Scope},
+    internal::Isa,
 };
-use blueshift_testkit::{Tolerance, case, full};
+use blueshift_testkit::{Tolerance, case, full, relative_l2};
 
 use crate::{
     reference::assert_matches,
@@ -73,7 +75,8 @@ fn layers_of_every_kind_keep_their_state_on_their_side_of_a_gpu() {
         let all = placements(tiny(name).device(Device::Gpu));
         let (loader, _) = all.iter().find(|(_, plan)| plan.cpu_layers > 0).unwrap();
         // Steps that run ahead name cells, which one side fills and the other reads.
-        let (model, _) = Spy::on(loader.clone(), Watch { steps_in_flight: Some(3), ..Watch::default() }).unwrap();
+        let (model, _) =
+            Spy::on(loader.clone(), Watch { rows: Some(64), steps_in_flight: Some(3), ..Watch::default() }).unwrap();
         assert_runs(name, &model, Tolerance::FLOAT);
     }
 }
@@ -107,6 +110,29 @@ fn experts_take_turns_on_a_gpu() {
             assert_runs(name, &model, Tolerance::FLOAT);
             assert!(model.memory().expert_evictions > 0, "{name} with {}", model.plan());
         }
+    }
+}
+
+#[test]
+fn a_family_that_uses_its_experts_twice_gets_seats_for_each_use() {
+    let Some(_) = gpu_kind() else { return };
+    let looped = |g: &mut Scope, _: &serde_json::Value| {
+        let table = g.weight("model.embed_tokens", 317, 96)?;
+        let mut x = g.embed(&table, 20.0);
+        for _ in 0..2 {
+            let g = &mut g.scope("model.layers.0.block_sparse_moe");
+            let logits = g.linear("gate", x, 4)?;
+            let routes = g.route(logits, Routing::top(2))?;
+            let y = g.experts("w1", x, routes, |g, expert| g.weight(&format!("experts.{expert}.w1"), 96, 96))?;
+            x = g.mix(y, routes);
+        }
+        Ok(g.project("head", x, table))
+    };
+    let loader = tiny("mixtral").family("mixtral", looped);
+    let [oracle, cached] = [loader.clone().isa(Isa::Scalar).load().unwrap(), with_seats(loader.device(Device::Gpu), 2)];
+    for id in 4..12 {
+        let [expected, actual] = [&oracle, &cached].map(|model| model.logits(Prompt::ids([id])).unwrap());
+        assert!(relative_l2(&actual, &expected) < 1e-3, "token {id}");
     }
 }
 

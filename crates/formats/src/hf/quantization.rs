@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Json, safetensors::Element};
 use crate::{
-    DType, Error, Result, Tensor,
+    Advice, DType, Error, Result, Tensor,
     dtype::e4m3,
     error::Quoted,
     table::Tensors,
@@ -131,6 +131,7 @@ impl Recipe for Fp8 {
                 block[4..].copy_from_slice(codes);
             }
         }
+        values.data.advise(Advice::Done);
         Ok(())
     }
 }
@@ -155,14 +156,15 @@ struct Mxfp4 {
 
 impl Recipe for Mxfp4 {
     async fn fill(&self, blocks: Range<usize>, into: &mut [u8]) -> io::Result<()> {
-        let (nibbles, exponents) = (self.nibbles.rows(blocks.clone()), self.exponents.rows(blocks));
-        let (nibbles, exponents) = (nibbles.data.bytes().await?, exponents.data.bytes().await?);
+        let stored = [&self.nibbles, &self.exponents].map(|tensor| tensor.rows(blocks.clone()).data);
+        let (nibbles, exponents) = (stored[0].bytes().await?, stored[1].bytes().await?);
         for ((block, stored), &exponent) in into.chunks_exact_mut(17).zip(nibbles.chunks_exact(16)).zip(&*exponents) {
             // A stored byte holds two neighbours, and one of GGUF's two weights that are 16 apart.
             let nibble = |i: usize| stored[i / 2] >> (i % 2 * 4) & 15;
             block[0] = exponent;
             block[1..].iter_mut().enumerate().for_each(|(i, byte)| *byte = nibble(i) | nibble(i + 16) << 4);
         }
+        stored.iter().for_each(|data| data.advise(Advice::Done));
         Ok(())
     }
 }

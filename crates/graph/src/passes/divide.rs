@@ -82,6 +82,8 @@ impl Graph {
                 let (segments, seats) = (&mut product.weight.segments, placement.seats);
                 let experts: Vec<_> = segments.chunks(segments.len() / bank.matrices).map(<[_]>::to_vec).collect();
                 segments.truncate(seats * experts[0].len());
+                // Two products with the same experts must not share their seats.
+                segments.iter_mut().for_each(|segment| segment.name += &format!(" in node {index}"));
                 let name = format!("{}.seats", node.name);
                 let routes = append(nodes, Node { name, op: Op::Seats(picks), width: picks.width, rows: node.rows });
                 product.bank = Some(Bank { matrices: seats, routes: Some(routes), ..bank });

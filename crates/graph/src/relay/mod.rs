@@ -129,6 +129,10 @@ impl Relay {
 
         let Some(host) = host.as_mut().filter(|_| nodes.end < shapes.len()) else { return device.conclude(step).await };
         carry(outward, &mut **device, &mut **host).await?;
+        if outward.iter().all(|&node| len(node) == 0) {
+            // Or all of a long prompt would queue up on the device, beyond the reach of a cancellation.
+            device.read(nodes.end - 1, 0).await?;
+        }
         host.run(step, nodes.end..shapes.len())?;
         host.conclude(step).await
     }

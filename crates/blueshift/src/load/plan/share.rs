@@ -36,7 +36,9 @@ pub struct Share<'a> {
 impl<'a> Share<'a> {
     pub fn of(graph: &Graph, costs: &[Cost<'a>], cache_type: CacheType, takes: &dyn Fn(usize) -> bool) -> Self {
         let mut seen = HashSet::new();
-        let costs = costs.iter().filter(|cost| takes(cost.node) && seen.insert(cost.identity)).copied().collect();
+        // Seats are never shared.
+        let counts = |cost: &&Cost<'a>| takes(cost.node) && (cost.bank.is_some() || seen.insert(cost.identity));
+        let costs = costs.iter().filter(counts).copied().collect();
         Self { costs, layout: Layout::of(&graph.state_of(takes), cache_type) }
     }
 
