@@ -45,7 +45,7 @@ async function check(page, name, options) {
     },
     [name, expected(name).prompt_ids, options],
   );
-  assertAgrees(name, outcome);
+  assertAgrees(name, outcome, options?.quantize);
   return outcome.device;
 }
 
@@ -83,7 +83,7 @@ for (const [name, share] of [
       async ([url, share, tokenIds]) => {
         const { inspect, load } = globalThis.blueshift;
         const budget = (await inspect(url)).model.weightBytes / share;
-        const model = await load(url, { device: "gpu", context: 128, memory: budget });
+        const model = await load(url, { device: "gpu", context: 192, memory: budget });
         return { plan: model.plan, budget, ...(await globalThis.run(model, tokenIds)) };
       },
       [`/models/${name}`, share, expected(name).prompt_ids],

@@ -16,14 +16,14 @@ after(() => hub.close());
 
 /** Options under which a mixture has room for only some of its experts. */
 async function tight(name) {
-  const { plan } = await inspect(path(name), { context: 128 });
-  return { context: 128, memory: Math.floor(plan.cpu.cache + 0.6 * plan.cpu.weights) };
+  const { plan } = await inspect(path(name), { context: 192 });
+  return { context: 192, memory: Math.floor(plan.cpu.cache + 0.85 * plan.cpu.weights) };
 }
 
 test("the plan, the timeline and the figures of a model that fits", async () => {
-  const { plan, model: info } = await inspect(path("llama"), { context: 128 });
+  const { plan, model: info } = await inspect(path("llama"), { context: 192 });
   assert.deepEqual([plan.whole, plan.head, plan.cpuLayers, plan.gpu.total], [true, "cpu", info.layers, 0]);
-  const model = await load(path("llama"), { context: 128 });
+  const model = await load(path("llama"), { context: 192 });
   assert.deepEqual(model.plan, plan);
   assert.match(model.loadTimeline.map(({ mark }) => mark).join(), /^start,planned,(weights,)+ready$/);
   assert.deepEqual([model.loadTimeline[0].cpu.total, model.loadTimeline.at(-1).cpu.weights], [0, plan.cpu.weights]);

@@ -93,7 +93,7 @@ async function load(source, { tab = page, like = "llama", ...options } = {}) {
   });
   const prompt = { tokenIds: expected(like).prompt_ids };
   const model = await call(tab, "run", source, { device: "cpu", hub: hub.url, ...options }, prompt);
-  assertAgrees(like, model);
+  assertAgrees(like, model, options.quantize);
   return model;
 }
 

@@ -1,5 +1,6 @@
 // Brings a model's files onto a shelf. They count only once all are whole and checked.
 
+import { BlueshiftError } from "../errors.js";
 import { type Manifest, PIECE_BYTES, type Shelf, type StoredFile } from "../storage/shelf.js";
 import type { ProgressDetail } from "../types.js";
 import type { RemoteFile } from "./remote-file.js";
@@ -62,7 +63,9 @@ export class Mender {
     await shelf?.discard(stored);
     if (this.tried.has(stored.name)) return false;
     this.tried.add(stored.name);
-    const file = await find();
+    const file = await find().catch(({ code, message }: BlueshiftError) => {
+      throw new BlueshiftError(code, `the stored copy of ${stored.name} was damaged, and ${message}`);
+    });
     if (file?.about.key !== stored.key) return false;
     file.forget();
     if (!shelf || (await copy(file, 0, shelf, this.signal, () => {}))) return true;

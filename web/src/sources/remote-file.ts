@@ -122,11 +122,11 @@ export class RemoteFile {
     return new BlueshiftError("network", `${this.about.what} ${problem}; load it again`);
   }
 
-  /** A shard is known by its manifest, so another size is damage, which the next reply may not have. */
+  /** Where a list has the file's hash, another size is damage, which the next reply may not have. */
   private resized(found?: number): Error {
-    if (!this.about.listed) return this.changed();
+    if (!this.about.listed && !this.about.sha256) return this.changed();
     const has = found === undefined ? "another size" : `${found} bytes`;
-    return new Transient(`the server's copy has ${has}, and the manifest says ${this.about.size} bytes`);
+    return new Transient(`the server's copy has ${has}, and should have ${this.about.size} bytes`);
   }
 
   private changed(): BlueshiftError {

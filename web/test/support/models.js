@@ -86,9 +86,9 @@ export async function outputs(model, name) {
 }
 
 /** Holds a tiny model's logits and greedy tokens to the tolerances of ARCHITECTURE.md. */
-export function assertAgrees(name, { logits, tokenIds }) {
+export function assertAgrees(name, { logits, tokenIds }, isQuantized = name.includes("quantized")) {
   const { last_logits, greedy_ids, greedy_margins } = expected(name);
-  const [bound, lead] = name.includes("quantized") ? [0.08, 0.5] : [0.03, 0.15];
+  const [bound, lead] = isQuantized ? [0.08, 0.5] : [0.03, 0.15];
   const error = relativeError(logits, last_logits);
   assert.ok(error <= bound, `${name}: the logits are off by ${error}`);
   assert.ok(tokenIds.length > 0);
