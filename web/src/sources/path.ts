@@ -39,7 +39,10 @@ export async function openPath(path: string): Promise<Source> {
   const start = await file.read(0, Math.min(file.size, 32)).catch(() => undefined);
   if (!isNamedGguf(path) && !/^(GGUF|version https:\/\/git-lfs)/.test(new TextDecoder().decode(start))) {
     await close();
-    throw new BlueshiftError("invalid-model", `${path} is not a GGUF file; for safetensors or RDRR, give the model's folder`);
+    throw new BlueshiftError(
+      "invalid-model",
+      `${path} is not a GGUF file; for safetensors or RDRR, give the model's folder`,
+    );
   }
   const openPart = async (name: string) => {
     if (name === GGUF) return file;
