@@ -95,7 +95,7 @@ describe("loading", () => {
     const files = llama({ layers: 32, hidden: 4096, inner: 14336, heads: 32, kvHeads: 8, vocab: 128_256 });
     const { fits, problem, model, device } = await inspect(files);
     assert.deepEqual([fits, device.kind, model.layers], [false, "cpu", 32]);
-    assert.match(problem, /14\.0 GiB for its weights/);
+    assert.match(problem, /14\.0 GiB for weights/);
     await assert.rejects(load(files), coded("out-of-memory", /too large/));
     assert.equal(files["model.safetensors"].dataRead, 0);
   });
