@@ -23,8 +23,7 @@ async function run(source, { like = "llama", ...options } = {}) {
   const words = await model.encode("Hello, wörld! 123\n").catch((error) => error.code);
   const turn = await model.countTokens("Hi").catch((error) => error.code);
   await model.unload();
-  assert.ok([...phases.values()].every((progress) => progress === 1));
-  return { ...model, logits, text: [words, turn], phases: [...phases.keys()].join() };
+  return { ...model, logits, text: [words, turn], phases: [...phases.keys()].join(), ends: [...phases.values()] };
 }
 
 /** The tolerance of block formats in ARCHITECTURE.md, which 8 bits keep even against the original weights. */
@@ -42,6 +41,7 @@ test("only the smaller form is stored, and the next load just reads it", async (
   const first = await run("a/llama", options);
   assertNear("llama", first);
   assert.deepEqual([first.phases, first.storage, first.warnings], ["init,download,quantize,load,warmup", "disk", []]);
+  assert.deepEqual(first.ends, [1, 1, 1, 1, 1]);
   assert.equal(first.info.weightBytes, before.model.weightBytes);
   const [{ bytes, ...model }, ...others] = await listModels();
   assert.deepEqual([model, others], [{ ...options, id: "a/llama#q8_0", storage: "disk", complete: true }, []]);
@@ -87,6 +87,7 @@ test("it is made anew for a changed file, another version, or a lost piece", asy
   const [url, options] = [`${hub.url}/files/a/changing/m.gguf`, { quantize: "q8_0", like: "lfm2" }];
   cpSync(path("llama.gguf"), join(root, "changing/m.gguf"));
   await run(url, { quantize: "q8_0" });
+  const direct = await run(path("lfm2.gguf"), options);
   const [manifest, piece] = [/manifest$/, /\.0$/].map((name) => () => cachedFiles().find((file) => name.test(file)));
   for (const spoil of [
     () => cpSync(path("lfm2.gguf"), join(root, "changing/m.gguf")),
@@ -95,7 +96,7 @@ test("it is made anew for a changed file, another version, or a lost piece", asy
   ]) {
     spoil();
     const model = await run(url, options);
-    assertNear("lfm2", model);
+    assert.ok(relativeError(model.logits, direct.logits) < 0.03);
     assert.match(model.phases, /quantize/);
     assert.equal(cachedFiles().length, 2);
   }

@@ -58,7 +58,8 @@ export function shrinking(
   /** The shelf's manifest, if it has this very file. Another tab or process may have done the work. */
   async function holding(key: string): Promise<Manifest | undefined> {
     const found = await shelf.manifest();
-    return found?.complete && found.files[0]?.key === key ? found : undefined;
+    const isCurrent = found?.complete && found.quantized?.version === QUANTIZED_VERSION;
+    return isCurrent && found.files[0]?.key === key ? found : undefined;
   }
 
   async function store(quantize: Quantizer, report: Report): Promise<Outcome> {
