@@ -6,7 +6,7 @@ use blueshift_graph::{Held, Meter, Segment};
 use super::{Layout, Part};
 use crate::{Device, Result};
 
-/// How much of a segment is repacked and sent at once.
+/// How much is repacked and sent at once.
 const PIECE_BYTES: usize = 16 << 20;
 
 pub struct Upload {
@@ -37,7 +37,7 @@ impl Upload {
             let strand_end = first + ways * strand[0].rows();
             for (part, run) in parts.iter().flat_map(|part| part.runs.iter().map(move |run| (part, run))) {
                 let (row_bytes, end) = (run.layout.row_bytes(), strand_end.min(run.first + run.rows));
-                let piece_rows = (PIECE_BYTES / row_bytes).max(1) * ways;
+                let piece_rows = (PIECE_BYTES / (ways * row_bytes)).max(1) * ways;
                 for start in (run.first.max(first)..end).step_by(piece_rows) {
                     self.piece.clear();
                     self.piece.resize(piece_rows.min(end - start) * row_bytes, 0);
