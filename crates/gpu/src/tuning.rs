@@ -178,9 +178,10 @@ impl Tuning {
         (lanes, (32 / lanes).max(16))
     }
 
-    /// For a weight of `rows` rows, each of `groups` groups that take up to `quads` quads.
-    pub(crate) fn matvec(&self, rows: usize, groups: usize, quads: usize, quantized: bool) -> Matvec {
-        let integer = self.integer_dots && quantized;
+    /// For a weight of `rows` rows, each of `groups` groups that take up to `quads` quads, and whose input we
+    /// `may_round` to int8.
+    pub(crate) fn matvec(&self, rows: usize, groups: usize, quads: usize, may_round: bool) -> Matvec {
+        let integer = self.integer_dots && may_round;
         let lanes = groups.div_ceil(groups.div_ceil(self.matvec_lanes));
         let teams = (self.matvec_threads / lanes / 2 * 2).max(2);
         // Partial sums get at most half of the shared memory, and the staged row the rest.

@@ -11,7 +11,7 @@ use crate::{
     kernels::Operands,
     memory::{Buffer, Disjoint, LINE_BYTES, Matrix},
     pool::Pool,
-    program::{Extremes, InputShape, Segment},
+    program::{Extremes, InputShape},
     simd::{Simd, unroll, vectorized},
 };
 
@@ -24,9 +24,6 @@ pub const REMAINDER_SCALE: f32 = 0.5 / LARGEST as f32;
 /// Groups are refined from this multiple of their row's mean scale. In SmolLM2 that is about one in six, and it cuts
 /// the Kullback-Leibler divergence from f32 activations from 0.0027 to 0.0005.
 const REFINE_FROM: f32 = 1.4;
-/// Every group is refined in a row that is narrower than this and ends in a partial block. Only very small models have
-/// such rows, and rounding moves their logits by 3 to 8%; refined, by 0.1%.
-const NARROW_COLS: usize = 512;
 /// Weights in a block of the formats that have the largest.
 const LARGEST_BLOCK: usize = 256;
 /// Columns that share a `u16` with a bit for each refined group.
@@ -156,8 +153,8 @@ impl Input {
         let floats = needs(false).then(|| Disjoint::new(&mut self.floats));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
         let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));
-        let is_padded = |segment: &Segment| !cols.is_multiple_of(segment.dtype.block_len());
-        let refine_from = if cols < NARROW_COLS && op.segments.iter().any(is_padded) { 0.0 } else { REFINE_FROM };
+        let refines_all = op.segments.iter().any(|segment| segment.dtype.is_narrow_and_padded(cols));
+        let refine_from = if refines_all { 0.0 } else { REFINE_FROM };
         pool.run_with(scratch, rows, |row, scratch| {
             vectorized!(s, {
                 let mut values = operands.input(order[row]);

@@ -75,7 +75,7 @@ impl Lowering<'_> {
                 bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
                 part.runs[0].layout.groups,
                 layouts().map(|layout| layout.quads).max().unwrap_or(1),
-                layouts().all(|layout| layout.dtype.is_quantized()),
+                layouts().all(|layout| layout.dtype.is_quantized() && !layout.dtype.is_narrow_and_padded(cols)),
             );
             let norm = norm_params(linear.norm.as_ref());
             let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
