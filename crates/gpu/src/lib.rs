@@ -5,6 +5,7 @@
 //!
 //! Every kernel runs within WebGPU's default limits. [`Tuning`] alone decides what a better device gets.
 
+mod adapter;
 mod backend;
 mod device;
 mod kernel;
@@ -19,8 +20,9 @@ mod step;
 mod tuning;
 mod weights;
 
+pub use adapter::{Adapter, Info, Kind};
 pub use backend::{Gpu, STEPS_IN_FLIGHT, Setup};
-pub use device::{Adapter, Device, Info, Kind};
+pub use device::Device;
 pub use state::max_pages;
 pub use tuning::{MatrixUnits, Tile, Tuning};
 pub use weights::device_bytes;
