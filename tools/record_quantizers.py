@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Records how much llama.cpp's quantisers lose of seeded weights, as gguf-py decodes them.
 
-    record_quantizers.py path/to/libggml-base.so > crates/formats/tests/formats/quantizers.json
+record_quantizers.py path/to/libggml-base.so > crates/formats/tests/formats/quantizers.json
 """
 
 import argparse

@@ -37,7 +37,9 @@ def translate(source: str, target: str, text: str) -> tuple[str, Any]:
 
 CONVERSATIONS = [
     chat(("user", " Is {{ it }} 'blue'?\n")),
-    chat(("system", "Be brief."), ("user", "Hi"), ("assistant", " Hello. "), ("user", [{"type": "text", "text": "Why?"}])),
+    chat(
+        ("system", "Be brief."), ("user", "Hi"), ("assistant", " Hello. "), ("user", [{"type": "text", "text": "Why?"}])
+    ),
     chat(("system", "One."), ("user", "Hi"), ("system", "Two."), ("user", "")),
     chat(("user", "Hi"), ("tool", "42")),
 ]
