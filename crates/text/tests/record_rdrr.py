@@ -60,7 +60,7 @@ def templates(package: Path) -> list[Json]:
     cases = [{"type": name, "thinking": on, "messages": each} for name, on, group in groups for each in group]
     module = (package / "src/inference/pipelines/text/chat-format.js").resolve().as_uri()
     texts = subprocess.check_output(["node", "--input-type=module", "--eval", FORMAT, module, json.dumps(cases)])
-    return [case | {"text": text} for case, text in zip(cases, json.loads(texts))]
+    return [case | {"text": text} for case, text in zip(cases, json.loads(texts), strict=True)]
 
 
 def unigram() -> Json:
