@@ -131,8 +131,10 @@ impl Run {
                     length,
                     pages: reservation.pages,
                     slots: reservation.slots,
+                    adapter: None,
                 };
-                let step = Step { rows, sequences: vec![sequence], outputs: outputs(reservation.cell) };
+                let step =
+                    Step { rows, sequences: vec![sequence], outputs: outputs(reservation.cell), ..Step::default() };
                 (backend.submit(&step), reservation.cell)
             });
             let shortage = match submitted {

@@ -102,7 +102,7 @@ impl Error {
             BackendError::OutOfMemory(_) => {
                 Self::new(ErrorKind::TooLarge, format!("{error}; use a smaller or quantised model, or another device"))
             }
-            BackendError::Device(_) => Self::new(ErrorKind::Device, error),
+            BackendError::Device(_) | BackendError::Interrupted => Self::new(ErrorKind::Device, error),
             BackendError::Read(cause) => Self::read(&cause),
         }
     }

@@ -112,7 +112,7 @@ impl Generation {
             let recent = sampler.recent(end).map(token).collect();
             let generated = sampler.generated(self.prompt_len..end).map(token).collect();
             let sample = Sample { rules: sampler.rules.clone(), position: end as u32, recent, generated, cell };
-            Output { row: end - start - 1, logits: sampler.logprobs.is_some(), sample: Some(sample) }
+            Output { row: end - start - 1, logits: sampler.logprobs.is_some(), hidden: false, sample: Some(sample) }
         };
         let rows: Vec<_> = (start..end).map(token).collect();
         let cell =
@@ -141,7 +141,7 @@ pub async fn evaluate(
         let first = first.max(start);
         let end = chunk_end(start, limits.rows, ids.len()).min(first + limits.outputs.min(MOST_OUTPUTS));
         let rows: Vec<_> = ids[start..end].iter().copied().map(Token::Id).collect();
-        let output = |index| Output { row: index - start, logits: true, sample: None };
+        let output = |index| Output { row: index - start, logits: true, hidden: false, sample: None };
         run.submit(&rows, ids.len(), |_| (first..end).map(output).collect()).await?;
         run.finish(ids, ids.len()).await?.into_iter().filter_map(|outcome| outcome.logits).for_each(&mut each);
     }

@@ -181,7 +181,10 @@ impl Executor {
                 sampling::draw(sample, &self.cells, adjusted)
             });
             // SAFETY: an output belongs to one task.
-            unsafe { shared.part(index, 1)[0] = Outcome { token, logits: output.logits.then(|| logits.to_vec()) } };
+            unsafe {
+                shared.part(index, 1)[0] =
+                    Outcome { token, logits: output.logits.then(|| logits.to_vec()), hidden: None }
+            };
         });
         for (output, outcome) in step.outputs.iter().zip(&outcomes) {
             if let Some(sample) = &output.sample {

@@ -50,6 +50,8 @@ pub struct Options {
     pub threads: usize,
     /// How keys and values are stored.
     pub cache_type: CacheType,
+    /// Whether a row's results have the same bits whatever else is in its step, and however its sequence is cut.
+    pub deterministic: bool,
 }
 
 /// A graph loaded for the CPU. A step is computed while it is submitted.
@@ -84,7 +86,12 @@ impl Cpu {
 
     /// Loads a graph on the reference for all other kernels: scalar code on one thread, with an f32 cache.
     pub async fn oracle(graph: &Graph) -> Result<Self, BackendError> {
-        Self::load(graph, Options { isa: Isa::Scalar, threads: 1, cache_type: CacheType::F32 }, &mut |_| {}).await
+        Self::load(
+            graph,
+            Options { isa: Isa::Scalar, threads: 1, cache_type: CacheType::F32, deterministic: false },
+            &mut |_| {},
+        )
+        .await
     }
 }
 

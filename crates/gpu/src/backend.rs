@@ -26,6 +26,8 @@ const TOKEN_BYTES: u64 = 4 * MAX_OUTPUTS as u64;
 pub struct Setup {
     /// How keys and values are stored.
     pub cache_type: CacheType,
+    /// Whether a row's results have the same bits whatever else is in its step, and however its sequence is cut.
+    pub deterministic: bool,
     /// For each kind, the pages beyond which the cache grows no further than a step needs. Empty for no such bound.
     pub ample_pages: Vec<u64>,
     /// The same, for slots.
@@ -202,6 +204,7 @@ impl Backend for Gpu {
                 let outcome = |(&(drew, has_logits), token): (&(bool, bool), u32)| Outcome {
                     token: (drew && token != NONE).then_some(token),
                     logits: has_logits.then(|| rows.next()).flatten(),
+                    hidden: None,
                 };
                 wanted.iter().zip(tokens).map(outcome).collect()
             };

@@ -2,7 +2,7 @@
 
 use blueshift_formats::Pending;
 
-use crate::{Graph, PAGE_TOKENS, Step};
+use crate::{Adapter, Graph, PAGE_TOKENS, Step};
 
 /// A graph compiled for one device, with its weights, pages, slots and cells.
 pub trait Backend: MaybeSend {
@@ -10,7 +10,7 @@ pub trait Backend: MaybeSend {
     fn limits(&self) -> Limits;
 
     /// Starts a step that is within the limits. It may return before the work is done.
-    /// If it fails, no page, slot or cell has changed.
+    /// If it fails, nothing has changed but what the step was to write.
     fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError>;
 
     /// Waits for a step, and gives one outcome for each of its outputs. Tickets may be finished in any order.
@@ -18,6 +18,36 @@ pub trait Backend: MaybeSend {
 
     /// Gives up a step's outcomes without waiting. The step still takes effect.
     fn discard(&mut self, ticket: Ticket);
+
+    /// Makes one page of a kind a copy of another, in its turn among the steps. Sequences that part within a page need it.
+    fn copy_page(&mut self, _kind: usize, _from: u32, _to: u32) -> Result<(), BackendError> {
+        unimplemented!()
+    }
+
+    /// What the steps so far have left in a page or a slot, in the order that [`Place`] defines.
+    fn read_state(&mut self, _place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
+        unimplemented!()
+    }
+
+    /// Fills a page or a slot, in its turn among the steps. It takes what any back end has read for this graph.
+    fn write_state(&mut self, _place: Place, _values: &[f32]) -> Result<(), BackendError> {
+        unimplemented!()
+    }
+
+    /// Gives back the memory that pages and slots have grown to, and with it their contents. No step is in flight.
+    fn forget(&mut self) -> Result<(), BackendError> {
+        unimplemented!()
+    }
+
+    /// Takes in an adapter under a number that is not in use. Steps may be in flight. If it fails, nothing has changed.
+    fn load_adapter<'a>(&'a mut self, _number: u32, _adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
+        unimplemented!()
+    }
+
+    /// Frees an adapter that no later step names. Steps in flight still see it.
+    fn unload_adapter(&mut self, _number: u32) {
+        unimplemented!()
+    }
 
     /// Brings distinct experts of a layer to the device, if they are not always there. With `pin`, they take the place of
     /// the layer's pinned ones, and must be fewer than its seats.
@@ -45,6 +75,18 @@ impl<T> MaybeSend for T {}
 #[must_use]
 pub struct Ticket(pub u64);
 
+/// A piece of state. Its values have one order on all back ends, which snapshots store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// For each of the [`Graph::caches`] of that kind, keys and then values, each `[PAGE_TOKENS, kv_heads, head_dim]`.
+    /// Tokens that were never written hold anything at all.
+    #[allow(missing_docs)]
+    Page { kind: usize, number: u32 },
+    /// Each of the [`Graph::states`] in turn: `[taps − 1, width]` with the oldest row first for a convolution,
+    /// `[heads, key_dim, value_dim]` for a delta net, and `[width, state]` for a scan.
+    Slot(u32),
+}
+
 /// The bounds of a back end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -65,6 +107,8 @@ pub struct Outcome {
     pub token: Option<u32>,
     /// The logits, if they were asked for.
     pub logits: Option<Vec<f32>>,
+    /// The head's input, if it was asked for.
+    pub hidden: Option<Vec<f32>>,
 }
 
 /// How keys and values are stored.
@@ -111,6 +155,9 @@ pub enum BackendError {
     /// The device is absent, lost or unable to run this model. The text is a whole message.
     #[error("{0}")]
     Device(String),
+    /// The step's [`interrupt`](Step::interrupt) was set.
+    #[error("the step was interrupted")]
+    Interrupted,
     /// The weights could not be read.
     #[error("cannot read the weights: {0}")]
     Read(std::sync::Arc<std::io::Error>),

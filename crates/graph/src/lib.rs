@@ -4,6 +4,7 @@
 //! per layer. A [`Backend`] compiles that once and then runs any number of [`Step`]s. Nothing here knows of model
 //! families or devices.
 
+mod adapter;
 mod backend;
 mod builder;
 mod ir;
@@ -13,7 +14,8 @@ mod relay;
 pub mod sampling;
 mod step;
 
-pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Ticket};
+pub use adapter::{Adapted, Adapter, Update};
+pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Place, Ticket};
 pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe};
 pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,

@@ -4,9 +4,12 @@
 //! back end only obeys. Steps take effect in the order they were submitted, so whatever one step has named is free for
 //! any later step to reuse.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::AtomicBool},
+};
 
-use crate::{Rows, sampling::Rules};
+use crate::{Adapted, Rows, sampling::Rules};
 
 /// Tokens in a page of attention state.
 pub const PAGE_TOKENS: usize = 64;
@@ -23,6 +26,9 @@ pub struct Step {
     pub sequences: Vec<Sequence>,
     /// The rows whose logits are needed.
     pub outputs: Vec<Output>,
+    /// Once this is set, a back end that is still at work may give up with
+    /// [`Interrupted`](crate::BackendError::Interrupted).
+    pub interrupt: Arc<AtomicBool>,
 }
 
 impl Step {
@@ -74,6 +80,8 @@ pub struct Sequence {
     pub pages: Vec<PageTable>,
     /// Its recurrent state. A graph with none ignores this.
     pub slots: Slots,
+    /// What changes its products.
+    pub adapter: Option<Adapted>,
 }
 
 /// Where a stretch of a sequence's attention state is kept.
@@ -111,6 +119,8 @@ pub struct Output {
     pub row: usize,
     /// Whether to return the logits, untouched by any sampling rule.
     pub logits: bool,
+    /// Whether to return the input of the [head](crate::Graph::head), before the norm that may be fused into it.
+    pub hidden: bool,
     /// Whether and how to draw a token.
     pub sample: Option<Sample>,
 }

@@ -15,8 +15,9 @@ pub fn drawing_step(graph: &Graph, start: usize, len: usize, rules: Rules) -> St
     let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
     Step {
         rows: (start..start + len).map(row).collect(),
-        sequences: vec![Sequence { rows: 0..len, length: start + len, pages, slots: Slots::default() }],
-        outputs: vec![Output { row: len - 1, logits: false, sample: Some(sample) }],
+        sequences: vec![Sequence { rows: 0..len, length: start + len, pages, slots: Slots::default(), adapter: None }],
+        outputs: vec![Output { row: len - 1, logits: false, hidden: false, sample: Some(sample) }],
+        ..Step::default()
     }
 }
 
@@ -81,8 +82,10 @@ impl Run<'_> {
                 length,
                 pages: vec![table; self.graph.windows.len()],
                 slots,
+                adapter: None,
             }],
-            outputs: vec![Output { row: ids.len() - 1, logits: true, sample: None }],
+            outputs: vec![Output { row: ids.len() - 1, logits: true, hidden: false, sample: None }],
+            ..Step::default()
         };
         let ticket = self.backend.submit(&step).expect("the step is accepted");
         self.backend.finish(ticket).await.expect("the step runs").remove(0).logits.expect("logits were asked for")

@@ -57,7 +57,8 @@ impl Gpu {
     ) -> Result<Box<dyn Part>> {
         let (ample_pages, slots) = plan.layout.apportion(plan.cache_bytes, plan.shown.context, &plan.limits);
         let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
-        let setup = gpu::Setup { cache_type, ample_pages, ample_slots: Some(slots), meter, host_meter };
+        let setup =
+            gpu::Setup { cache_type, deterministic: false, ample_pages, ample_slots: Some(slots), meter, host_meter };
         Ok(Box::new(gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?))
     }
 }

@@ -76,7 +76,12 @@ impl<'a> Start<'a> {
     fn cpu_options(&self) -> Result<blueshift_cpu::Options> {
         let isa = self.loader.isa.map_or_else(default_isa, Ok)?;
         let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.loader.cache_type }.internal();
-        Ok(blueshift_cpu::Options { isa, threads: self.loader.threads.unwrap_or(self.machine.cores), cache_type })
+        Ok(blueshift_cpu::Options {
+            isa,
+            threads: self.loader.threads.unwrap_or(self.machine.cores),
+            cache_type,
+            deterministic: false,
+        })
     }
 
     /// Refuses a model that cannot fit, before any work is spent on it.

@@ -26,7 +26,7 @@ fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite
     };
     // WASI has no threads.
     let threads = if cfg!(target_family = "wasm") { 1 } else { threads };
-    let options = Options { isa, threads, cache_type };
+    let options = Options { isa, threads, cache_type, deterministic: false };
     let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as Box<dyn Backend>;
     let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
     checks(&Suite { subject: &subject, oracle: &oracle, tolerances });

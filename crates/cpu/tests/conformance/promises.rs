@@ -64,13 +64,20 @@ fn step(rows: u32) -> Step {
     let pages = vec![PageTable { skipped: 0, pages: vec![0] }];
     Step {
         rows: (0..rows).map(|index| Row { token: Token::Id(index), index, position: index }).collect(),
-        sequences: vec![Sequence { rows: 0..rows as usize, length: rows as usize, pages, slots: Default::default() }],
-        outputs: (0..rows as usize).map(|row| Output { row, logits: true, sample: None }).collect(),
+        sequences: vec![Sequence {
+            rows: 0..rows as usize,
+            length: rows as usize,
+            pages,
+            slots: Default::default(),
+            adapter: None,
+        }],
+        outputs: (0..rows as usize).map(|row| Output { row, logits: true, hidden: false, sample: None }).collect(),
+        ..Step::default()
     }
 }
 
 fn try_load(graph: &Graph, isa: Isa, progress: &mut dyn FnMut(u64)) -> Result<Cpu, BackendError> {
-    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16 }, progress))
+    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16, deterministic: false }, progress))
 }
 
 fn load(graph: &Graph, isa: Isa) -> Cpu {

@@ -128,7 +128,7 @@ fn weights_outside_the_range_of_f16_keep_their_values() {
         });
         let graph = graph.unwrap();
         let mut step = drawing_step(&graph, 0, 40, Rules::GREEDY);
-        step.outputs = (0..40).map(|row| Output { row, logits: true, sample: None }).collect();
+        step.outputs = (0..40).map(|row| Output { row, logits: true, hidden: false, sample: None }).collect();
         let expected = run(&mut block_on(Cpu::oracle(&graph)).unwrap(), &step);
         for (actual, expected) in run(&mut load(&device, &graph, CacheType::F16), &step).into_iter().zip(expected) {
             assert!(relative_l2(&actual.logits.unwrap(), &expected.logits.unwrap()) < 1e-4);

@@ -76,8 +76,14 @@ fn the_device_draws_what_the_scalar_rules_draw() {
                 let (recent, generated) = (history(4), history(if seed == 0 { 300 } else { 5 }));
                 let sample = Sample { rules: rules.clone(), position: row as u32, recent, generated, cell: row as u32 };
                 step.rows.push(Row { token: Token::Id(row as u32), index: 0, position: 0 });
-                step.sequences.push(Sequence { rows: row..row + 1, length: 1, pages: vec![], slots: Slots::default() });
-                step.outputs.push(Output { row, logits: true, sample: Some(sample) });
+                step.sequences.push(Sequence {
+                    rows: row..row + 1,
+                    length: 1,
+                    pages: vec![],
+                    slots: Slots::default(),
+                    adapter: None,
+                });
+                step.outputs.push(Output { row, logits: true, hidden: false, sample: Some(sample) });
             }
             for ((outcome, output), logits) in run(&mut gpu, &step).iter().zip(&step.outputs).zip(table.chunks(vocab)) {
                 let expected = draw(output.sample.as_ref().unwrap(), &[], &mut logits.to_vec());

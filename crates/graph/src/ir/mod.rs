@@ -41,6 +41,11 @@ impl Graph {
         self.nodes.last().map_or(0, |node| node.width)
     }
 
+    /// The last product, which turns a hidden state into logits.
+    pub fn head(&self) -> Option<&Linear> {
+        self.nodes.iter().rev().find_map(|node| if let Op::Linear(product) = &node.op { Some(product) } else { None })
+    }
+
     /// How many positions the model has, if it looks them up in a table.
     pub fn positions(&self) -> Option<usize> {
         let tables = self.nodes.iter().filter_map(|node| match &node.op {

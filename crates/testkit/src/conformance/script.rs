@@ -52,8 +52,10 @@ impl Script {
                     rows,
                     pages: progress.pages.iter().map(table).collect(),
                     slots,
+                    adapter: None,
                 }],
                 outputs: Vec::new(),
+                ..Step::default()
             }
         });
         steps.collect()
@@ -77,7 +79,7 @@ impl Script {
             });
             let slot = |steps: u32| 2 * number + steps % 2;
             let slots = Slots { read: progress.steps.checked_sub(1).map(slot), write: slot(progress.steps) };
-            step.sequences.push(Sequence { length: progress.len, pages: pages.collect(), rows, slots });
+            step.sequences.push(Sequence { length: progress.len, pages: pages.collect(), rows, slots, adapter: None });
             progress.steps += 1;
         }
         step
@@ -89,7 +91,7 @@ pub fn logits(backend: &mut dyn Backend, step: &Step, rows: &[usize]) -> Vec<Vec
     let mut shares: Vec<_> = rows.chunks(backend.limits().outputs).collect();
     shares.resize(shares.len().max(1), &[]);
     let outcomes = shares.into_iter().flat_map(|rows| {
-        let outputs = rows.iter().map(|&row| Output { row, logits: true, sample: None }).collect();
+        let outputs = rows.iter().map(|&row| Output { row, logits: true, hidden: false, sample: None }).collect();
         run(backend, &Step { outputs, ..step.clone() })
     });
     outcomes.map(|outcome| outcome.logits.expect("logits were asked for")).collect()

@@ -27,7 +27,7 @@ impl Suite<'_> {
                 let generated = if row == 1 { earlier } else { Vec::new() };
                 let (rules, cell) = (rules.into(), cell(position, row));
                 let sample = Sample { rules, position, recent: Vec::new(), generated, cell };
-                step.outputs.push(Output { row, logits: row == 1, sample: Some(sample) });
+                step.outputs.push(Output { row, logits: row == 1, hidden: false, sample: Some(sample) });
             }
             step
         });
