@@ -15,6 +15,14 @@ pub enum Order {
 }
 
 impl Order {
+    /// Where [`expand`] leaves an element of a token.
+    pub fn position(self, token: usize, element: usize, head_dim: usize) -> usize {
+        match self {
+            Self::Keys => element * PAGE_TOKENS + token,
+            Self::Values => token * head_dim + element,
+        }
+    }
+
     fn put<E: Pod>(self, token: usize, elements: &[E], out: &mut [u8]) {
         let out: &mut [E] = cast_slice_mut(out);
         match self {

@@ -6,7 +6,7 @@ use blueshift_graph::{BackendError, CELLS, CacheType, Function, Graph, Outcome, 
 
 use crate::{
     attention::{Entries, Heads, Layer, Turns, Writer},
-    kernels::{Kernels, Operands},
+    kernels::{Kernels, Operands, interrupted},
     memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by},
     pool::Pool,
     program::{Op, Program, locate},
@@ -22,14 +22,16 @@ pub struct Executor {
     pub program: Program,
     kernels: Box<dyn Kernels>,
     pool: Pool,
-    pages: Pages,
-    slots: Slots,
+    pub pages: Pages,
+    pub slots: Slots,
     cells: Vec<u32>,
     buffers: Vec<Buffer<f32>>,
     turns: Vec<Turns>,
     writer: Writer,
     /// For each thread, the copy of the logits that a draw adjusts.
     adjusted: Vec<Vec<f32>>,
+    /// The hidden states that are wanted, each with its output. They are copied before their buffer is used again.
+    hidden: Vec<(usize, Vec<f32>)>,
 }
 
 impl Executor {
@@ -42,6 +44,7 @@ impl Executor {
             turns: program.ropes.iter().map(Turns::new).collect(),
             writer: Writer::default(),
             adjusted: vec![Vec::new(); pool.threads()],
+            hidden: Vec::new(),
             program,
             kernels,
             pool,
@@ -49,16 +52,31 @@ impl Executor {
     }
 
     /// The step must have been prepared.
-    pub fn run(&mut self, step: &Step, nodes: Range<usize>) {
+    pub fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), BackendError> {
+        let needs_logits = step.outputs.iter().any(|output| output.logits || output.sample.is_some());
         for index in nodes {
+            if Some(index) == self.program.head {
+                self.keep_hidden(index, step);
+            }
             let (node, buffer) = (&self.program.nodes[index], self.program.buffers.of_node[index]);
             let len = step.count(node.rows) * node.width;
-            if len > 0 {
+            if len > 0 && (needs_logits || index < self.program.logits_from) {
                 let mut out = std::mem::take(&mut self.buffers[buffer]);
                 self.compute(index, step, &mut out[..len]);
                 self.buffers[buffer] = out;
             }
+            if interrupted(step) {
+                return Err(BackendError::Interrupted);
+            }
         }
+        Ok(())
+    }
+
+    fn keep_hidden(&mut self, head: usize, step: &Step) {
+        let Op::Linear { x, .. } = self.program.nodes[head].op else { unreachable!("the head is a product") };
+        let wanted = (0..step.outputs.len()).filter(|&output| step.outputs[output].hidden);
+        let row = |output| output_row(&self.program, &self.buffers, step, x, output);
+        self.hidden = wanted.map(|output| (output, row(output).to_vec())).collect();
     }
 
     /// The buffer that a node's result starts in.
@@ -121,7 +139,7 @@ impl Executor {
             }),
             Op::Linear { x, product, add } => {
                 let routes = product.bank.and_then(|bank| bank.routes).map(view);
-                kernels.multiply(pool, &Operands { product, x: view(*x), add: add.map(view), routes }, out);
+                kernels.multiply(pool, &Operands { step, product, x: view(*x), add: add.map(view), routes }, out);
             }
             Op::Map { x, function } => edit(*x, &|_, out| kernels.apply(*function, out)),
             Op::Add(a, b) => edit(*a, &|row, out| add_to(out, view(*b).row(row))),
@@ -169,13 +187,12 @@ impl Executor {
 
     pub fn outcomes(&mut self, step: &Step) -> Vec<Outcome> {
         let node = self.program.nodes.len() - 1;
-        let last = &self.program.nodes[node];
-        let all = view(&self.program, &self.buffers, step, Value { node, start: 0, width: last.width });
+        let last = Value { node, start: 0, width: self.program.nodes[node].width };
         let mut outcomes = vec![Outcome::default(); step.outputs.len()];
         let shared = Disjoint::new(&mut outcomes);
         self.pool.run_with(&mut self.adjusted, step.outputs.len(), |index, adjusted| {
             let output = &step.outputs[index];
-            let logits = all.row(if last.rows == Rows::All { output.row } else { index });
+            let logits = output_row(&self.program, &self.buffers, step, last, index);
             let token = output.sample.as_ref().and_then(|sample| {
                 logits.clone_into(adjusted);
                 sampling::draw(sample, &self.cells, adjusted)
@@ -186,6 +203,7 @@ impl Executor {
                     Outcome { token, logits: output.logits.then(|| logits.to_vec()), hidden: None }
             };
         });
+        self.hidden.drain(..).for_each(|(output, hidden)| outcomes[output].hidden = Some(hidden));
         for (output, outcome) in step.outputs.iter().zip(&outcomes) {
             if let Some(sample) = &output.sample {
                 self.cells[sample.cell as usize] = outcome.token.unwrap_or(NO_TOKEN);
@@ -193,6 +211,17 @@ impl Executor {
         }
         outcomes
     }
+}
+
+fn output_row<'a>(
+    program: &Program,
+    buffers: &'a [Buffer<f32>],
+    step: &Step,
+    value: Value,
+    output: usize,
+) -> &'a [f32] {
+    let all = program.nodes[value.node].rows == Rows::All;
+    view(program, buffers, step, value).row(if all { step.outputs[output].row } else { output })
 }
 
 fn view<'a>(program: &Program, buffers: &'a [Buffer<f32>], step: &Step, value: Value) -> Matrix<'a> {

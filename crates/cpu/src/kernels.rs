@@ -1,6 +1,8 @@
 //! What the executor leaves to a set of kernels: all arithmetic that is worth doing in more than one way.
 
-use blueshift_graph::{BackendError, Function};
+use std::sync::atomic::Ordering;
+
+use blueshift_graph::{BackendError, Function, Step};
 
 use crate::{
     attention::Layer,
@@ -10,7 +12,8 @@ use crate::{
     recurrent::Update,
 };
 
-/// The results are row-major and packed. No method is called with zero rows.
+/// The results are row-major and packed. No method is called with zero rows. Once a step is [`interrupted`], they may be
+/// left unfinished.
 pub trait Kernels: Send + Sync {
     /// Makes room for a step of `rows` rows, so that nothing can fail once the step has begun.
     fn reserve(&mut self, _extremes: &Extremes, _rows: usize, _threads: usize) -> Result<(), BackendError> {
@@ -36,8 +39,13 @@ pub trait Kernels: Send + Sync {
     fn remember(&self, update: Update, state: &mut [f32], out: &mut [f32]);
 }
 
+pub fn interrupted(step: &Step) -> bool {
+    step.interrupt.load(Ordering::Relaxed)
+}
+
 /// A product with what it reads. A *token* is one pick of one row, and without a bank simply a row.
 pub struct Operands<'a> {
+    pub step: &'a Step,
     pub product: &'a Product,
     pub x: Matrix<'a>,
     /// The value of an adding epilogue.

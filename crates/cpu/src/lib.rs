@@ -27,7 +27,7 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Segment, Step, Ticket,
+    Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Place, Segment, Step, Ticket,
 };
 
 pub use isa::Isa;
@@ -93,6 +93,14 @@ impl Cpu {
         )
         .await
     }
+
+    /// Brings the meter up to date after something that may have allocated, even if it failed.
+    fn counted<T>(&self, result: T) -> T {
+        let [cache, activations] = self.executor.held_bytes();
+        self.meter.set(Held::Cache, cache);
+        self.meter.set(Held::Working, activations);
+        result
+    }
 }
 
 impl Backend for Cpu {
@@ -102,7 +110,7 @@ impl Backend for Cpu {
 
     fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {
         self.begin(step)?;
-        self.executor.run(step, 0..self.executor.program.nodes.len());
+        self.executor.run(step, 0..self.executor.program.nodes.len())?;
         let outcomes = self.executor.outcomes(step);
         self.submitted += 1;
         self.outcomes.insert(Ticket(self.submitted), outcomes);
@@ -117,20 +125,43 @@ impl Backend for Cpu {
     fn discard(&mut self, ticket: Ticket) {
         self.outcomes.remove(&ticket);
     }
+
+    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
+        let copied = self.executor.pages.copy(kind, from, to);
+        self.counted(copied)
+    }
+
+    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
+        let values = match place {
+            Place::Page { kind, number } => self.executor.pages.read(kind, number),
+            Place::Slot(number) => self.executor.slots.read(number),
+        };
+        Box::pin(std::future::ready(self.counted(values)))
+    }
+
+    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<(), BackendError> {
+        let written = match place {
+            Place::Page { kind, number } => self.executor.pages.write(kind, number, values),
+            Place::Slot(number) => self.executor.slots.write(number, values),
+        };
+        self.counted(written)
+    }
+
+    fn forget(&mut self) -> Result<(), BackendError> {
+        self.executor.pages.kinds.fill_with(Vec::new);
+        self.executor.slots.slots = Vec::new();
+        self.counted(Ok(()))
+    }
 }
 
 impl Part for Cpu {
     fn begin(&mut self, step: &Step) -> Result<(), BackendError> {
         let prepared = self.executor.prepare(step);
-        let [cache, activations] = self.executor.held_bytes();
-        self.meter.set(Held::Cache, cache);
-        self.meter.set(Held::Working, activations);
-        prepared
+        self.counted(prepared)
     }
 
     fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), BackendError> {
-        self.executor.run(step, nodes);
-        Ok(())
+        self.executor.run(step, nodes)
     }
 
     fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>, BackendError>> {

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     attention::Layer,
     cached::{Order, expand},
+    kernels::interrupted,
     memory::{Buffer, Disjoint, Matrix},
     pool::Pool,
     program::Extremes,
@@ -87,6 +88,9 @@ impl Plan {
         let part_len = rows_per_block * layer.group() * state_len(layer.layout.cache.head_dim);
         let (out, partial) = (Disjoint::new(out), Disjoint::new(&mut self.partial));
         pool.run_with(scratch, tasks * parts, |index, scratch| {
+            if interrupted(layer.step) {
+                return;
+            }
             let (task, part) = (task(index / parts), index % parts);
             let pages = task.pages();
             let edge = |part: usize| pages.start + pages.len() * part / parts;

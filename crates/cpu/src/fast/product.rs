@@ -18,7 +18,7 @@ use super::{
     tasks::{TOKENS_PER_TASK, Task, Tasks},
 };
 use crate::{
-    kernels::Operands,
+    kernels::{Operands, interrupted},
     memory::{Buffer, Disjoint, LINE_BYTES, add_to},
     pool::Pool,
     program::{Product, Segment},
@@ -128,7 +128,9 @@ impl<S: Simd> Job<'_, S> {
     pub fn run(&self, pool: &mut Pool, scratch: &mut [Buffer<f32>], out: &mut [f32]) {
         let (width, out) = (out.len() / self.operands.tokens(), Disjoint::new(out));
         pool.run_with(scratch, self.tasks.count(), |task, scratch| {
-            self.compute(&self.tasks.get(task), scratch, &out, width);
+            if !interrupted(self.operands.step) {
+                self.compute(&self.tasks.get(task), scratch, &out, width);
+            }
         });
     }
 

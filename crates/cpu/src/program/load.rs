@@ -20,7 +20,14 @@ impl Program {
             })?;
             nodes.push(Node { op, width: node.width, rows: node.rows });
         }
-        Ok(Self { nodes, buffers: graph.buffers(), ropes: graph.ropes.clone(), extremes: loader.extremes })
+        let last = |wanted: fn(&Op) -> bool| nodes.iter().rposition(|node| wanted(&node.op));
+        // A node that is computed elsewhere may be the head, or keep state.
+        let supplied = last(|op| matches!(op, Op::Supplied));
+        let head = last(|op| matches!(op, Op::Linear { .. })).filter(|&head| Some(head) > supplied);
+        let mixer = last(|op| matches!(op, Op::Attention(_) | Op::Conv(_) | Op::Delta(_) | Op::Scan(_)));
+        let logits_from = head.filter(|&head| Some(head) > mixer).unwrap_or(nodes.len());
+        let (buffers, ropes) = (graph.buffers(), graph.ropes.clone());
+        Ok(Self { nodes, buffers, ropes, extremes: loader.extremes, head, logits_from })
     }
 
     /// Puts an expert in a seat of a node's bank.

@@ -14,6 +14,10 @@ pub struct Program {
     pub buffers: Buffers,
     pub ropes: Vec<Rope>,
     pub extremes: Extremes,
+    /// The node of the [head](graph::Graph::head), if it is computed here.
+    pub head: Option<usize>,
+    /// The first of the nodes that serve nothing but the logits.
+    pub logits_from: usize,
 }
 
 /// The largest sizes in a program, which decide how much scratch space its kernels need.

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use blueshift_graph::{Step, Value};
 pub use delta::Update;
+pub use scan::scan_positions;
 
 use crate::{kernels::Kernels, memory::Matrix, pool::Pool, state::Slots};
 

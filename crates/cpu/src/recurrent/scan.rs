@@ -9,6 +9,14 @@ use crate::{
 
 const STRIP: usize = 128;
 
+/// Where each value of a state of `[width, size]` is kept.
+pub fn scan_positions([width, size]: [usize; 2]) -> impl Iterator<Item = usize> {
+    (0..width).flat_map(move |col| {
+        let first = col - col % STRIP;
+        (0..size).map(move |i| first * size + i * STRIP.min(width - first) + col % STRIP)
+    })
+}
+
 impl Recurrence<'_> {
     pub fn scan(&mut self, Scan { op, rate, skip }: &Scan, out: &mut [f32]) {
         let [x, interval, b, c] = [op.x, op.interval, op.b, op.c].map(self.view);

@@ -47,12 +47,16 @@ macro_rules! conformance {
                 check($isa, 1, CacheType::F32, |suite| {
                     suite.attention();
                     suite.models();
+                    suite.moved_state();
                 });
             }
 
             #[test]
             fn an_int8_cache() {
-                check($isa, 2, CacheType::Q8_0, |suite| suite.attention());
+                check($isa, 2, CacheType::Q8_0, |suite| {
+                    suite.attention();
+                    suite.moved_state();
+                });
             }
 
             #[test]

@@ -10,7 +10,8 @@ use std::{
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Backend, BackendError, BuildError, CacheType, Graph, Heads, Output, PageTable, Row, Sequence, Step, Token, describe,
+    Backend, BackendError, BuildError, CacheType, Graph, Heads, Held, Meter, Output, PageTable, Place, Row, Sequence,
+    Step, Token, describe,
 };
 use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
 
@@ -158,6 +159,28 @@ fn a_steady_step_allocates_only_its_outcomes() {
     let ticket = cpu.submit(&step).unwrap();
     assert_eq!(ALLOCATIONS.get() - before, 2, "the list of outcomes, and the logits");
     cpu.discard(ticket);
+}
+
+#[test]
+fn an_interrupted_step_gives_up() {
+    let mut cpu = load(&model(&random_tensor(DType::Q4_K, [WIDTH; 2], 1), 1, 9.0), Isa::best());
+    let step = Step { interrupt: Arc::new(true.into()), ..step(3) };
+    assert!(matches!(cpu.submit(&step), Err(BackendError::Interrupted)));
+}
+
+#[test]
+fn state_is_counted_until_it_is_forgotten_and_must_have_the_right_size() {
+    let (graph, meter) = (model(&random_tensor(DType::F16, [WIDTH; 2], 1), 1, 9.0), Meter::default());
+    let options = Options { isa: Isa::best(), threads: 1, cache_type: CacheType::F16, deterministic: false };
+    let mut cpu = ready(Cpu::metered(&graph, options, meter.clone(), &mut |_| {})).unwrap();
+    let held = || meter.read().kinds[Held::Cache as usize].current;
+    cpu.write_state(Place::Slot(3), &[1.0; 2 * WIDTH]).unwrap();
+    assert_eq!(held(), 8 * WIDTH as u64);
+    for place in [Place::Slot(0), Place::Page { kind: 0, number: 0 }] {
+        assert!(cpu.write_state(place, &[1.0; 5]).is_err_and(|error| error.to_string().contains("values, not 5")));
+    }
+    cpu.forget().unwrap();
+    assert_eq!(held(), 0);
 }
 
 #[test]

@@ -60,6 +60,12 @@ impl Suite<'_> {
         self.compare(shapes.map(|shape| Case { every: 7, ..self.layers(shape, DEEP) }));
     }
 
+    /// A dense model, and one with two kinds of page. A head of the first is more than one block of an int8 cache.
+    pub(super) fn paged_cases(&self) -> [Case; 2] {
+        let shapes = [shape(40, 3, 2, &[None, None]), shape(24, 2, 3, &[Some(70), None, Some(70)])];
+        shapes.map(|shape| self.layers(shape, RAGGED))
+    }
+
     fn layers(&self, shape: Shape, plan: Plan) -> Case {
         let Shape { head_dim, kv_heads, group, pairing, still, norms, cap, sinks, windows } = shape;
         let name = format!("{shape:?}");

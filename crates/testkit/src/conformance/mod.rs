@@ -11,9 +11,10 @@ mod products;
 mod recurrent;
 mod script;
 mod sketch;
+mod state;
 mod steps;
 
-use blueshift_graph::{Backend, Graph};
+use blueshift_graph::{Backend, Graph, Step};
 
 use self::script::{Plan, Script};
 use crate::relative_l2;
@@ -70,11 +71,13 @@ impl Suite<'_> {
         self.experts();
         self.models();
         self.steps();
+        self.hidden_states();
+        self.interruptions();
+        self.moved_state();
     }
 
     fn compare(&self, cases: impl IntoIterator<Item = Case>) {
-        let failures: Vec<_> = cases.into_iter().filter_map(|case| self.failure(&case)).collect();
-        assert!(failures.is_empty(), "{} cases differ from the oracle:\n{}", failures.len(), failures.join("\n"));
+        report(cases.into_iter().filter_map(|case| self.failure(&case)));
     }
 
     fn failure(&self, case: &Case) -> Option<String> {
@@ -87,16 +90,17 @@ impl Suite<'_> {
         let mut faults = Vec::new();
         for counts in case.plan {
             let step = script.step(counts);
-            let rows: Vec<_> = (0..step.rows.len()).rev().step_by(case.every).collect();
+            let rows = case.rows(&step);
             let [actual, expected] = [&mut subject, &mut oracle].map(|end| script::logits(&mut **end, &step, &rows));
-            let errors = actual.iter().zip(&expected).map(|(actual, expected)| relative_l2(actual, expected));
-            let (error, row) = errors.zip(rows).max_by(|a, b| a.0.total_cmp(&b.0)).expect("a step has rows");
-            if error > case.tolerance {
-                faults.push(format!("{error:.2e} in row {row} (index {}) of {counts:?}", step.rows[row].index));
-            }
+            faults.extend(case.fault(&step, counts, &actual, &expected));
         }
-        (!faults.is_empty()).then(|| format!("{}, allowed {:.0e}: {}", case.name, case.tolerance, faults.join("; ")))
+        case.failure(&faults)
     }
+}
+
+fn report(failures: impl IntoIterator<Item = String>) {
+    let failures: Vec<_> = failures.into_iter().collect();
+    assert!(failures.is_empty(), "{} cases fail:\n{}", failures.len(), failures.join("\n"));
 }
 
 struct Case {
@@ -113,5 +117,22 @@ struct Case {
 impl Case {
     fn new(name: impl Into<String>, graph: Graph, plan: Plan, tolerance: f32) -> Self {
         Self { name: name.into(), graph, reference: None, plan, every: 1, tolerance }
+    }
+
+    /// The rows of a step that are compared.
+    fn rows(&self, step: &Step) -> Vec<usize> {
+        (0..step.rows.len()).rev().step_by(self.every).collect()
+    }
+
+    /// Describes the worst of those rows, if it is beyond the tolerance.
+    fn fault(&self, step: &Step, counts: &[usize], actual: &[Vec<f32>], expected: &[Vec<f32>]) -> Option<String> {
+        let errors = actual.iter().zip(expected).map(|(actual, expected)| relative_l2(actual, expected));
+        let (error, row) = errors.zip(self.rows(step)).max_by(|a, b| a.0.total_cmp(&b.0)).expect("a step has rows");
+        (error > self.tolerance)
+            .then(|| format!("{error:.2e} in row {row} (index {}) of {counts:?}", step.rows[row].index))
+    }
+
+    fn failure(&self, faults: &[String]) -> Option<String> {
+        (!faults.is_empty()).then(|| format!("{}, allowed {:.0e}: {}", self.name, self.tolerance, faults.join("; ")))
     }
 }

@@ -8,9 +8,18 @@ impl Suite<'_> {
     /// Convolutions with and without gates and bias, over steps that are shorter and longer than a
     /// kernel.
     pub fn convolutions(&self) {
+        self.compare(self.convolution_cases());
+    }
+
+    /// Delta nets and scans.
+    pub fn recurrences(&self) {
+        self.compare(self.recurrence_cases());
+    }
+
+    pub(super) fn convolution_cases(&self) -> [Case; 4] {
         let settings =
             [(37, 2, [false; 3]), (130, 3, [true, true, false]), (9, 4, [false, true, true]), (64, 5, [true; 3])];
-        self.compare(settings.map(|(width, taps, [gate_in, gate_out, biased])| {
+        settings.map(|(width, taps, [gate_in, gate_out, biased])| {
             let name = format!("convolution of {width} by {taps}, gates {gate_in} and {gate_out}, bias {biased}");
             let mut g = Sketch::new(&name);
             let [mut x, before, after] = g.inputs([width; 3], 1.0);
@@ -22,11 +31,10 @@ impl Suite<'_> {
                 x = g.push(width, Op::Conv(Box::new(Conv { x, gate_in, gate_out, kernel, bias, activation, state })));
             }
             Case::new(name, g.finish(x), RAGGED, self.tolerances.floats)
-        }));
+        })
     }
 
-    /// Delta nets and scans.
-    pub fn recurrences(&self) {
+    pub(super) fn recurrence_cases(&self) -> impl Iterator<Item = Case> {
         let nets =
             [(2, 6, 3, 10, HeadOrder::Grouped), (2, 24, 2, 40, HeadOrder::Tiled), (1, 128, 1, 128, HeadOrder::Tiled)];
         let nets = nets.map(|(key_heads, key_dim, sharers, value_dim, order)| {
@@ -55,6 +63,6 @@ impl Suite<'_> {
             }
             Case::new(name, g.finish(x), RAGGED, self.tolerances.floats)
         });
-        self.compare(nets.into_iter().chain(scans));
+        nets.into_iter().chain(scans)
     }
 }

@@ -1,12 +1,18 @@
-//! The protocol of steps: cells, and tickets that are finished out of order or never.
+//! The protocol of steps: cells, tickets, hidden states and interruptions.
 
-use blueshift_graph::{Output, Sample, Step, Token, sampling::Rules};
+use std::sync::{Arc, atomic::AtomicBool};
+
+use blueshift_formats::DType;
+use blueshift_graph::{
+    BackendError, Epilogue, Function, Linear, Op, Output, Sample, Step, Token, Weight, sampling::Rules,
+};
 
 use super::{
-    Suite,
-    script::Script,
+    Suite, report,
+    script::{self, Script},
     sketch::{POISON, Sketch, TOKENS},
 };
+use crate::relative_l2;
 
 impl Suite<'_> {
     /// A chain of steps in flight, each embedding what the one before it drew.
@@ -42,5 +48,56 @@ impl Suite<'_> {
         assert_eq!(actual, expected);
         let drawn = expected.iter().map(|outcomes| outcomes[2].token.is_some());
         assert!(drawn.eq([true, true, false]));
+    }
+
+    /// The head's input, with logits and without. The head is square, so that what follows it may take that buffer.
+    pub fn hidden_states(&self) {
+        let start = || {
+            let mut g = Sketch::new("hidden");
+            let [x] = g.inputs([40], 3.0);
+            (g, x)
+        };
+        let ((mut g, x), (before, input)) = (start(), start());
+        let (weight, norm) = (Weight { segments: vec![g.segment(DType::F32, [40; 2], false)] }, Some(g.norm(40)));
+        let head = g.push(40, Op::Linear(Linear { x, norm, weight, bank: None, epilogue: Epilogue::None }));
+        g.push(40, Op::Map { x: head, function: Function::SoftCap(2.0) });
+        let mut subject = (self.subject)(&g.graph.clone().narrowed());
+        let [mut inputs, mut whole] = [before.finish(input), g.graph.clone()].map(|graph| (self.oracle)(&graph));
+        let mut script = Script::new(&g.graph, &[&[5, 3]]);
+        // The row of each output, and whether it wants the hidden state and the logits.
+        let wishes: [&[_]; 3] =
+            [&[(7, true, false)], &[(6, true, true), (0, false, true), (4, true, false)], &[(2, true, false); 2]];
+        for wishes in wishes {
+            let outputs = wishes.iter().map(|&(row, hidden, logits)| Output { row, logits, hidden, sample: None });
+            let step = Step { outputs: outputs.collect(), ..script.step(&[5, 3]) };
+            for (output, outcome) in step.outputs.iter().zip(script::run(&mut *subject, &step)) {
+                let parts = [(output.hidden, outcome.hidden, &mut inputs), (output.logits, outcome.logits, &mut whole)];
+                for (wanted, actual, oracle) in parts {
+                    let expected = script::logits(&mut **oracle, &step, &[output.row]).remove(0);
+                    let right = actual.map(|actual| relative_l2(&actual, &expected) <= self.tolerances.floats);
+                    assert_eq!(right, wanted.then_some(true), "row {} of {wishes:?}", output.row);
+                }
+            }
+        }
+    }
+
+    /// A step that is interrupted may give up, and can then be run again.
+    pub fn interruptions(&self) {
+        let cases = self.paged_cases().into_iter().take(1).chain(self.convolution_cases().into_iter().take(1));
+        report(cases.filter_map(|case| {
+            let [mut subject, mut oracle] = [self.subject, self.oracle].map(|load| load(&case.graph));
+            let (mut script, mut faults) = (Script::new(&case.graph, case.plan), Vec::new());
+            for counts in &case.plan[..4] {
+                let step = script.step(counts);
+                let ticket = subject.submit(&Step { interrupt: Arc::new(AtomicBool::new(true)), ..step.clone() });
+                let ended = ticket.and_then(|ticket| pollster::block_on(subject.finish(ticket)));
+                assert!(matches!(ended, Ok(_) | Err(BackendError::Interrupted)), "{ended:?}");
+                let rows = case.rows(&step);
+                let [actual, expected] =
+                    [&mut subject, &mut oracle].map(|end| script::logits(&mut **end, &step, &rows));
+                faults.extend(case.fault(&step, counts, &actual, &expected));
+            }
+            case.failure(&faults)
+        }));
     }
 }
