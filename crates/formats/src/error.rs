@@ -56,6 +56,10 @@ pub enum Error {
     #[error("{file} is not valid: {problem}; download or convert the model again")]
     Invalid { file: String, problem: String },
 
+    /// An adapter does not fit the model that it is loaded on.
+    #[error("the adapter is for another model: {problem}; load it on the model that it was trained on")]
+    OtherBase { problem: String },
+
     /// The model is sound, but needs something that is not implemented.
     #[error("{what} is not supported; {remedy}")]
     Unsupported { what: String, remedy: String },
@@ -85,7 +89,7 @@ impl Error {
 }
 
 /// Shows untrusted text in quotes, escaped and cut short.
-pub(crate) struct Quoted<'a>(pub &'a str);
+pub struct Quoted<'a>(pub &'a str);
 
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,7 @@
 //!
 //! Knows nothing of files, networks or devices: bytes come from the host through [`Source`] and [`Folder`].
 
+pub mod adapter;
 mod checkpoint;
 mod config;
 mod dtype;
@@ -10,6 +11,7 @@ mod folder;
 mod generation;
 pub mod gguf;
 mod hf;
+mod order;
 mod quantize;
 mod raw;
 pub mod rdrr;
@@ -23,7 +25,7 @@ pub use config::{
     Activation, Config, DeltaNet, ExpertGroups, Experts, Family, Latent, Layer, Rope, RopeScaling, Scan, Scoring, Yarn,
 };
 pub use dtype::{DType, fields};
-pub use error::{Error, Result};
+pub use error::{Error, Quoted, Result};
 pub use folder::{Folder, read_bytes, read_text, require_inside};
 pub use generation::Generation;
 pub use quantize::{Mix, Quantizer, Target, Unfit};

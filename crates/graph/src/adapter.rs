@@ -26,7 +26,7 @@ pub struct Update {
 
 impl Update {
     /// The highest rank.
-    pub const MOST_RANK: usize = 1024;
+    pub const MOST_RANK: usize = blueshift_formats::adapter::MOST_RANK;
 }
 
 /// A sequence's choice of adapter.

@@ -7,6 +7,7 @@
 mod adapter;
 mod backend;
 mod builder;
+mod fit;
 mod ir;
 mod meter;
 mod passes;
@@ -17,6 +18,7 @@ mod step;
 pub use adapter::{Adapted, Adapter, Update};
 pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Place, Ticket};
 pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe};
+pub use fit::Targets;
 pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,
     Op, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Value, Weight,

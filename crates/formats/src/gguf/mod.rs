@@ -10,11 +10,12 @@ mod tensors;
 
 use std::sync::Arc;
 
+pub(crate) use config::architecture_of;
 use config::own;
 pub use export::export;
 use header::Header;
 pub use metadata::{FromValue, Metadata, Value};
-pub(crate) use names::rename;
+pub(crate) use names::{all as all_names, rename};
 pub use split::Parts;
 
 use crate::{
@@ -77,6 +78,16 @@ pub(crate) async fn open_raw(parts: &Parts, wanted: &dyn Fn(&str) -> bool) -> Re
         tensors: locate(parts, &metadata, data_offset, tensors).await?,
         metadata: Some(metadata),
     }))
+}
+
+/// The metadata and the tensors of a file that is an adapter.
+pub(crate) async fn open_adapter(parts: &Parts) -> Result<Option<(Metadata, Tensors)>> {
+    let Header { metadata, tensors, data_offset } = first_header(parts.first.clone()).await?;
+    if metadata.get("general.type")? != Some("adapter") {
+        return Ok(None);
+    }
+    let tensors = locate(parts, &metadata, data_offset, tensors).await?;
+    Ok(Some((metadata, tensors)))
 }
 
 async fn first_header(source: Arc<dyn Source>) -> Result<Header> {

@@ -66,7 +66,7 @@ pub(crate) fn rename(stored: Tensors, config: &Config) -> Result<Tensors> {
 }
 
 /// Both names of each tensor of a model, GGUF's first: all that an empty file lacks.
-pub(super) fn all(config: &Config) -> Vec<(String, String)> {
+pub(crate) fn all(config: &Config) -> Vec<(String, String)> {
     Renaming::of(Tensors::new(), config).missing
 }
 

@@ -5,7 +5,7 @@ mod json;
 pub(crate) mod layout;
 pub(crate) mod names;
 mod quantization;
-mod safetensors;
+pub(crate) mod safetensors;
 
 pub(crate) use config::rope;
 pub(crate) use json::{Json, brief};

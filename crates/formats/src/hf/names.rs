@@ -31,7 +31,7 @@ pub(crate) fn of_text_model(stored: &str) -> Option<String> {
 }
 
 /// The name that the engine has for a tensor, or `None` if this model does not use it.
-pub(super) fn canonical(stored: &str, config: &Config) -> Option<String> {
+pub(crate) fn canonical(stored: &str, config: &Config) -> Option<String> {
     let name = of_text_model(stored)?;
     match config.family {
         // GPT-2's causal masks are called biases, and its first checkpoints have no head, and so no prefix.

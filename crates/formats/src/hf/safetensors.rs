@@ -78,7 +78,8 @@ pub(super) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<St
     Ok(tensors)
 }
 
-async fn add_file(
+/// Adds the tensors of one file that `rename` has a name for.
+pub(crate) async fn add_file(
     name: &str,
     file: &Extent,
     rename: &dyn Fn(&str) -> Option<String>,

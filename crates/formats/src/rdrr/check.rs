@@ -9,10 +9,10 @@ use crate::{Advice, Error, Extent, Folder, Result, error::Quoted};
 
 const PIECE_BYTES: u64 = 4 << 20;
 
-pub(super) type Digest = [u8; 32];
+pub(crate) type Digest = [u8; 32];
 
 #[derive(Clone, Copy)]
-pub(super) enum Algorithm {
+pub(crate) enum Algorithm {
     Sha256,
     Blake3,
     /// The root of a tree of SHA-256 over leaves of so many bytes.
@@ -67,7 +67,7 @@ impl fmt::Debug for Check {
 }
 
 /// 64 hexadecimal digits, which may follow `sha256:`.
-pub(super) fn parse_digest(text: &str) -> Option<Digest> {
+pub(crate) fn parse_digest(text: &str) -> Option<Digest> {
     let text = text.trim();
     let digits = text.strip_prefix("sha256:").unwrap_or(text).as_bytes();
     let digit = |&digit: &u8| char::from(digit).to_digit(16);
@@ -75,7 +75,7 @@ pub(super) fn parse_digest(text: &str) -> Option<Digest> {
     bytes.collect::<Option<Vec<u8>>>()?.try_into().ok()
 }
 
-pub(super) async fn digest(data: &Extent, algorithm: Algorithm) -> std::io::Result<Digest> {
+pub(crate) async fn digest(data: &Extent, algorithm: Algorithm) -> std::io::Result<Digest> {
     let (mut sha256, mut blake3, mut merkle) = (Sha256::new(), Blake3::default(), Merkle::default());
     let mut offset = 0;
     while let Some(piece) = data.slice(offset, PIECE_BYTES.min(data.size() - offset)).filter(|it| it.size() > 0) {

@@ -139,7 +139,7 @@ fn element(tensor: &str, name: &str) -> Result<Element> {
 }
 
 /// One to eight axes, none empty, whose product this machine can index.
-pub(super) fn shape(claim: &Value) -> Option<Vec<usize>> {
+pub(crate) fn shape(claim: &Value) -> Option<Vec<usize>> {
     let axes = claim["shape"].as_array().filter(|axes| (1..=8).contains(&axes.len()))?;
     let shape: Vec<usize> = axes.iter().map(|axis| axis.as_u64()?.try_into().ok()).collect::<Option<_>>()?;
     shape.iter().try_fold(1_usize, |len, &axis| len.checked_mul(axis)).filter(|&len| len > 0).map(|_| shape)

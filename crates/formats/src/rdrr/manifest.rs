@@ -16,7 +16,7 @@ use crate::{
 pub(super) const MAX_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Manifest {
-    pub(super) json: Json,
+    pub(crate) json: Json,
 }
 
 impl Manifest {
@@ -32,6 +32,12 @@ impl Manifest {
             return Ok(None);
         }
         Ok(Some(Self { json: parsed? }))
+    }
+
+    /// Whether it says that its folder is a LoRA adapter.
+    pub(crate) fn is_adapter(&self) -> bool {
+        let is_lora = self.json.value("modelType").is_some_and(|kind| kind == "lora");
+        is_lora || ["adapterType", "loraConfig"].iter().any(|key| self.json.value(key).is_some())
     }
 
     /// The folder that has this model's shards, and its manifest, if that is another one.

@@ -9,16 +9,18 @@ mod config;
 mod entry;
 mod export;
 mod manifest;
-mod names;
+pub(crate) mod names;
 mod shards;
 mod weights;
 
 pub use check::Check;
+pub(crate) use check::{Algorithm, digest, parse_digest};
+pub(crate) use entry::shape;
 pub use export::{Details, Export, Hashes, export, shard_name};
 pub(crate) use manifest::Manifest;
 use weights::Weights;
 
-use crate::{Checkpoint, Config, Family, Folder, Generation, Result, gguf, hf, stacks};
+use crate::{Checkpoint, Config, Family, Folder, Generation, Result, gguf, hf, stacks, table::Tensors};
 
 /// The file that makes a folder an RDRR model.
 pub const MANIFEST: &str = "manifest.json";
@@ -50,6 +52,18 @@ pub(crate) async fn open(folder: &dyn Folder, manifest: Manifest) -> Result<Chec
         hf::settle_head(&mut tensors, &mut config);
     }
     Ok(Checkpoint { config, generation, tensors, metadata: None, checks })
+}
+
+/// The tensors of a folder that is an adapter, by their stored names. They are compared with their hashes.
+pub(crate) async fn open_adapter(folder: &dyn Folder, manifest: &Manifest) -> Result<Tensors<hf::Element>> {
+    let (tensors, checks) = Weights::find(folder, manifest).await?.open(folder).await?;
+    for check in checks {
+        if let Err(error) = check.run().await {
+            check.discard(folder).await?;
+            return Err(error);
+        }
+    }
+    Ok(tensors)
 }
 
 fn generation(manifest: &hf::Json, config: &Config) -> Result<Generation> {

@@ -42,7 +42,7 @@ const UNBIASED: &str = "input_layernorm post_attention_layernorm pre_feedforward
     linear_attn.in_proj_b linear_attn.conv1d linear_attn.norm linear_attn.out_proj";
 
 /// The name of a tensor in Llama's spelling, or `None` if no model for text uses it.
-pub(super) fn usual(stored: &str) -> Option<String> {
+pub(crate) fn usual(stored: &str) -> Option<String> {
     let mut name = of_text_model(stored)?;
     if ["layers.", "embed_tokens.", "norm.", "embedding_norm."].iter().any(|start| name.starts_with(start)) {
         name.insert_str(0, "model.");
@@ -55,7 +55,7 @@ pub(super) fn respell(name: String, (old, new): &(&str, &str)) -> String {
 }
 
 /// The number of a tensor's layer, and its name within that.
-pub(super) fn in_layer(name: &str) -> Option<(usize, &str)> {
+pub(crate) fn in_layer(name: &str) -> Option<(usize, &str)> {
     let (_, rest) = name.split_once(".layers.").or(name.split_once(".h."))?;
     let (number, rest) = rest.split_once('.')?;
     Some((number.parse().ok()?, rest))

@@ -56,6 +56,20 @@ impl Entries {
         let gguf_shape = map.get(names::GGUF_EMBEDDING).map(|claim| entry::shape(claim).unwrap_or_default());
         let is_reversed = gguf_shape.as_ref().is_some_and(|shape| shape.first() == Some(&hidden));
 
+        let is_from_gguf = gguf_shape.is_some();
+        let rename = |stored: &str| if is_from_gguf { Some(stored.into()) } else { names::usual(stored) };
+        let entries = Self::named(map, shards, is_reversed, &rename)?;
+        let is_transposed = entries.by_name.get(names::EMBEDDING).is_some_and(|entry| is_turned(&entry.shape));
+        Ok(Self { is_from_gguf, is_transposed, ..entries })
+    }
+
+    /// The tensors that `rename` has a name for.
+    fn named(
+        map: &Map<String, Value>,
+        shards: &[Shard],
+        is_reversed: bool,
+        rename: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
         let mut by_name = BTreeMap::new();
         for (stored, claim) in map {
             if let Some(key) = ["storage", "sourceTransform"].into_iter().find(|&key| !claim[key].is_null()) {
@@ -63,15 +77,12 @@ impl Entries {
                 let what = format!("the packed {key} {} with side tensors, as {} has,", Quoted(form), Quoted(stored));
                 return Err(Error::unsupported(what, "use a model that was converted to q4k or f16"));
             }
-            let Some(name) = (if gguf_shape.is_some() { Some(stored.clone()) } else { names::usual(stored) }) else {
-                continue;
-            };
+            let Some(name) = rename(stored) else { continue };
             if by_name.insert(name, Entry::parse(stored, claim, shards, is_reversed)?).is_some() {
                 return Err(Error::invalid_tensor(stored, "it occurs twice, under different names"));
             }
         }
-        let is_transposed = by_name.get(names::EMBEDDING).is_some_and(|entry| is_turned(&entry.shape));
-        Self { by_name, is_from_gguf: gguf_shape.is_some(), is_transposed }.apart()
+        Self { by_name, is_from_gguf: false, is_transposed: false }.apart()
     }
 
     /// No two tensors may overlap, so that the weights never add up to more than the files.
@@ -117,8 +128,12 @@ impl Weights {
         };
         let map = file.as_ref().map(|file| &file.fields).or(stored.value("tensors").and_then(Value::as_object));
         let map = map.filter(|map| !map.is_empty()).ok_or_else(|| stored.invalid("it lists no tensors".into()))?;
-        let (entries, roots) = (Entries::parse(own, map, &shards)?, roots(stored)?);
-        Ok(Self { entries, shards, roots, sibling: referenced.map(|(sibling, _)| sibling) })
+        let entries = if manifest.is_adapter() {
+            Entries::named(map, &shards, false, &|stored| Some(stored.into()))?
+        } else {
+            Entries::parse(own, map, &shards)?
+        };
+        Ok(Self { entries, shards, roots: roots(stored)?, sibling: referenced.map(|(sibling, _)| sibling) })
     }
 
     /// Opens the shards, and reads nothing of them.

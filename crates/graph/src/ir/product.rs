@@ -58,6 +58,14 @@ impl Segment {
         self.tensor.shape[0]
     }
 
+    /// The name of the stored matrix, and the rows of it that this is.
+    pub(crate) fn origin(&self) -> (&str, Range<usize>) {
+        let mut cuts = self.name.split('[');
+        let matrix = cuts.next().unwrap_or_default();
+        let first: usize = cuts.filter_map(|cut| cut.split_once("..")?.0.parse::<usize>().ok()).sum();
+        (matrix, first..first + self.rows())
+    }
+
     fn part(&self, rows: Range<usize>) -> Self {
         let cut = |tensor: &Tensor| tensor.rows(rows.clone());
         Self { name: format!("{}[{rows:?}]", self.name), tensor: cut(&self.tensor), bias: self.bias.as_ref().map(cut) }

@@ -15,7 +15,7 @@ use crate::{
     table::Tensors,
 };
 
-pub(super) const ARCHITECTURES: &[(&str, Family)] = &[
+const ARCHITECTURES: &[(&str, Family)] = &[
     ("deepseek2", Family::DeepSeekV2),
     ("gemma", Family::Gemma),
     ("gemma2", Family::Gemma2),
@@ -172,6 +172,20 @@ impl<'a> Architecture<'a> {
         }
         Ok(config)
     }
+}
+
+/// The family that stands for this one's architecture.
+pub(super) fn stand_in(family: Family) -> Family {
+    match family {
+        Family::Mistral | Family::Mixtral => Family::Llama,
+        Family::DeepSeekV3 => Family::DeepSeekV2,
+        family => family,
+    }
+}
+
+/// The `general.architecture` of a family.
+pub(crate) fn architecture_of(family: Family) -> &'static str {
+    ARCHITECTURES.iter().find(|(_, known)| *known == stand_in(family)).expect("every family has an architecture").0
 }
 
 /// Whether an architecture rotates neighbours.

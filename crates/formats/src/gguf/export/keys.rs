@@ -5,7 +5,7 @@ use crate::{
     Config, DeltaNet, Experts, Family, Latent, Layer, Scan, Scoring,
     gguf::{
         Metadata, Value,
-        config::{ARCHITECTURES, own},
+        config::{architecture_of, own},
     },
     table::Tensors,
 };
@@ -38,8 +38,7 @@ impl Keys {
 
 /// Adds the divisors of RoPE to `tensors`.
 pub(super) fn write(config: &Config, tensors: &mut Tensors) -> Metadata {
-    let known = ARCHITECTURES.iter().find(|&&(_, family)| family == config.family);
-    let mut keys = Keys { metadata: Metadata::default(), architecture: known.expect("a family as GGUF has it").0 };
+    let mut keys = Keys { metadata: Metadata::default(), architecture: architecture_of(config.family) };
     keys.metadata.insert("general.architecture", keys.architecture);
     sizes(&mut keys, config);
     windows(&mut keys, config);

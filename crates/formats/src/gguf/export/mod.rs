@@ -6,7 +6,7 @@ mod keys;
 pub(crate) mod rope;
 mod settings;
 mod tensors;
-pub(crate) mod views;
+mod views;
 
 use std::collections::BTreeMap;
 

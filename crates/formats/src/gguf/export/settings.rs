@@ -10,7 +10,7 @@ use crate::{
     Config, Error, Family, Layer, Result,
     gguf::{
         Metadata,
-        config::{Architecture, gemma_scale, interleaves, own},
+        config::{Architecture, gemma_scale, interleaves, own, stand_in},
         names,
     },
     table::Tensors,
@@ -18,11 +18,7 @@ use crate::{
 
 /// The config of the same model once its tensors have been rearranged for GGUF.
 pub(super) fn as_stored(source: &Config) -> Config {
-    let family = match source.family {
-        Family::Mistral | Family::Mixtral => Family::Llama,
-        Family::DeepSeekV3 => Family::DeepSeekV2,
-        family => family,
-    };
+    let family = stand_in(source.family);
     let rope_interleaved = source.rope_interleaved || interleaves(family);
     let mut config = Config { family, rope_interleaved, norm_offset: 0.0, ..source.clone() };
     config.experts.take_if(|experts| experts.layers.is_empty());

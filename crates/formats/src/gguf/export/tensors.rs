@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
-use super::views::{affine, shuffle};
+use super::views::affine;
 use crate::{
-    Checkpoint, Config, DType, DeltaNet, Error, Extent, Family, Layer, Result, Tensor,
+    Checkpoint, Config, DType, Error, Extent, Family, Result, Tensor,
     gguf::{config::own::is_close, names, tensors::type_number},
+    order::reordered,
     table::Tensors,
     view::{decoded, has_rows},
 };
@@ -43,11 +44,10 @@ impl Arranger<'_> {
     /// The tensor that GGUF calls `name`, and Hugging Face `source`.
     fn tensor(&self, name: &str, source: &str) -> Result<Tensor> {
         let in_layer = name.strip_prefix("blk.").and_then(|rest| rest.split_once('.'));
-        let layer = in_layer.and_then(|(index, _)| self.checkpoint.config().layers.get(index.parse::<usize>().ok()?));
         let module = in_layer.map_or(name, |(_, rest)| rest).trim_end_matches(".weight").trim_end_matches(".bias");
         let kind = if name.ends_with(".bias") { "bias" } else { "weight" };
 
-        let part = |source: String| self.part(&source, module, layer);
+        let part = |source: String| self.part(&source, module);
         match (source.split_once(".experts."), &self.stored.experts) {
             (Some((path, matrix)), Some(experts)) => {
                 let matrix = matrix.trim_end_matches("_bias");
@@ -62,7 +62,7 @@ impl Arranger<'_> {
     }
 
     /// One of the checkpoint's tensors as it is stored.
-    fn part(&self, name: &str, module: &str, layer: Option<&Layer>) -> Result<Tensor> {
+    fn part(&self, name: &str, module: &str) -> Result<Tensor> {
         let source = self.checkpoint.tensor(name).filter(|tensor| has_rows(tensor) && tensor.shape.len() <= 3);
         let source = source.ok_or_else(|| Error::invalid_tensor(name, "it is missing, or has no usable shape"))?;
         let is_fixed = source.shape.len() == 1 || UNROUNDED.contains(&module) || module.ends_with("_norm");
@@ -71,7 +71,7 @@ impl Arranger<'_> {
             _ if is_fixed => as_f32(source.clone()),
             _ => source.clone(),
         };
-        let tensor = self.reordered(self.rescaled(tensor, module), module, layer);
+        let tensor = reordered(name, self.rescaled(tensor, module), self.checkpoint.config(), self.stored);
         let tensor = tensor.ok_or_else(|| Error::invalid_tensor(name, "its shape does not fit the configuration"))?;
 
         let tensor = if is_fixed { tensor } else { (self.store)(name, tensor) };
@@ -93,23 +93,6 @@ impl Arranger<'_> {
         };
         if plus == 0.0 && is_close(times, 1.0) { tensor } else { affine(tensor, plus, times) }
     }
-
-    /// `None` if the tensor does not have the rows or columns that are to be moved.
-    fn reordered(&self, tensor: Tensor, module: &str, layer: Option<&Layer>) -> Option<Tensor> {
-        let Config { head_dim, rope_interleaved, .. } = *self.checkpoint.config();
-        match (layer, module) {
-            (Some(Layer::DeltaNet(net)), _) if !net.tiled && net.value_heads > net.key_heads => {
-                tile(tensor, module, net)
-            }
-            _ if rope_interleaved == self.stored.rope_interleaved => Some(tensor),
-            (Some(Layer::Attention { .. }), "attn_q" | "attn_k") => interleave(tensor, 0, head_dim),
-            (Some(Layer::Latent(latent)), "attn_q" | "attn_q_b") => {
-                interleave(tensor, head_dim - latent.rope.dims, latent.rope.dims)
-            }
-            (Some(Layer::Latent(latent)), "attn_kv_a_mqa") => interleave(tensor, latent.rank, latent.rope.dims),
-            _ => Some(tensor),
-        }
-    }
 }
 
 fn as_f32(tensor: Tensor) -> Tensor {
@@ -127,34 +110,4 @@ fn stack(name: &str, count: usize, part: &dyn Fn(usize) -> Result<Tensor>) -> Re
     }
     let (dtype, shape) = (parts[0].dtype, [&[count], &parts[0].shape[..]].concat());
     Ok(Tensor { dtype, shape, data: Extent::joined(parts.into_iter().map(|part| part.data)) })
-}
-
-/// Makes neighbours of the rows that rotate together. In each head, `rotated` of them follow `plain` others.
-fn interleave(tensor: Tensor, plain: usize, rotated: usize) -> Option<Tensor> {
-    let order = (0..plain).chain((0..rotated).map(|row| plain + row % 2 * (rotated / 2) + row / 2));
-    let fits = tensor.shape.len() <= 2 && tensor.shape[0].is_multiple_of(plain + rotated);
-    let row_len = tensor.shape.get(1).copied().unwrap_or(1);
-    fits.then(|| shuffle(tensor, row_len, order.collect()))
-}
-
-/// A delta net's value heads go from one run for each key head to taking the key heads in turn.
-fn tile(tensor: Tensor, module: &str, net: &DeltaNet) -> Option<Tensor> {
-    let DeltaNet { key_heads, key_dim, value_heads, value_dim, .. } = *net;
-    let order = (0..value_heads).map(|head| head % key_heads * (value_heads / key_heads) + head / key_heads);
-    let (skipped, head_rows) = match module {
-        "attn_qkv" | "ssm_conv1d" => (2 * key_heads * key_dim, value_dim),
-        "attn_gate" => (0, value_dim),
-        "ssm_alpha" | "ssm_beta" | "ssm_a" | "ssm_dt" => (0, 1),
-        "ssm_out" => {
-            let fits = tensor.shape.last() == Some(&(value_heads * value_dim));
-            let tensor = if value_dim.is_multiple_of(tensor.dtype.block_len()) { tensor } else { as_f32(tensor) };
-            return fits.then(|| shuffle(tensor, value_dim, order.collect()));
-        }
-        _ => return Some(tensor),
-    };
-    (tensor.shape[0] == skipped + value_heads * head_rows).then(|| {
-        let heads = order.map(|head| skipped + head * head_rows).map(|first| first..first + head_rows);
-        let runs = std::iter::once(0..skipped).chain(heads).map(|rows| tensor.rows(rows).data);
-        Tensor { data: Extent::joined(runs), ..tensor.clone() }
-    })
 }
