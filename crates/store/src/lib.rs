@@ -61,6 +61,15 @@ pub fn open(model: impl AsRef<Path>, settings: &Settings) -> Result<Location> {
     }
 }
 
+/// Opens an adapter like a model. It may also be named by one of PEFT's two files, or by a Doppler manifest of any name,
+/// which is then its folder's `manifest.json`.
+pub fn open_adapter(adapter: impl AsRef<Path>, settings: &Settings) -> Result<Location> {
+    match Address::parse(adapter.as_ref())? {
+        Address::Path => local::open_adapter(adapter.as_ref()),
+        _ => open(adapter, settings),
+    }
+}
+
 /// What messages may call a model. A URL loses its login and its query.
 pub fn name(model: &Path) -> String {
     match (Address::parse(model), address::is_url(model)) {

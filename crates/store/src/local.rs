@@ -7,7 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use blueshift_formats::{Folder, Pending, Source};
+use blueshift_formats::{
+    Folder, Pending, Source,
+    adapter::{PEFT_SETTINGS, PEFT_WEIGHTS},
+    rdrr::MANIFEST,
+};
 use memmap2::Mmap;
 
 use crate::{Error, Location, Result, parts};
@@ -24,6 +28,20 @@ pub(crate) fn open(path: &Path) -> Result<Location> {
         return Ok(Location::Gguf(parts::beside(file, &name, |name: &str| map(name.as_ref()))));
     }
     Err(Error::NotGguf { path: path.display().to_string() })
+}
+
+pub(crate) fn open_adapter(path: &Path) -> Result<Location> {
+    let name = path.file_name().filter(|_| path.is_file()).unwrap_or_default().to_string_lossy();
+    let folder = LocalFolder(path.parent().unwrap_or(path).into());
+    match &*name {
+        PEFT_SETTINGS | PEFT_WEIGHTS => Ok(Location::Folder(Arc::new(folder))),
+        _ if is_named_json(&name) => Ok(Location::Folder(Arc::new(AroundManifest { folder, manifest: path.into() }))),
+        _ => open(path),
+    }
+}
+
+pub(crate) fn is_named_json(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("json"))
 }
 
 pub(crate) fn is_named_gguf(name: &str) -> bool {
@@ -120,5 +138,21 @@ impl Folder for LocalFolder {
             let mut places = places.into_iter().take(if self.0.is_symlink() { 2 } else { 1 });
             Ok(places.find(|path| path.is_dir()).map(|path| Arc::new(Self(path)) as _))
         })
+    }
+}
+
+/// The folder of a manifest that was named itself, and so goes before any other adapter there.
+struct AroundManifest {
+    folder: LocalFolder,
+    manifest: PathBuf,
+}
+
+impl Folder for AroundManifest {
+    fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>> {
+        match name {
+            MANIFEST => Box::pin(async { map(&self.manifest).map_err(io::Error::other) }),
+            PEFT_SETTINGS => Box::pin(async { Ok(None) }),
+            _ => self.folder.open(name),
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! The URL of a model, and the name that it is shown and stored under.
 
-use crate::{download::sha256, http::Url};
+use blueshift_formats::adapter::{PEFT_SETTINGS, PEFT_WEIGHTS};
+
+use crate::{download::sha256, http::Url, local::is_named_json};
 
 const VARIANT: &str = "query-";
 
@@ -27,6 +29,7 @@ impl Link {
         let (folder, name) = url.split();
         // People paste the link of a file that they see in a model's folder.
         let is_folder = matches!(&*name, "" | "manifest.json" | "config.json" | "model.safetensors.index.json")
+            || matches!(&*name, PEFT_SETTINGS | PEFT_WEIGHTS)
             || (name.starts_with("model") && name.ends_with(".safetensors"));
         let mut url = if is_folder { folder } else { url };
         url.path.truncate(url.path.trim_end_matches('/').len());
@@ -41,6 +44,11 @@ impl Link {
     /// Has nothing secret in it, and is the same for a URL that is signed anew.
     pub fn name(&self) -> String {
         self.url.shown() + &self.variant.as_ref().map_or(String::new(), |variant| format!("#{VARIANT}{variant}"))
+    }
+
+    /// Whether it is that of an adapter's manifest, which can have any name, and has its files beside it.
+    pub fn is_manifest(&self) -> bool {
+        !self.is_folder && is_named_json(&self.url.path)
     }
 
     /// The folder beside this one.

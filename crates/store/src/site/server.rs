@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use blueshift_formats::adapter::PEFT_SETTINGS;
+
 use super::{
     Link,
     probe::{Answer, Prober},
@@ -16,7 +18,7 @@ use crate::{
 
 const MANIFEST: &str = "manifest.json";
 /// A folder has at least one of these.
-const MAINS: [&str; 3] = [MANIFEST, "config.json", "tokenizer.json"];
+const MAINS: [&str; 4] = [MANIFEST, "config.json", "tokenizer.json", PEFT_SETTINGS];
 
 pub(super) struct Server {
     pub link: Link,
@@ -36,6 +38,10 @@ impl Server {
         let (name, file_name) = (self.link.name(), self.link.url.split().1);
         let record =
             |main: &str, is_gguf| Record { name: name.clone(), main: main.into(), is_gguf, ..Record::default() };
+        if self.link.is_manifest() {
+            let record = record(MANIFEST, false);
+            return Ok(self.probe(&record, MANIFEST, Patience::Full)?.map(|_| record));
+        }
         let sniff = |patience| -> Result<Answer<Record>> {
             Ok(self.prober.sample(&self.link.url, 0, patience)?.and_then(|sample| match &sample.bytes[..] {
                 [b'G', b'G', b'U', b'F', ..] => Ok(record(&file_name.replace(['/', '\\', ':'], "_"), true)),
@@ -65,7 +71,8 @@ impl Server {
             Some(Err(reason @ Error::Refused { .. })) if is_named_gguf(&file_name) => Err(reason),
             Some(found @ (Ok(_) | Err(Error::NotGguf { .. }))) => found,
             _ => {
-                let problem = "is neither a GGUF file nor a folder with manifest.json or config.json";
+                let problem =
+                    "is neither a GGUF file nor a folder with manifest.json, config.json or adapter_config.json";
                 Err(Error::refused(&name, format!("{problem}: {as_folder}; check the URL")))
             }
         })
@@ -74,8 +81,10 @@ impl Server {
     pub fn probe(&self, record: &Record, name: &str, patience: Patience) -> Result<Answer<Remote>> {
         self.require_query()?;
         let url = &self.link.url;
-        let url = match record.is_gguf {
+        let url = match record.is_gguf || self.link.is_manifest() {
             true if name == record.main => url.clone(),
+            // A manifest that was named itself goes before any other adapter in its folder.
+            true if name == PEFT_SETTINGS => return Ok(Err(Error::refused(name, "is not asked for"))),
             true => url.split().0.push(name),
             false => url.join(name),
         };

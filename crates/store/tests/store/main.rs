@@ -1,5 +1,6 @@
 //! Local paths, and the downloads and caches of the Hub and of plain URLs, against local servers.
 
+mod adapters;
 mod hub;
 mod local;
 mod mock;
