@@ -222,12 +222,14 @@ def conversions(config: Any, name: str, shape: list[int], dtype: str) -> list[Js
             conversion["shape"] = new_shape
         views = reorder(config, name, tensor)
         if views[0] is not whole:
-            conversion["views"] = [
-                {"offset": view.storage_offset(), "axes": list(zip(view.shape, view.stride(), strict=True))}
-                for view in views
-            ]
+            conversion["views"] = strided(views)
         found.append(conversion)
     return found
+
+
+def strided(views: list[torch.Tensor]) -> list[Json]:
+    """Where the elements of each view lie."""
+    return [{"offset": it.storage_offset(), "axes": list(zip(it.shape, it.stride(), strict=True))} for it in views]
 
 
 def arithmetic(config: Any, name: str) -> Json:

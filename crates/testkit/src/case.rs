@@ -206,7 +206,7 @@ impl Case {
     }
 }
 
-fn gguf_value(json: &Value) -> gguf::Value {
+pub(crate) fn gguf_value(json: &Value) -> gguf::Value {
     match json {
         Value::String(text) => text.as_str().into(),
         Value::Bool(flag) => (*flag).into(),

@@ -3,6 +3,7 @@
 //! No weights are committed. Each [`Case`] makes its own from a recipe, and `tools/record_reference.py` has recorded
 //! what transformers computes from the same ones. Everything but [`Case::write_folder`] also runs as wasm.
 
+mod adapter;
 mod case;
 mod compare;
 pub mod conformance;
@@ -19,6 +20,7 @@ mod source;
 mod split;
 mod tokenizer;
 
+pub use adapter::{Lora, lora, loras};
 pub use case::{Case, Files, case, cases};
 pub use compare::{Tolerance, relative_l2};
 pub use expected::{Expected, GPT2, PROSE, Perplexity, SMOLLM2};

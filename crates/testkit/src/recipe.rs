@@ -72,6 +72,11 @@ impl Recipe {
         self.tensors.iter().flat_map(Seeded::stored).flat_map(unstack).collect()
     }
 
+    /// Each tensor under its own name, where none is a stack of experts.
+    pub(crate) fn tensors(&self) -> Vec<(String, Tensor)> {
+        self.tensors.iter().map(|seeded| (seeded.name.clone(), seeded.tensor())).collect()
+    }
+
     pub(crate) fn gguf_tensors(&self) -> Vec<(String, Tensor)> {
         let mut all =
             Vec::from_iter(self.rope_tensors.iter().map(|(name, x)| (name.clone(), f32_tensor(&[x.len()], x))));
@@ -184,6 +189,6 @@ fn map_to_f32(tensor: &Tensor, change: impl Fn(f32) -> f32) -> Tensor {
     f32_tensor(&tensor.shape, &Vec::from_iter(values.into_iter().map(change)))
 }
 
-fn f32_tensor(shape: &[usize], values: &[f32]) -> Tensor {
+pub(crate) fn f32_tensor(shape: &[usize], values: &[f32]) -> Tensor {
     Tensor::from_bytes(DType::F32, shape, Vec::from_iter(values.iter().map(|x| x.to_le_bytes())).into_flattened())
 }
