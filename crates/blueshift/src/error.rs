@@ -37,7 +37,7 @@ pub enum ErrorKind {
     ContextLength,
     /// The model gave no finite logit to choose from.
     Numerics,
-    /// The caller has ended a conversion.
+    /// The caller has ended the work.
     Cancelled,
 }
 
@@ -49,6 +49,18 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn empty_prompt() -> Self {
+        Self::new(ErrorKind::Input, "the prompt is empty; give at least one token")
+    }
+
+    pub(crate) fn too_long(what: &str, len: usize, context: usize) -> Self {
+        let remedy = "shorten it, or load the model with a larger context";
+        Self::new(
+            ErrorKind::ContextLength,
+            format!("{what} has {len} tokens, and the context holds {context}; {remedy}"),
+        )
     }
 
     /// Says which model the error is about.

@@ -18,6 +18,8 @@
 //! - A model that does not fit its device is spread out by a [`MemoryPlan`], and [`Model::memory`] reports what it holds.
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
+//! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
+//! - A [`Sequence`] is read step by step, and a [`Snapshot`] of it can be restored, generated after or saved.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
 //! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
 //! - A [`Store`] downloads, lists and removes models.
@@ -33,12 +35,13 @@
 //! - `native`: all that needs an operating system: paths, downloads, threads, the clock, and the calls that block.
 //!   What is left compiles for `wasm32-unknown-unknown`.
 
+mod adapter;
 mod cache;
 mod convert;
+mod draft;
 mod engine;
 mod error;
 pub mod family;
-mod generation;
 mod host;
 mod load;
 mod memory;
@@ -48,6 +51,9 @@ mod progress;
 mod prompt;
 mod reply;
 mod sampling;
+mod schedule;
+mod sequence;
+mod snapshot;
 #[cfg(feature = "native")]
 mod store;
 mod stream;
@@ -59,6 +65,7 @@ pub use blueshift_gpu::wgpu;
 pub use convert::WeightType;
 #[cfg(feature = "native")]
 pub use convert::{Converted, Converter};
+pub use draft::Draft;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;
@@ -72,6 +79,8 @@ pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, Usage};
 pub use sampling::Logprobs;
+pub use sequence::{Pooling, Sequence};
+pub use snapshot::Snapshot;
 #[cfg(feature = "native")]
 pub use store::{Removed, Store, StoredModel};
 pub use stream::{Canceller, Stream};
@@ -87,5 +96,6 @@ pub mod internal {
         convert::Conversion,
         host::{Host, Machine},
         load::{Files, verified},
+        sequence::Reading,
     };
 }

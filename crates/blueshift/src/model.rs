@@ -5,15 +5,22 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use blueshift_formats as formats;
 
 use crate::{
-    DeviceInfo, Error, ErrorKind, Logprobs, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt, Result,
-    Stream, Tokenized, Tokenizer, engine::Engine, generation::evaluate, host::Host, memory::Meters, prompt::Body,
+    CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
+    Result, Snapshot, Stream, Tokenized, Tokenizer,
+    adapter::Adapters,
+    engine::{Engine, Task},
+    host::Host,
+    memory::Meters,
+    prompt::Body,
     sampling::check_ids,
+    schedule::{Goal, Request, Reuse, Want},
+    sequence::FinalNorm,
 };
 
 /// A language model on a device.
 ///
-/// Clones share the weights, and any number of threads can use them at once: their replies take turns, step by step.
-/// Each call stands alone and takes the whole conversation. What an earlier call computed of it is reused.
+/// Clones share the weights, and any number of threads can use them at once: their requests share each step.
+/// Each call stands alone and takes the whole conversation. What other calls have computed of it is reused.
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Loaded>);
 
@@ -28,6 +35,12 @@ pub(crate) struct Loaded {
     pub timeline: Vec<MemorySample>,
     pub fallback: Option<Error>,
     pub host: Host,
+    pub adapters: Adapters,
+    pub final_norm: Option<FinalNorm>,
+    /// Names the model in saved snapshots.
+    pub fingerprint: [u8; 32],
+    /// Whether f16 loses nothing of what its pages hold.
+    pub caches_halves: bool,
 }
 
 /// The calls that block.
@@ -42,6 +55,16 @@ impl Model {
     /// Makes a whole reply.
     pub fn generate(&self, prompt: impl Into<Prompt>, options: &Options) -> Result<crate::Reply> {
         self.stream(prompt, options)?.finish()
+    }
+
+    /// Makes a whole reply, as [`stream_after`](Self::stream_after) does.
+    pub fn generate_after(
+        &self,
+        snapshot: &Snapshot,
+        prompt: impl Into<Prompt>,
+        options: &Options,
+    ) -> Result<crate::Reply> {
+        self.stream_after(snapshot, prompt, options)?.finish()
     }
 
     /// Makes the next turn of a conversation.
@@ -76,17 +99,22 @@ impl Model {
 impl Model {
     /// Checks a request, and gives its reply piece by piece.
     pub fn stream(&self, prompt: impl Into<Prompt>, options: &Options) -> Result<Stream> {
-        Stream::new(self, &prompt.into(), options)
+        Stream::new(self, None, &prompt.into(), options)
+    }
+
+    /// The same, where the prompt follows a snapshot's tokens and may be empty. The snapshot stays as it is, and its
+    /// adapter applies unless the options name one.
+    pub fn stream_after(&self, snapshot: &Snapshot, prompt: impl Into<Prompt>, options: &Options) -> Result<Stream> {
+        Stream::new(self, Some(snapshot), &prompt.into(), options)
     }
 
     /// [`logits`](Self::logits), for hosts that cannot block. They attend to other things in `go_on`, before each step.
     /// If it says no, there are no logits.
     #[doc(hidden)]
     pub async fn logits_async(&self, prompt: impl Into<Prompt>, go_on: impl AsyncFn() -> bool) -> Result<Vec<f32>> {
-        let ids = self.prompt_ids(&prompt.into())?;
-        let mut last = Vec::new();
-        evaluate(self.0.engine.clone(), &ids, ids.len() - 1, go_on, |logits| last = logits).await?;
-        Ok(last)
+        let (ids, _) = self.extend(&[], &prompt.into())?;
+        let (goal, mut last) = (Goal::Read { first: ids.len() - 1, want: Want::Logits }, Vec::new());
+        self.read_cold(ids, goal).read(go_on, &mut |logits| last = logits).await.map(|_| last)
     }
 
     /// [`score`](Self::score), for hosts that cannot block.
@@ -94,8 +122,10 @@ impl Model {
     pub async fn score_async(&self, ids: &[u32]) -> Result<Vec<f32>> {
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
-        let score = |logits: Vec<f32>| scores.push(Logprobs::new(&logits, ids[scores.len() + 1], 0).chosen);
-        evaluate(self.0.engine.clone(), &ids[..ids.len() - 1], 0, async || true, score).await?;
+        if ids.len() > 1 {
+            let task = self.read_cold(ids.to_vec(), Goal::Read { first: 0, want: Want::Score });
+            task.read(async || true, &mut |score| scores.extend(score)).await?;
+        }
         if let Some(index) = scores.iter().position(|score| !score.is_finite()) {
             let message = format!("the logit of token {} is NaN or infinite; check the model's weights", index + 2);
             return Err(Error::new(ErrorKind::Numerics, message));
@@ -184,9 +214,14 @@ impl Model {
         self.0.fallback.as_ref()
     }
 
-    /// Forgets what finished replies have left, so that the next request computes its whole prompt.
+    /// Forgets what finished replies have left, so that the next request computes its whole prompt, but for what
+    /// a sequence, a snapshot or a running request holds of it.
     pub fn clear_cache(&self) {
         self.0.engine.clear();
+    }
+
+    fn read_cold(&self, ids: Vec<u32>, goal: Goal) -> Task {
+        self.0.engine.submit(Request::new(ids, Reuse::Never, goal), None)
     }
 
     fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {
@@ -197,23 +232,23 @@ impl Model {
         Ok(Tokenized { text: text.unwrap_or_default(), ids: ids.clone() })
     }
 
-    /// The ids of a prompt that the model can read.
-    pub(crate) fn prompt_ids(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        let ids = self.prepare(prompt)?.ids;
-        self.check(&ids).map(|()| ids)
+    /// Some tokens and a prompt's after them, if the model can read so many. Also the lengths at which later prompts
+    /// are likely to part from those, if the model cannot go back to any token.
+    pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>)> {
+        let tokenized = if before.is_empty() { self.prepare(prompt) } else { self.prepare(&prompt.continuing(self)) }?;
+        let tokens = [before, &tokenized.ids].concat();
+        self.check(&tokens)?;
+        let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.info.layout(CacheType::F16).rewinds());
+        let marks = tokenizer.map(|tokenizer| tokenizer.marks(prompt, &tokenized)).unwrap_or_default();
+        Ok((tokens, marks.into_iter().map(|mark| before.len() + mark).collect()))
     }
 
     fn check(&self, ids: &[u32]) -> Result<()> {
-        let (len, context) = (ids.len(), self.context());
-        if len == 0 {
-            return Err(Error::new(ErrorKind::Input, "the prompt is empty; give at least one token"));
+        match ids.len() {
+            0 => Err(Error::empty_prompt()),
+            len if len > self.context() => Err(Error::too_long("the prompt", len, self.context())),
+            _ => check_ids("the prompt", ids.iter().copied(), self.0.info.vocab),
         }
-        if len > context {
-            let remedy = "shorten it, or load the model with a larger context";
-            let message = format!("the prompt has {len} tokens, and the context holds {context}; {remedy}");
-            return Err(Error::new(ErrorKind::ContextLength, message));
-        }
-        check_ids("the prompt", ids.iter().copied(), self.0.info.vocab)
     }
 }
 

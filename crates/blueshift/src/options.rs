@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::Draft;
+
 /// How to generate a reply.
 ///
 /// A sampling value that is not set here is the model's own, if its files give one, and else the default named below.
@@ -28,6 +30,8 @@ pub struct Options {
     pub(crate) stop_tokens: Vec<u32>,
     pub(crate) ignore_eos: bool,
     pub(crate) logprobs: Option<usize>,
+    pub(crate) adapter: Option<(String, f32)>,
+    pub(crate) draft: Option<Draft>,
 }
 
 impl Options {
@@ -112,5 +116,15 @@ impl Options {
     /// Reports the log-probability of each new token, and of the `top` likeliest in its place.
     pub fn logprobs(self, top: usize) -> Self {
         Self { logprobs: Some(top), ..self }
+    }
+
+    /// Applies the adapter that was loaded under `name`, times `scale`. At 1 it is as it was trained.
+    pub fn adapter(self, name: impl Into<String>, scale: f32) -> Self {
+        Self { adapter: Some((name.into(), scale)), ..self }
+    }
+
+    /// Guesses tokens ahead, by [`Draft::Lookup`] or with another [`Model`](crate::Model).
+    pub fn draft(self, draft: impl Into<Draft>) -> Self {
+        Self { draft: Some(draft.into()), ..self }
     }
 }

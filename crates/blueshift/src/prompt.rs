@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, ErrorKind, Result, Tokenizer};
+use crate::{Error, ErrorKind, Model, Result, Tokenizer};
 
 /// One turn of a conversation.
 ///
@@ -116,6 +116,18 @@ impl Prompt {
     /// Sets the template's `enable_thinking`, with which a reasoning model is told whether to think first.
     pub fn think(self, think: bool) -> Self {
         Self { think: Some(think), ..self }
+    }
+
+    /// The same where it follows other tokens: raw text gets no special ones.
+    pub(crate) fn continuing(&self, model: &Model) -> Self {
+        let body = match self.body.clone() {
+            Body::User(_) if model.tokenizer().is_ok_and(|tokenizer| self.is_templated(tokenizer)) => {
+                return self.clone();
+            }
+            Body::User(text) | Body::Raw { text, .. } => Body::Raw { text, add_special: false },
+            body => body,
+        };
+        Self { body, ..self.clone() }
     }
 
     /// Refuses settings that would be dropped.

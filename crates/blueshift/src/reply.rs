@@ -85,13 +85,17 @@ impl fmt::Display for FinishReason {
 pub struct Usage {
     /// The length of the prompt.
     pub prompt_tokens: usize,
-    /// How many of those were left by an earlier request, and not computed again.
+    /// How many of those were left by another request, and not computed again.
     pub cached_tokens: usize,
     /// The number of new tokens.
     pub completion_tokens: usize,
+    /// The guesses of a [`Draft`](crate::Draft) that were checked.
+    pub drafted_tokens: usize,
+    /// How many of those were right.
+    pub accepted_tokens: usize,
 }
 
-/// The wall-clock time of a request. Time that the caller spends between pieces counts too.
+/// The wall-clock time of a request. Time spent on others in its steps, and by the caller between pieces, counts too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timings {

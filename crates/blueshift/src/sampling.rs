@@ -8,7 +8,7 @@ use blueshift_graph::sampling::Rules;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// One request's settings, validated.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sampler {
     pub rules: Arc<Rules>,
     /// The tokens that end the reply.
@@ -62,6 +62,13 @@ impl Sampler {
             logprobs: call.logprobs,
             repetition_window: call.repetition_window.unwrap_or(100),
         })
+    }
+
+    /// The same draws, by a model of which only the first `vocab` ids count.
+    pub fn for_draft(&self, vocab: usize) -> Self {
+        let mut rules = Rules::clone(&self.rules);
+        rules.bias.retain(|&(id, _)| (id as usize) < vocab);
+        Self { rules: rules.into(), logprobs: None, ..self.clone() }
     }
 
     /// The indices under the repetition penalty, when the token at `index` is drawn.

@@ -1,4 +1,4 @@
-//! A reply while it is made: ids become text here, and here it is decided when to end.
+//! A reply while it is made: ids become text here, and here it is decided why it ended.
 //!
 //! Whatever text was held back goes out with the last piece, so every way to end gives pieces that join to the reply.
 
@@ -14,52 +14,80 @@ use std::{
 use blueshift_text::{DecodeOptions, Detokenizer, StopMatcher};
 
 use crate::{
-    Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, Progress, Prompt, Reply, Result, Timings, Usage,
-    generation::{Drawn, Generation},
-    host::Host,
+    Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, Progress, Prompt, Reply, Result, Snapshot, Timings,
+    Usage,
+    engine::{Remote, Task},
     sampling::Sampler,
+    schedule::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Writing},
 };
 
 /// A reply in the making: an iterator that blocks until each [`Piece`] is ready.
 ///
-/// It works only while it is iterated, and dropping it cancels the reply. It borrows nothing, and can be sent to
-/// another thread. After an error it gives no more pieces.
-#[must_use = "a stream does nothing until it is iterated"]
+/// The model works while any of its streams is iterated, and then on all of them together. Dropping a stream cancels
+/// its reply. It borrows nothing, and can be sent to another thread. After an error it gives no more pieces.
+#[must_use = "dropping a stream cancels its reply"]
 pub struct Stream {
-    /// `None` once the reply has ended, which returns its state to the model.
-    generation: Option<Generation>,
+    /// `None` once the reply has ended.
+    task: Option<Task>,
     most_tokens: usize,
-    end_tokens: Vec<u32>,
-    detokenizer: Option<Detokenizer>,
-    stops: StopMatcher,
+    writer: Writer,
     canceller: Canceller,
     progress: Box<dyn FnMut(Progress<'_>) + Send>,
+    /// How much of the prompt was last reported as read.
+    reported: Option<usize>,
     /// The reply so far.
     reply: Reply,
     error: Option<Error>,
-    host: Host,
     called: Duration,
-    first_step: Option<Duration>,
 }
 
-/// Ends a [`Stream`] from anywhere, such as another thread or a signal handler.
+/// Ends a [`Stream`] from anywhere, such as another thread.
 #[derive(Clone, Debug)]
-pub struct Canceller(Arc<AtomicBool>);
+pub struct Canceller {
+    is_cancelled: Arc<AtomicBool>,
+    remote: Remote,
+}
 
 impl Canceller {
-    /// Ends the reply with [`FinishReason::Cancelled`]: before the next chunk of the prompt, or, once the reply has
-    /// begun, with the next piece.
+    /// Ends the reply with [`FinishReason::Cancelled`]: with its next piece, or at once if a prompt is being read.
+    /// What was computed stays in the cache.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.is_cancelled.store(true, Ordering::Relaxed);
+        self.remote.cancel();
     }
+}
 
-    fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+/// Turns ids into text, up to an end token or a stop string.
+struct Writer {
+    end_tokens: Vec<u32>,
+    detokenizer: Option<Detokenizer>,
+    stops: StopMatcher,
+}
+
+impl Writer {
+    /// The text that a token makes certain. `ending` is set if it is the last.
+    fn push(&mut self, id: u32, ending: &mut Option<FinishReason>) -> String {
+        let is_end = self.end_tokens.contains(&id);
+        *ending = is_end.then_some(FinishReason::Eos).or(*ending);
+        let mut text = String::new();
+        if let Some(detokenizer) = &mut self.detokenizer {
+            if !is_end {
+                text = self.stops.push(&detokenizer.push(id));
+            }
+            if ending.is_some() {
+                text += &self.stops.push(&detokenizer.finish());
+                text += &self.stops.finish();
+            }
+        }
+        if self.stops.stopped() {
+            *ending = Some(FinishReason::Stop);
+        }
+        text
     }
 }
 
 impl Stream {
-    pub(crate) fn new(model: &Model, prompt: &Prompt, options: &Options) -> Result<Self> {
+    pub(crate) fn new(model: &Model, after: Option<&Snapshot>, prompt: &Prompt, options: &Options) -> Result<Self> {
         let loaded = &*model.0;
         let called = (loaded.host.now)();
         let sampler = Sampler::new(options, &loaded.defaults, loaded.info.vocab, loaded.host.random)?;
@@ -67,37 +95,57 @@ impl Stream {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
         let tokenizer = if options.stop_strings.is_empty() { model.tokenizer().ok() } else { Some(model.tokenizer()?) };
-        let detokenizer = tokenizer.map(|tokenizer| {
-            let continuation = !prompt.is_templated(tokenizer);
-            tokenizer.inner.detokenizer(DecodeOptions { skip_special: true, continuation })
+        let writer = || Writer {
+            end_tokens: sampler.end_tokens.clone(),
+            detokenizer: tokenizer.map(|tokenizer| {
+                let continuation = !prompt.is_templated(tokenizer);
+                tokenizer.inner.detokenizer(DecodeOptions { skip_special: true, continuation })
+            }),
+            stops: StopMatcher::new(&options.stop_strings),
+        };
+        // The scheduler has a writer of its own, since a reply can be made long before it is read.
+        let (writer, mut scout) = (writer(), writer());
+        let ends = Box::new(move |id| {
+            let mut ending = None;
+            scout.push(id, &mut ending);
+            ending.is_some()
         });
 
-        let ids = model.prompt_ids(prompt)?;
-        let new_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - ids.len());
-        let (prompt_tokens, seed, end_tokens) = (ids.len(), sampler.rules.seed, sampler.end_tokens.clone());
-        let generation = Generation::new(loaded.engine.clone(), ids, new_tokens, sampler);
+        let before = after.map(|snapshot| snapshot.state_for(model)).transpose()?;
+        let (tokens, marks) = model.extend(before.map_or(&[], |state| &state.tokens), prompt)?;
+        let chosen = options.adapter.as_ref().map(|(name, scale)| loaded.adapters.choose(name, *scale)).transpose()?;
+        let adapter = chosen.or_else(|| before?.adapter.clone());
+
+        let (prompt_tokens, seed) = (tokens.len(), sampler.rules.seed);
+        let most_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - prompt_tokens);
+        let drafting = options.draft.as_ref().map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
+        let (speculation, drafter) = drafting.unzip();
+        let full_len = prompt_tokens + most_tokens;
+        let goal = Goal::Write(Writing { sampler, reply_start: prompt_tokens, full_len, ends, speculation }.into());
+        let mut request = Request::new(tokens, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
+        (request.marks, request.origin.import) = (marks, before.and_then(|state| state.import));
+        let task = loaded.engine.submit(request, adapter);
+        drafter.flatten().into_iter().for_each(|drafter| task.draft_with(drafter));
+
         let reply = Reply {
             text: String::new(),
             token_ids: Vec::new(),
             logprobs: Vec::new(),
-            finish_reason: FinishReason::Length,
-            usage: Usage { prompt_tokens, cached_tokens: generation.read(), completion_tokens: 0 },
+            finish_reason: FinishReason::Cancelled,
+            usage: Usage { prompt_tokens, ..Usage::default() },
             timings: Timings::default(),
             seed,
         };
         Ok(Self {
-            generation: Some(generation),
-            most_tokens: new_tokens,
-            end_tokens,
-            detokenizer,
-            stops: StopMatcher::new(&options.stop_strings),
-            canceller: Canceller(Arc::default()),
+            canceller: Canceller { is_cancelled: Arc::default(), remote: task.remote() },
+            task: Some(task),
+            most_tokens,
+            writer,
             progress: Box::new(|_| {}),
+            reported: None,
             reply,
             error: None,
-            host: loaded.host,
             called,
-            first_step: None,
         })
     }
 
@@ -129,7 +177,7 @@ impl Stream {
     /// Whether there are steps left.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
-        self.generation.is_some()
+        self.task.is_some()
     }
 
     /// The length at which the reply ends, unless something ends it sooner.
@@ -138,70 +186,49 @@ impl Stream {
         self.most_tokens
     }
 
-    /// Runs one step, so that a host with one thread can attend to other things in between. A chunk of the prompt
-    /// gives no piece. If the future is dropped unfinished, the stream has ended.
+    /// Gives a piece that is ready, or else runs or awaits one step, so that a host with one thread can attend to other
+    /// things in between. Not every step gives a piece. If the future is dropped unfinished, the stream has ended.
     #[doc(hidden)]
     pub async fn step(&mut self) -> Result<Option<Piece>> {
-        let Some(mut generation) = self.generation.take() else { return Ok(None) };
-        self.reply.finish_reason = FinishReason::Cancelled;
-        let prefills = self.reply.token_ids.is_empty();
-        if self.first_step.is_none() {
-            self.report(&generation);
+        let Some(task) = self.task.take() else { return Ok(None) };
+        if self.reported.is_none() {
+            self.account(task.tally());
         }
-        if prefills && self.canceller.is_cancelled() {
-            return Ok(None);
-        }
+        let News { tally, drawn, ending, .. } = task.advance().await;
+        self.account(tally);
+        let ending = ending.transpose().inspect_err(|error| self.error = Some(error.clone()))?;
 
-        let first_step = *self.first_step.get_or_insert_with(self.host.now);
-        let drawn = generation.advance().await.inspect_err(|error| self.error = Some(error.clone()))?;
-        let (now, timings) = ((self.host.now)(), &mut self.reply.timings);
-        if prefills {
-            timings.first_token = now.saturating_sub(self.called);
-            timings.prefill = now.saturating_sub(first_step);
-            self.report(&generation);
-        } else {
-            timings.decode = now.saturating_sub(first_step + timings.prefill);
-        }
-
-        let mut ending = generation.is_complete().then_some(FinishReason::Length);
-        let piece = drawn.map(|drawn| self.accept(drawn, &mut ending));
-        match ending {
+        let count = self.reply.token_ids.len() + usize::from(drawn.is_some());
+        let mut reason = match ending {
+            Some(Ending::Done) if count == self.most_tokens => Some(FinishReason::Length),
+            None if drawn.is_none() || !self.canceller.is_cancelled.load(Ordering::Relaxed) => None,
+            _ => Some(FinishReason::Cancelled),
+        };
+        let piece = drawn.map(|Drawn { id, logprobs, at }| {
+            let text = self.writer.push(id, &mut reason);
+            self.reply.text += &text;
+            self.reply.token_ids.push(id);
+            self.reply.logprobs.extend(logprobs.clone());
+            self.reply.usage.completion_tokens += 1;
+            self.reply.timings.decode = at.saturating_sub(tally.read_at);
+            Piece { id, text, logprobs }
+        });
+        match reason {
             Some(reason) => self.reply.finish_reason = reason,
-            None => self.generation = Some(generation),
+            None => self.task = Some(task),
         }
         Ok(piece)
     }
 
-    fn report(&mut self, generation: &Generation) {
-        let (read, prompt_tokens) = (generation.read() as u64, self.reply.usage.prompt_tokens as u64);
-        (self.progress)(Progress::new(Phase::Prefill, read, prompt_tokens));
-    }
-
-    /// Adds a token to the reply, and sets `ending` if it is the last.
-    fn accept(&mut self, Drawn { id, logprobs }: Drawn, ending: &mut Option<FinishReason>) -> Piece {
-        let is_end = self.end_tokens.contains(&id);
-        let cancelled = self.canceller.is_cancelled().then_some(FinishReason::Cancelled);
-        *ending = is_end.then_some(FinishReason::Eos).or(*ending).or(cancelled);
-
-        let mut text = String::new();
-        if let Some(detokenizer) = &mut self.detokenizer {
-            if !is_end {
-                text = self.stops.push(&detokenizer.push(id));
-            }
-            if ending.is_some() {
-                text += &self.stops.push(&detokenizer.finish());
-                text += &self.stops.finish();
-            }
+    fn account(&mut self, tally: Tally) {
+        let Reply { usage, timings, .. } = &mut self.reply;
+        (usage.cached_tokens, usage.drafted_tokens, usage.accepted_tokens) =
+            (tally.cached, tally.drafted, tally.accepted);
+        timings.first_token = tally.read_at.saturating_sub(self.called);
+        timings.prefill = tally.read_at.saturating_sub(tally.began.unwrap_or(tally.read_at));
+        if self.reported.replace(tally.read) != Some(tally.read) {
+            (self.progress)(Progress::new(Phase::Prefill, tally.read as u64, usage.prompt_tokens as u64));
         }
-        if self.stops.stopped() {
-            *ending = Some(FinishReason::Stop);
-        }
-
-        self.reply.text += &text;
-        self.reply.token_ids.push(id);
-        self.reply.logprobs.extend(logprobs.clone());
-        self.reply.usage.completion_tokens += 1;
-        Piece { id, text, logprobs }
     }
 }
 

@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc};
 use blueshift_formats::{Folder, gguf::Metadata};
 use blueshift_text::{self as text, Chat, DecodeOptions};
 
-use crate::{Error, ErrorKind, Message, Prompt, Result, host::Host, prompt::Body, sampling::check_ids};
+use crate::{
+    Error, ErrorKind, Message, Prompt, Result, cache::common_len, host::Host, prompt::Body, sampling::check_ids,
+};
 
 /// A model's tokenizer and chat template. Clones share their data.
 #[derive(Clone)]
@@ -79,17 +81,44 @@ impl Tokenizer {
             Body::Raw { text, add_special } => (text.clone(), *add_special),
             Body::User(text) if !prompt.is_templated(self) => (text.clone(), true),
             // A template writes the special tokens itself.
-            Body::User(text) => (self.render(&[Message::user(text)], prompt)?, false),
-            Body::Messages(messages) => (self.render(messages, prompt)?, false),
+            Body::User(text) => (self.render(&[Message::user(text)], prompt, true)?, false),
+            Body::Messages(messages) => (self.render(messages, prompt, true)?, false),
         };
         Ok(Tokenized { ids: self.inner.encode(&text, add_special).map_err(Error::text)?, text })
     }
 
-    fn render(&self, messages: &[Message], prompt: &Prompt) -> Result<String> {
+    /// The lengths at which later prompts are likely to part from one: where another conversation with its system
+    /// prompt does, and before the generation prompt, after which templates rewrite what the model said.
+    pub(crate) fn marks(&self, prompt: &Prompt, whole: &Tokenized) -> Vec<usize> {
+        /// Fewer tokens are not worth a step of their own.
+        const LEAST_TOKENS: usize = 32;
+
+        let messages = match &prompt.body {
+            _ if whole.ids.len() <= LEAST_TOKENS => return Vec::new(),
+            Body::User(text) if prompt.is_templated(self) => &[Message::user(text)][..],
+            Body::Messages(messages) => messages,
+            _ => return Vec::new(),
+        };
+        let split = |messages: &[Message]| {
+            let common = common_len(self.render(messages, prompt, false).ok()?.as_bytes(), whole.text.as_bytes());
+            Some(whole.text.split_at(whole.text.floor_char_boundary(common)))
+        };
+        let system = messages.iter().take_while(|message| ["system", "developer"].contains(&message.role()));
+        let another: Vec<_> = system.cloned().chain([Message::user("\u{1}")]).collect();
+        // The last token may join what follows it.
+        let system =
+            split(&another).and_then(|(head, _)| common_len(&self.encode(head).ok()?, &whole.ids).checked_sub(1));
+        let turn =
+            split(messages).and_then(|(_, tail)| whole.ids.len().checked_sub(self.encode(tail).ok()?.len().max(1)));
+        [system, turn].into_iter().flatten().filter(|&mark| mark >= LEAST_TOKENS).collect()
+    }
+
+    fn render(&self, messages: &[Message], prompt: &Prompt, add_generation_prompt: bool) -> Result<String> {
         let messages: Vec<_> = messages.iter().map(Message::to_json).collect();
         let chat = Chat {
             tools: prompt.tools.as_deref(),
             template: prompt.template.as_deref(),
+            add_generation_prompt,
             enable_thinking: prompt.think,
             now_s: Some((self.host.local_time_s)()),
             ..Chat::new(&messages)

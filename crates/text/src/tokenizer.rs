@@ -134,6 +134,12 @@ impl Tokenizer {
         self.vocabulary.len()
     }
 
+    /// The first id that is another token to `other`, and both tokens. What only pads a vocabulary does not count.
+    pub fn first_difference<'a>(&'a self, other: &'a Self) -> Option<(u32, [&'a str; 2])> {
+        let token = |id| [self, other].map(|own| own.vocabulary.text(id));
+        (0..self.vocab_size().max(other.vocab_size()) as u32).map(|id| (id, token(id))).find(|(_, [a, b])| a != b)
+    }
+
     /// The id of a token, written as in the vocabulary.
     pub fn token_id(&self, token: &str) -> Option<u32> {
         self.vocabulary.id(token)

@@ -1,18 +1,19 @@
-//! Who has which page, slot and cell, and which finished sequences are kept for later turns. There are no tensors here.
+//! Who has which page and slot, and what is kept for later requests. There are no tensors here.
 //!
-//! Every number is either in the [`Stock`] or held by exactly one [`Sequence`].
+//! A page or a slot is either free in the [`Stock`] or held by some [`History`]s. What several hold is never written.
 
-mod sequence;
+mod history;
+mod layout;
+mod resume;
 mod stock;
-#[cfg(test)]
-mod tests;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use blueshift_graph::PAGE_TOKENS;
-use sequence::Resumption;
-pub use sequence::Sequence;
-pub use stock::{Layout, Stock};
+pub use history::{History, Origin, Purpose, Rotation};
+pub use layout::Layout;
+pub use resume::{Query, common_len};
+pub use stock::{Pool, Stock};
 
 /// Chunks of a prompt in flight: enough to keep a device busy, and few, since cancelling cannot take them back.
 pub const CHUNKS_IN_FLIGHT: usize = 2;
@@ -20,50 +21,80 @@ pub const CHUNKS_IN_FLIGHT: usize = 2;
 /// How far a sliding layer can be wound back from the end of a reply, which a template may trim.
 const SLACK_TOKENS: usize = PAGE_TOKENS;
 
-/// With two, a conversation survives another request between its turns.
-const KEPT_SEQUENCES: usize = 2;
+/// Each request is compared with all of them.
+const MOST_KEPT: usize = 256;
+
+/// However long they are. With two, a conversation survives another request between its turns.
+const ALWAYS_KEPT: usize = 2;
+
+/// Names the history of a sequence or a snapshot. It is the last to make way, and is computed again if it had to.
+pub type PinId = u64;
 
 #[derive(Debug)]
 pub struct Cache {
     pub stock: Stock,
-    /// Oldest first.
-    kept: VecDeque<Sequence>,
+    pub pinned: BTreeMap<PinId, History>,
+    /// What finished requests have left, oldest first. A prefix that is in use lives on in the newer ones.
+    kept: VecDeque<History>,
+    kept_bytes: u64,
 }
 
 impl Cache {
-    pub fn new(stock: Stock) -> Self {
-        Self { stock, kept: VecDeque::new() }
+    /// `kept_bytes` bounds what finished requests leave, within the stock's budget.
+    pub fn new(stock: Stock, kept_bytes: u64) -> Self {
+        Self { stock, pinned: BTreeMap::new(), kept: VecDeque::new(), kept_bytes }
     }
 
-    /// A sequence that holds a proper prefix of `prompt`: the best of the kept ones, or else an empty one.
-    pub fn resume(&mut self, prompt: &[u32]) -> Sequence {
-        let best = self.kept.iter().map(|sequence| sequence.resumption(&self.stock, prompt)).zip(0..).max();
-        let Some((resumption, at)) = best.filter(|(resumption, _)| *resumption > Resumption::default()) else {
-            return Sequence::default();
-        };
-        let mut sequence = self.kept.remove(at).expect("the index is one of a kept sequence");
-        sequence.truncate(&mut self.stock, resumption.len);
-        sequence
+    /// Whether requests may build on one another.
+    pub fn is_shared(&self) -> bool {
+        self.kept_bytes > 0
     }
 
-    /// Takes a sequence back, and keeps its committed steps for a later request.
-    pub fn keep(&mut self, mut sequence: Sequence) {
-        sequence.truncate(&mut self.stock, sequence.committed());
-        if sequence.committed() > 0 {
-            self.kept.push_back(sequence);
+    /// Takes a history back, and keeps its committed steps for later requests.
+    pub fn keep(&mut self, mut history: History) {
+        history.retract(&mut self.stock);
+        if history.is_empty() || !self.is_shared() {
+            return history.free(&mut self.stock);
         }
-        if self.kept.len() > KEPT_SEQUENCES {
-            self.evict();
+        self.forget(|older| older.origin == history.origin && history.tokens().starts_with(older.tokens()));
+        self.kept.push_back(history);
+
+        let (mut counted, mut bytes) = (HashSet::new(), 0);
+        let fitting = self.kept.iter().rev().take(MOST_KEPT).take_while(|history| {
+            let fresh = history.holdings().filter(|&holding| counted.insert(holding));
+            bytes += fresh.map(|(pool, _)| self.stock.pools[pool].unit_bytes).sum::<u64>();
+            bytes <= self.kept_bytes
+        });
+        let surplus = self.kept.len().saturating_sub(fitting.count().max(ALWAYS_KEPT));
+        self.kept.drain(..surplus).for_each(|history| history.free(&mut self.stock));
+    }
+
+    /// Takes a history back for a pin, or for anyone if the pin has gone.
+    pub fn pin(&mut self, pin: PinId, mut history: History) {
+        history.retract(&mut self.stock);
+        match self.pinned.get_mut(&pin) {
+            Some(pinned) => std::mem::replace(pinned, history).free(&mut self.stock),
+            None => self.keep(history),
         }
     }
 
-    /// Takes a sequence back, and frees all that it holds.
-    pub fn free(&mut self, mut sequence: Sequence) {
-        sequence.truncate(&mut self.stock, 0);
+    /// Frees some of the kept histories.
+    pub fn forget(&mut self, unwanted: impl Fn(&History) -> bool) {
+        let (gone, kept): (VecDeque<_>, _) = self.kept.drain(..).partition(unwanted);
+        gone.into_iter().for_each(|history| history.free(&mut self.stock));
+        self.kept = kept;
     }
 
-    /// Frees the oldest kept sequence, and says whether there was one.
+    /// Cuts the end off the history that was used longest ago, and says whether there was one.
     pub fn evict(&mut self) -> bool {
-        self.kept.pop_front().map(|sequence| self.free(sequence)).is_some()
+        let Some(oldest) = self.kept.front_mut() else { return false };
+        oldest.shorten(&mut self.stock);
+        self.kept.pop_front_if(|oldest| oldest.is_empty());
+        true
+    }
+
+    /// The same for the oldest pin.
+    pub fn evict_pinned(&mut self) -> bool {
+        self.pinned.values_mut().any(|history| history.shorten(&mut self.stock))
     }
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{Scope, Segment, Value, Weight};
 
-use crate::{CacheType, Device, Error, ErrorKind, Loader, Result, Source, family, generation::evaluate};
+use crate::{
+    CacheType, Device, Error, ErrorKind, Loader, Result, Source, family,
+    schedule::{Goal, Request, Reuse, Want},
+};
 
 /// Runs a few ops of the builder on a device, to try them or to test a block of a family.
 ///
@@ -63,7 +66,9 @@ impl Ops {
         pollster::block_on(async {
             let engine = loader.engine(graph, rows.len()).await?;
             let (ids, mut results): (Vec<u32>, _) = ((0..).take(rows.len()).collect(), Vec::new());
-            evaluate(engine, &ids, 0, async || true, |row| results.push(row)).await.map(|()| results)
+            let task =
+                engine.submit(Request::new(ids, Reuse::Never, Goal::Read { first: 0, want: Want::Logits }), None);
+            task.read(async || true, &mut |row| results.push(row)).await.map(|_| results)
         })
     }
 }

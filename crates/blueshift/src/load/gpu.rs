@@ -4,7 +4,7 @@ use blueshift_gpu::{self as gpu, Adapter, Kind};
 use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
 
 use super::plan::{Plan, TYPICAL_LIMITS};
-use crate::{Device, DeviceInfo, DeviceKind, Error, Result, memory::Meters};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Loader, Result, memory::Meters};
 
 /// An open device.
 pub struct Gpu(gpu::Device);
@@ -50,15 +50,15 @@ impl Gpu {
     pub async fn load(
         &self,
         graph: &Graph,
-        cache_type: CacheType,
+        loader: &Loader,
         plan: &Plan,
         meters: &Meters,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Box<dyn Part>> {
         let (ample_pages, slots) = plan.layout.apportion(plan.cache_bytes, plan.shown.context, &plan.limits);
         let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
-        let setup =
-            gpu::Setup { cache_type, deterministic: false, ample_pages, ample_slots: Some(slots), meter, host_meter };
+        let (cache_type, deterministic) = (loader.cache_type.internal(), loader.deterministic);
+        let setup = gpu::Setup { cache_type, deterministic, ample_pages, ample_slots: Some(slots), meter, host_meter };
         Ok(Box::new(gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?))
     }
 }

@@ -48,7 +48,7 @@ pub struct ModelInfo {
     /// The rows of its table of positions, if it has one.
     positions: Option<usize>,
     /// The graph less its nodes, which would keep the files open.
-    state: Graph,
+    pub(crate) state: Graph,
 }
 
 /// How a layer mixes tokens.
@@ -174,7 +174,7 @@ impl ModelInfo {
         self.layout(cache_type).peak_bytes(tokens, &TYPICAL_LIMITS)
     }
 
-    pub(super) fn layout(&self, cache_type: CacheType) -> Layout {
+    pub(crate) fn layout(&self, cache_type: CacheType) -> Layout {
         Layout::of(&self.state, cache_type.internal())
     }
 }

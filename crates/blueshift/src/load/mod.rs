@@ -31,14 +31,19 @@ use start::{Start, Started};
 pub use verify::verified;
 
 use crate::{
-    Error, ErrorKind, MemoryPlan, Model, Progress, Result, Tokenizer, WeightType, family,
+    Error, ErrorKind, MemoryPlan, Model, Progress, Result, Tokenizer, WeightType,
+    adapter::Adapters,
+    family,
     host::{Host, alongside},
     model::Loaded,
+    sequence::FinalNorm,
 };
 
 /// Positions are 32 bits wide, and sums of two lengths must stay so.
 const MOST_CONTEXT: usize = 1 << 30;
 const MOST_THREADS: usize = 1024;
+/// Wasm memory is small, and is never given back.
+const PREFIX_CACHE_BYTES: u64 = if cfg!(target_family = "wasm") { 256 << 20 } else { 1 << 30 };
 /// A larger model is planned before its hashes are checked, so that one that cannot fit is refused at once.
 const QUICKLY_HASHED_BYTES: u64 = 1 << 30;
 
@@ -65,6 +70,8 @@ pub struct Loader {
     verify_hashes: bool,
     cache_type: CacheType,
     memory_bytes: Option<u64>,
+    prefix_cache_bytes: u64,
+    deterministic: bool,
     report: Report,
     families: Families,
     host: Host,
@@ -149,6 +156,18 @@ impl Loader {
         Self { memory_bytes: Some(bytes), ..self }
     }
 
+    /// How much state finished requests may leave for later ones, within the [`memory`](Self::memory) budget. The two
+    /// newest may leave more. The default is 1 GiB. With 0, no request uses what another has computed.
+    pub fn prefix_cache(self, bytes: u64) -> Self {
+        Self { prefix_cache_bytes: bytes, ..self }
+    }
+
+    /// Gives logits the same bits whether a request is cold, cached, cut into chunks or batched with others, on one
+    /// device and build. Prompts are read more slowly.
+    pub fn deterministic(self, deterministic: bool) -> Self {
+        Self { deterministic, ..self }
+    }
+
     /// Calls `report` as files are downloaded and weights are loaded. A tokenizer's files are fetched by another
     /// thread while the weights load, so the phases can overlap.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
@@ -183,6 +202,8 @@ impl Loader {
             verify_hashes: true,
             cache_type: CacheType::F16,
             memory_bytes: None,
+            prefix_cache_bytes: PREFIX_CACHE_BYTES,
+            deterministic: false,
             report: Arc::new(|_| {}),
             families: Families::default(),
             host,
@@ -261,7 +282,7 @@ impl Loader {
             }
             opened = self.open(&files, true).await?;
         }
-        let Opened { graph, info, mut defaults, metadata } = opened;
+        let Opened { graph, info, mut defaults, metadata, samples } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
@@ -271,12 +292,33 @@ impl Loader {
         let started = Start::new(self, &graph, &info, began).start().await;
         // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
         let tokenizer = tokenizer.await;
-        let (Started { engine, plan, meters, timeline, fallback }, mut tokenizer) = (started?, tokenizer?);
+        let (Started { engine, plan, meters, timeline, fallback, caches_halves }, mut tokenizer) =
+            (started?, tokenizer?);
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
-        Ok(Model(Loaded { engine, tokenizer, defaults, info, plan, meters, timeline, fallback, host }.into()))
+        let (fingerprint, final_norm) =
+            (samples.fingerprint(&info.tensors, &graph).await?, FinalNorm::of(&graph).await?);
+        let adapters = Adapters::default();
+        Ok(Model(
+            Loaded {
+                engine,
+                tokenizer,
+                defaults,
+                info,
+                plan,
+                meters,
+                timeline,
+                fallback,
+                host,
+                adapters,
+                final_norm,
+                fingerprint,
+                caches_halves,
+            }
+            .into(),
+        ))
     }
 
     /// An engine for a graph that comes from no file, with room for `rows` tokens.

@@ -3,7 +3,7 @@
 use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
 
 use super::plan::Plan;
-use crate::{Device, DeviceInfo, Error, ErrorKind, Result, memory::Meters};
+use crate::{Device, DeviceInfo, Error, ErrorKind, Loader, Result, memory::Meters};
 
 pub enum Gpu {}
 
@@ -32,7 +32,7 @@ impl Gpu {
     pub async fn load(
         &self,
         _: &Graph,
-        _: CacheType,
+        _: &Loader,
         _: &Plan,
         _: &Meters,
         _: &mut dyn FnMut(u64),

@@ -8,7 +8,7 @@ use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
 use super::{Files, ModelInfo, Report, verified};
-use crate::{Error, Result, family};
+use crate::{Error, Result, family, snapshot::Samples};
 
 /// A model whose every shape has been checked.
 pub struct Opened {
@@ -17,6 +17,8 @@ pub struct Opened {
     pub defaults: Generation,
     /// Holds the tokenizer of a GGUF file.
     pub metadata: Option<Metadata>,
+    /// Of the tensors as they are stored.
+    pub samples: Samples,
 }
 
 type Describe = Arc<dyn Fn(&Raw) -> Result<Graph> + Send + Sync>;
@@ -59,6 +61,7 @@ impl Families {
             };
             return built_in(checkpoint, quantize);
         };
+        let samples = Samples::of(raw.tensors());
         if let Some((mix, threads)) = quantize {
             let quantizer = Quantizer::new(&mut raw.tensors(), Some(mix), Target::Memory).threads(threads);
             raw = raw.quantized(&quantizer);
@@ -69,7 +72,7 @@ impl Families {
         info.context = raw.context().map_or(info.context, |stated| stated.min(info.most_context()));
         let mut defaults = raw.generation;
         defaults.end_tokens.retain(|&id| (id as usize) < info.vocab);
-        Ok(Opened { graph: graph.optimized(), info, defaults, metadata: raw.metadata })
+        Ok(Opened { graph: graph.optimized(), info, defaults, metadata: raw.metadata, samples })
     }
 }
 
@@ -83,11 +86,12 @@ pub async fn checkpoint(files: &Files) -> Result<Checkpoint> {
 }
 
 fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Result<Opened> {
+    let samples = Samples::of(checkpoint.tensors());
     if let Some((mix, threads)) = quantize {
         let quantizer = Quantizer::new(&mut checkpoint.tensors(), Some(mix), Target::Memory).threads(threads);
         checkpoint = checkpoint.quantized(&quantizer);
     }
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
     let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
-    Ok(Opened { graph: graph.optimized(), info, defaults, metadata: checkpoint.into_gguf_metadata() })
+    Ok(Opened { graph: graph.optimized(), info, defaults, metadata: checkpoint.into_gguf_metadata(), samples })
 }

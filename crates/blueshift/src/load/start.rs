@@ -12,8 +12,11 @@ use super::{
     plan::{Bound, Plan, Planner, Side, Source, TYPICAL_LIMITS, stored_size},
 };
 use crate::{
-    CacheType, Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result, cache::Stock,
-    engine::Engine, host::Machine, memory::Meters,
+    CacheType, Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
+    cache::{Cache, Stock},
+    engine::Engine,
+    host::Machine,
+    memory::Meters,
 };
 
 /// The most samples in a timeline while the weights load.
@@ -27,6 +30,8 @@ pub struct Started {
     pub timeline: Vec<MemorySample>,
     /// Why a GPU was passed over.
     pub fallback: Option<Error>,
+    /// Whether all keys and values are stored as f16.
+    pub caches_halves: bool,
 }
 
 /// One model on its way to a device.
@@ -80,7 +85,7 @@ impl<'a> Start<'a> {
             isa,
             threads: self.loader.threads.unwrap_or(self.machine.cores),
             cache_type,
-            deterministic: false,
+            deterministic: self.loader.deterministic,
         })
     }
 
@@ -152,8 +157,11 @@ impl<'a> Start<'a> {
         let backend = (self.loader.wrap)(self.load(gpu, &plan, &meters, &mut progress).await?);
         progress(all_bytes);
         timeline.push(sample("ready", all_bytes));
-        let engine = Engine::new(backend, Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes)).into();
-        Ok(Started { engine, plan: plan.shown, meters, timeline, fallback: None })
+        let stock = Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes);
+        let engine =
+            Engine::new(backend, Cache::new(stock, self.loader.prefix_cache_bytes), self.loader.host.now).into();
+        let caches_halves = self.cpu_options()?.cache_type == graph::CacheType::F16;
+        Ok(Started { engine, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
     }
 
     /// `progress` is told how many bytes of the weights are done.
@@ -175,9 +183,7 @@ impl<'a> Start<'a> {
             progress(done);
         };
         let device = match gpu {
-            Some(gpu) => {
-                gpu.load(&division.device, self.loader.cache_type.internal(), plan, meters, &mut on_device).await?
-            }
+            Some(gpu) => gpu.load(&division.device, self.loader, plan, meters, &mut on_device).await?,
             None => on_cpu(&division.device, &mut on_device).await?,
         };
         let host = match &division.host {

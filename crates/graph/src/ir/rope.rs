@@ -117,8 +117,12 @@ impl Graph {
 impl Stretches {
     /// Equal for lengths that rotate alike, whose sequences may share cached keys.
     pub fn key(self, length: usize) -> usize {
-        let past = |edge: Option<usize>| edge.is_some_and(|edge| length > edge);
-        if past(self.growth) { length } else { past(self.switch).into() }
+        if self.grows_at(length) { length } else { self.switch.is_some_and(|edge| length > edge).into() }
+    }
+
+    /// Whether each further token changes the rotation from `length` on.
+    pub fn grows_at(self, length: usize) -> bool {
+        self.growth.is_some_and(|edge| length > edge)
     }
 
     /// Whether a sequence that grows to `length` must be read again from its start.

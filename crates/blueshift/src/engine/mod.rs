@@ -1,0 +1,160 @@
+//! One back end, shared by any number of requests.
+//!
+//! There is no thread of its own. Whoever waits for a request runs the steps, for all requests, unless someone else is
+//! doing so. The books have a lock of their own that is never held during a step, so a request can come, be cancelled
+//! or be dropped at any time.
+
+mod drafting;
+mod handles;
+mod transfer;
+
+use std::{
+    collections::VecDeque,
+    mem,
+    ops::{Deref, DerefMut},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use blueshift_graph::{Backend, BackendError, Ticket};
+pub use drafting::Drafter;
+use drafting::Drafters;
+use event_listener::Event;
+pub use handles::{Adaptation, Pin, Remote, Resident, Task};
+pub use transfer::Parcel;
+
+use crate::{
+    Error, Result,
+    cache::{Cache, Pool},
+    schedule::{JobId, Scheduler},
+};
+
+pub struct Engine {
+    device: async_lock::Mutex<Device>,
+    books: Mutex<Books>,
+    drafters: Drafters,
+    /// The device has become free, or a request was cancelled.
+    changed: Event,
+    now: fn() -> Duration,
+}
+
+struct Device {
+    backend: Box<dyn Backend>,
+    /// Of the steps in flight, oldest first.
+    tickets: VecDeque<Ticket>,
+}
+
+struct Books {
+    scheduler: Scheduler,
+    adapters: Pool,
+    /// Adapters that nobody holds, and that the back end still has.
+    retired: Vec<u32>,
+    /// The ids that have been given to pins, adapters and imports.
+    ids: u64,
+}
+
+impl Engine {
+    pub fn new(backend: Box<dyn Backend>, cache: Cache, now: fn() -> Duration) -> Self {
+        let books = Books { scheduler: Scheduler::new(cache), adapters: Pool::default(), retired: Vec::new(), ids: 0 };
+        let device = Device { backend, tickets: VecDeque::new() }.into();
+        Self { device, books: books.into(), drafters: Drafters::default(), changed: Event::new(), now }
+    }
+
+    /// Frees what finished requests have left.
+    pub fn clear(&self) {
+        self.books().scheduler.cache.forget(|_| true);
+    }
+
+    /// See [`Backend::keep_experts`].
+    pub async fn keep_experts(&self, layer: usize, experts: &[usize], pin: bool) -> Result<()> {
+        self.device().await.backend.keep_experts(layer, experts, pin).await.map_err(Error::backend)
+    }
+
+    /// A number that this engine gives only once.
+    pub fn fresh_id(&self) -> u64 {
+        let mut books = self.books();
+        books.ids += 1;
+        books.ids
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn device(&self) -> Turn<'_> {
+        Turn { device: Some(self.device.lock().await), engine: self }
+    }
+
+    fn free_device(&self) -> Option<Turn<'_>> {
+        self.device.try_lock().map(|device| Turn { device: Some(device), engine: self })
+    }
+
+    /// Runs a step for the sake of a job, or waits for the one that is being run, unless `is_needless` by then.
+    async fn work(&self, job: JobId, is_needless: impl Fn(&Scheduler) -> bool) {
+        let changed = self.changed.listen();
+        if is_needless(&self.books().scheduler) {
+            return;
+        }
+        let Some(mut device) = self.free_device() else { return changed.await };
+        self.books().scheduler.driver = Some(job);
+        self.step(&mut device).await;
+    }
+
+    /// Submits the steps that are due, and finishes the oldest.
+    async fn step(&self, Device { backend, tickets }: &mut Device) {
+        if self.books().scheduler.in_flight() > tickets.len() {
+            // Someone stopped waiting for it, and took its ticket along.
+            self.books().scheduler.conclude(Err(BackendError::Interrupted), (self.now)());
+        }
+        loop {
+            let Some(step) = self.books().scheduler.plan(&mut **backend, (self.now)()) else { break };
+            match backend.submit(&step) {
+                Ok(ticket) => {
+                    tickets.push_back(ticket);
+                    self.books().scheduler.cache.stock.confirm();
+                }
+                Err(error) => {
+                    self.books().scheduler.refused(error);
+                    break;
+                }
+            }
+        }
+        if let Some(ticket) = tickets.pop_front() {
+            let outcomes = backend.finish(ticket).await;
+            self.books().scheduler.conclude(outcomes, (self.now)());
+        }
+    }
+}
+
+/// The use of the device. Giving it up wakes those who wait.
+struct Turn<'a> {
+    device: Option<async_lock::MutexGuard<'a, Device>>,
+    engine: &'a Engine,
+}
+
+impl Deref for Turn<'_> {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        self.device.as_ref().expect("it is held until the turn is dropped")
+    }
+}
+
+impl DerefMut for Turn<'_> {
+    fn deref_mut(&mut self) -> &mut Device {
+        self.device.as_mut().expect("it is held until the turn is dropped")
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut books = self.engine.books();
+        let retired = mem::take(&mut books.retired);
+        retired.iter().for_each(|&number| self.backend.unload_adapter(number));
+        books.adapters.give(retired);
+        books.scheduler.driver = None;
+        self.device = None;
+        drop(books);
+        self.engine.changed.notify(usize::MAX);
+    }
+}
