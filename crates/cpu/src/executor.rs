@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use blueshift_graph::{BackendError, CELLS, CacheType, Function, Graph, Outcome, Rows, Step, Token, Value, sampling};
+use blueshift_graph::{
+    Adapter, BackendError, CELLS, CacheType, Function, Graph, Outcome, Rows, Step, Token, Value, sampling,
+};
 
 use crate::{
+    adapters::Adapters,
     attention::{Entries, Heads, Layer, Turns, Writer},
     kernels::{Kernels, Operands, interrupted},
     memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by},
@@ -24,6 +27,7 @@ pub struct Executor {
     pool: Pool,
     pub pages: Pages,
     pub slots: Slots,
+    pub adapters: Adapters,
     cells: Vec<u32>,
     buffers: Vec<Buffer<f32>>,
     turns: Vec<Turns>,
@@ -39,6 +43,7 @@ impl Executor {
         Self {
             pages: Pages::new(graph, cache_type),
             slots: Slots::new(graph),
+            adapters: Adapters::default(),
             cells: vec![NO_TOKEN; CELLS],
             buffers: program.buffers.shapes.iter().map(|_| Buffer::default()).collect(),
             turns: program.ropes.iter().map(Turns::new).collect(),
@@ -49,6 +54,10 @@ impl Executor {
             kernels,
             pool,
         }
+    }
+
+    pub fn load_adapter(&mut self, number: u32, adapter: &Adapter) -> Result<(), BackendError> {
+        self.adapters.load(number, adapter, &mut self.program, &*self.kernels)
     }
 
     /// The step must have been prepared.
@@ -92,6 +101,7 @@ impl Executor {
     }
 
     pub fn prepare(&mut self, step: &Step) -> Result<(), BackendError> {
+        self.adapters.plan(step)?;
         self.pages.reserve(step)?;
         self.slots.reserve(step)?;
         for (buffer, &(rows, width)) in self.buffers.iter_mut().zip(&self.program.buffers.shapes) {
@@ -105,7 +115,7 @@ impl Executor {
     }
 
     fn compute(&mut self, index: usize, step: &Step, out: &mut [f32]) {
-        let Self { program, kernels, pool, pages, slots, cells, buffers, turns, writer, .. } = self;
+        let Self { program, kernels, pool, pages, slots, adapters, cells, buffers, turns, writer, .. } = self;
         let view = |value| view(program, buffers, step, value);
         // Most light ops start from a copy of one input, and work on that in place.
         let mut edit = |x, edit: &(dyn Fn(usize, &mut [f32]) + Sync)| {
@@ -139,7 +149,9 @@ impl Executor {
             }),
             Op::Linear { x, product, add } => {
                 let routes = product.bank.and_then(|bank| bank.routes).map(view);
-                kernels.multiply(pool, &Operands { step, product, x: view(*x), add: add.map(view), routes }, out);
+                let changes = adapters.changes(index, program.nodes[index].rows);
+                let operands = Operands { step, product, x: view(*x), add: add.map(view), routes, changes };
+                kernels.multiply(pool, &operands, out);
             }
             Op::Map { x, function } => edit(*x, &|_, out| kernels.apply(*function, out)),
             Op::Add(a, b) => edit(*a, &|row, out| add_to(out, view(*b).row(row))),

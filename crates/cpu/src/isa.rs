@@ -38,27 +38,27 @@ impl Isa {
 
     /// Those that this processor has, slowest first.
     pub fn available() -> Vec<Self> {
-        Self::ALL.into_iter().filter(|isa| isa.detect().is_some()).collect()
+        Self::ALL.into_iter().filter(|isa| isa.detect(false).is_some()).collect()
     }
 
-    pub(crate) fn kernels(self) -> Result<Box<dyn Kernels>, BackendError> {
+    pub(crate) fn kernels(self, deterministic: bool) -> Result<Box<dyn Kernels>, BackendError> {
         let refusal = || format!("this processor has no {self}; use {}", Self::best());
-        self.detect().ok_or_else(|| BackendError::Device(refusal()))
+        self.detect(deterministic).ok_or_else(|| BackendError::Device(refusal()))
     }
 
-    fn detect(self) -> Option<Box<dyn Kernels>> {
+    fn detect(self, deterministic: bool) -> Option<Box<dyn Kernels>> {
         match self {
             Self::Scalar => Some(Box::new(Oracle)),
             #[cfg(not(target_feature = "simd128"))]
-            Self::Portable => Some(Fast::boxed(simd::portable::Portable)),
+            Self::Portable => Some(Fast::boxed(simd::portable::Portable, deterministic)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => simd::avx2::Avx2::detect().map(Fast::boxed),
+            Self::Avx2 => simd::avx2::Avx2::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(Fast::boxed),
+            Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(Fast::boxed),
+            Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_feature = "simd128")]
-            simd::wasm::ISA => Some(Fast::boxed(simd::wasm::Wasm::new())),
+            simd::wasm::ISA => Some(Fast::boxed(simd::wasm::Wasm::new(), deterministic)),
             _ => None,
         }
     }

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use blueshift_graph::{BackendError, Function, Step};
+use blueshift_graph::{self as graph, BackendError, Function, Step};
 
 use crate::{
+    adapters::{Changes, LowRank},
     attention::Layer,
     memory::Matrix,
     pool::Pool,
@@ -19,6 +20,9 @@ pub trait Kernels: Send + Sync {
     fn reserve(&mut self, _extremes: &Extremes, _rows: usize, _threads: usize) -> Result<(), BackendError> {
         Ok(())
     }
+
+    /// Copies an update of an adapter into the form that [`multiply`](Self::multiply) needs.
+    fn hold(&self, update: &graph::Update) -> Result<LowRank, BackendError>;
 
     /// Computes a linear op.
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]);
@@ -51,6 +55,8 @@ pub struct Operands<'a> {
     /// The value of an adding epilogue.
     pub add: Option<Matrix<'a>>,
     pub routes: Option<Matrix<'a>>,
+    /// A product with a bank has none.
+    pub changes: Changes<'a>,
 }
 
 impl Operands<'_> {

@@ -4,6 +4,7 @@
 //! oracle's, which are plainly right, or the fast ones, which are generic over the instruction set and the weight
 //! format.
 
+mod adapters;
 mod attention;
 mod cached;
 mod executor;
@@ -27,7 +28,7 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Place, Segment, Step, Ticket,
+    Adapter, Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Place, Segment, Step, Ticket,
 };
 
 pub use isa::Isa;
@@ -62,6 +63,8 @@ pub struct Cpu {
     meter: Meter,
     /// The seats that have been filled, each with its node.
     filled: HashSet<(usize, usize)>,
+    /// The size of the graph's own weights, to which the meter adds the adapters.
+    weight_bytes: u64,
 }
 
 impl Cpu {
@@ -78,10 +81,11 @@ impl Cpu {
         meter: Meter,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self, BackendError> {
-        let kernels = options.isa.kernels()?;
+        let kernels = options.isa.kernels(options.deterministic)?;
         let program = Program::load(graph, &meter, progress).await?;
         let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
-        Ok(Self { executor, outcomes: HashMap::new(), submitted: 0, meter, filled: HashSet::new() })
+        let weight_bytes = meter.read().kinds[Held::Weights as usize].current;
+        Ok(Self { executor, outcomes: HashMap::new(), submitted: 0, meter, filled: HashSet::new(), weight_bytes })
     }
 
     /// Loads a graph on the reference for all other kernels: scalar code on one thread, with an f32 cache.
@@ -100,6 +104,10 @@ impl Cpu {
         self.meter.set(Held::Cache, cache);
         self.meter.set(Held::Working, activations);
         result
+    }
+
+    fn count_adapters(&self) {
+        self.meter.set(Held::Weights, self.weight_bytes + self.executor.adapters.held_bytes());
     }
 }
 
@@ -151,6 +159,17 @@ impl Backend for Cpu {
         self.executor.pages.kinds.fill_with(Vec::new);
         self.executor.slots.slots = Vec::new();
         self.counted(Ok(()))
+    }
+
+    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
+        let loaded = self.executor.load_adapter(number, adapter);
+        self.count_adapters();
+        Box::pin(std::future::ready(loaded))
+    }
+
+    fn unload_adapter(&mut self, number: u32) {
+        self.executor.adapters.unload(number);
+        self.count_adapters();
     }
 }
 

@@ -1,10 +1,12 @@
 //! The scalar kernels, which follow the definitions of the ops word for word. All others are tested against them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, slice};
 
-use blueshift_graph::{Activation, Function, PAGE_TOKENS};
+use blueshift_formats::DType;
+use blueshift_graph::{self as graph, Activation, BackendError, Function, PAGE_TOKENS};
 
 use crate::{
+    adapters::{Change, LowRank},
     attention::Layer,
     cached::{Order, expand},
     kernels::{Kernels, Operands},
@@ -16,6 +18,13 @@ use crate::{
 pub struct Oracle;
 
 impl Kernels for Oracle {
+    fn hold(&self, graph::Update { rows, rank, a, b, .. }: &graph::Update) -> Result<LowRank, BackendError> {
+        let copy = |values: &[f32], rows: usize| {
+            LowRank::matrix(DType::F32, [rows, values.len() / rows], |out| out.copy_from_slice(values))
+        };
+        Ok(LowRank { rows: rows.clone(), a: copy(a, *rank)?, b: copy(b, rows.len())?, factor: 1.0 })
+    }
+
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
         let Operands { product, add, .. } = *operands;
         let width = out.len() / operands.tokens();
@@ -26,7 +35,8 @@ impl Kernels for Oracle {
             if let Some(norm) = &product.norm {
                 inputs.iter_mut().for_each(|input| self.normalize(norm, input));
             }
-            let sums = sums(pool, &product.segments[product.matrix(matrix)], &inputs);
+            let mut sums = sums(pool, &product.segments[product.matrix(matrix)], &inputs);
+            operands.changes.iter().for_each(|change| adapt(pool, &change, &inputs, &mut sums));
             for (index, &token) in tokens.iter().enumerate() {
                 let sum = |col: usize| sums[col * tokens.len() + index];
                 for (col, out) in out[token * width..][..width].iter_mut().enumerate() {
@@ -80,6 +90,18 @@ fn sums(pool: &mut Pool, segments: &[Segment], inputs: &[Vec<f32>]) -> Vec<f32> 
         sums.iter_mut().zip(inputs).for_each(|(sum, input)| *sum = dot(input, &weights) + bias);
     });
     sums
+}
+
+/// Adds an adapter's share to what [`sums`] gave.
+fn adapt(pool: &mut Pool, Change { tokens, scale, updates }: &Change, inputs: &[Vec<f32>], out: &mut [f32]) {
+    for LowRank { rows, a, b, factor } in *updates {
+        for token in tokens.clone() {
+            let down = sums(pool, slice::from_ref(a), &inputs[token..=token]);
+            for (row, up) in rows.clone().zip(sums(pool, slice::from_ref(b), &[down])) {
+                out[row * inputs.len() + token] += scale * factor * up;
+            }
+        }
+    }
 }
 
 fn attend(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {

@@ -11,6 +11,7 @@ use bytemuck::cast_slice;
 use half::f16;
 
 use super::{
+    ahead::Ahead,
     gemm::{self, Load, Strip},
     math::{self, exp2},
 };
@@ -69,7 +70,16 @@ impl Plan {
         self.partial.reserve(states * state_len(extremes.head_dim), "attention")
     }
 
-    pub fn run<S: Simd>(&mut self, s: S, pool: &mut Pool, scratch: &mut [Buffer<f32>], layer: &Layer, out: &mut [f32]) {
+    /// Only if it `splits` do the results depend on the other rows of the step, and on the number of threads.
+    pub fn run<S: Simd>(
+        &mut self,
+        s: S,
+        pool: &mut Pool,
+        scratch: &mut [Buffer<f32>],
+        layer: &Layer,
+        splits: bool,
+        out: &mut [f32],
+    ) {
         let rows_per_block = (QUERIES / layer.group()).max(1);
         self.blocks.clear();
         for (number, sequence) in layer.step.sequences.iter().enumerate() {
@@ -82,7 +92,8 @@ impl Plan {
         };
         let tasks = self.blocks.len() * layer.layout.cache.kv_heads;
         let most_pages = (0..self.blocks.len()).map(|index| task(index).pages().len()).max().unwrap_or(0);
-        let wanted = if pool.threads() == 1 { 1 } else { (TASKS_PER_THREAD * pool.threads()).div_ceil(tasks) };
+        let wanted =
+            if pool.threads() == 1 || !splits { 1 } else { (TASKS_PER_THREAD * pool.threads()).div_ceil(tasks) };
         let parts = wanted.min(most_pages / PAGES_PER_PART).max(1);
 
         let part_len = rows_per_block * layer.group() * state_len(layer.layout.cache.head_dim);
@@ -173,7 +184,8 @@ impl Task<'_> {
             let computed = seen.start - seen.start % (2 * S::LANES)..seen.end.next_multiple_of(2 * S::LANES);
             scores.fill(0.0);
             for key in computed.clone().step_by(2 * S::LANES) {
-                let keys = Strip { data: &keys[key..], stride: PAGE_TOKENS, next: &values[key..] };
+                let keys =
+                    Strip { data: &keys[key..], stride: PAGE_TOKENS, ahead: Ahead::over(&values[key..], PAGE_TOKENS) };
                 gemm::accumulate(s, queries, keys, (&mut scores[key..], PAGE_TOKENS));
             }
             if let Some(cap) = layer.cap {
@@ -193,8 +205,8 @@ impl Task<'_> {
             let next_keys: &[E] = cast_slice(layer.head(self.sequence, last.min(first + PAGE_TOKENS), self.kv_head)[0]);
             // Lanes past the end of a head sum whatever follows it, into the padding of the state.
             for col in (0..head_dim).step_by(2 * S::LANES) {
-                let values =
-                    Strip { data: &values[seen.start * head_dim + col..], stride: head_dim, next: &next_keys[col..] };
+                let ahead = Ahead::over(&next_keys[col..], head_dim);
+                let values = Strip { data: &values[seen.start * head_dim + col..], stride: head_dim, ahead };
                 gemm::accumulate(s, weights, values, (&mut states[col..], state_len));
             }
         }

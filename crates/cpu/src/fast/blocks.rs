@@ -3,6 +3,7 @@
 use std::{marker::PhantomData, ops::Range};
 
 use super::{
+    ahead::Ahead,
     formats::{BlockFormat, Cursor, Piece},
     groups::Grouping,
     input::{REMAINDER_SCALE, SCALED_TOGETHER, Tokens},
@@ -89,7 +90,14 @@ impl<F: BlockFormat> Blocks<F> {
     }
 
     #[inline(always)]
-    fn unpack_spans<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
+    fn unpack_spans<S: Simd>(
+        s: S,
+        rows: &[BandRows; 4],
+        cols: Range<usize>,
+        half: usize,
+        tile: &mut [f32],
+        mut ahead: Ahead,
+    ) {
         let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
         let piece_len = F::GROUPS * F::Groups::PAIRS * 2 * S::LANES;
         let tile = &mut tile[..spans.len() * F::PIECES * piece_len];
@@ -101,10 +109,12 @@ impl<F: BlockFormat> Blocks<F> {
                     // SAFETY: `addresses` checked the length of the rows.
                     let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
                     *set = Self::piece(cursor, index);
+                    unroll!(for _beat in 0..F::PIECE_LEN / 64 => ahead.beat(s));
                 }
                 let (tile, [a, b, c, d]) = (&mut tile[index * piece_len..], &sets);
                 let place = |group: usize, pair: usize| ((group * F::Groups::PAIRS + pair) * 2 + half % 2) * S::LANES;
                 for run in 0..F::PIECE_LEN / 16 {
+                    ahead.beat(s);
                     let quads = s.transpose([a.runs[run], b.runs[run], c.runs[run], d.runs[run]]);
                     let (group, pair) = (16 * run / F::GROUP_LEN, 16 * run % F::GROUP_LEN / 4);
                     unroll!(for i in 0..4 => s.write(&mut tile[place(group, pair + i)..], s.with_bits(quads[i])));
@@ -134,12 +144,19 @@ impl<F: BlockFormat> Method for Blocks<F> {
     }
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
+    fn unpack<S: Simd>(
+        s: S,
+        rows: &[BandRows; 4],
+        cols: Range<usize>,
+        half: usize,
+        tile: &mut [f32],
+        mut ahead: Ahead,
+    ) {
         let (whole, end) = Self::ends(cols.end);
-        Self::unpack_spans(s, rows, cols.start..whole, half, tile);
+        Self::unpack_spans(s, rows, cols.start..whole, half, tile, ahead.lend((whole - cols.start) / 8));
         if Self::RAGGED {
             let rest = &mut tile[(whole - cols.start) / F::GROUP_LEN * F::Groups::PAIRS * 2 * S::LANES..];
-            Blocks::<F::Single>::unpack_spans(s, rows, whole..end, half, rest);
+            Blocks::<F::Single>::unpack_spans(s, rows, whole..end, half, rest, ahead);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{marker::PhantomData, ops::Range};
 
 use super::{
+    ahead::Ahead,
     formats::{Cursor, FloatFormat},
     gemm,
     input::Tokens,
@@ -70,29 +71,39 @@ impl<F: FloatFormat> Method for Floats<F> {
     }
 
     #[inline(always)]
-    fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]) {
-        let place = |col: usize| ((col - cols.start) * 2 + half) * S::LANES;
-        // Each set of rows first goes where it will be transposed.
-        for (set, &rows) in rows.iter().enumerate() {
-            Self::spans(
-                s,
-                rows,
-                cols.clone(),
-                #[inline(always)]
-                |span, weights| {
-                    let tile = &mut tile[place(span * SPAN + set)..][..(2 * (SPAN - 4) + 1) * S::LANES];
-                    unroll!(for i in 0..SPAN / 8 => {
-                        let quads = F::unpack(weights, i);
-                        unroll!(for j in 0..2 => s.write(&mut tile[(2 * i + j) * 8 * S::LANES..], quads[j]));
-                    });
-                },
-            );
-        }
-        for col in cols.clone().step_by(4) {
-            let (tile, mut sets) = (&mut tile[place(col)..][..7 * S::LANES], [s.splat_int(0); 4]);
-            unroll!(for i in 0..4 => sets[i] = s.bits(s.read(&tile[2 * i * S::LANES..])));
-            let cols = s.transpose(sets);
-            unroll!(for i in 0..4 => s.write(&mut tile[2 * i * S::LANES..], s.with_bits(cols[i])));
+    fn unpack<S: Simd>(
+        s: S,
+        rows: &[BandRows; 4],
+        cols: Range<usize>,
+        half: usize,
+        tile: &mut [f32],
+        mut ahead: Ahead,
+    ) {
+        let whole = cols.end / SPAN;
+        let mut addresses = [[std::ptr::null(); 4]; 4];
+        unroll!(for set in 0..4 => addresses[set] = rows[set].addresses(whole * Self::SPAN_BYTES));
+        let padded = || rows.map(|rows| rows.padded::<MOST_SPAN_BYTES>(whole * Self::SPAN_BYTES));
+        let copies = (!cols.end.is_multiple_of(SPAN)).then(padded);
+        for (span, tile) in (cols.start / SPAN..cols.end.div_ceil(SPAN)).zip(tile.chunks_exact_mut(SPAN * 2 * S::LANES))
+        {
+            let mut offset = span * Self::SPAN_BYTES;
+            if let Some(copies) = copies.as_ref().filter(|_| span == whole) {
+                std::hint::cold_path();
+                (addresses, offset) = (copies.each_ref().map(|set| set.each_ref().map(|row| row.as_ptr())), 0);
+            }
+            // SAFETY: `addresses` checked the length of the rows, and a copy is as long as any span.
+            let mut sets = [unsafe { Cursor::new(s, addresses[0], offset, Self::SPAN_BYTES) }; 4];
+            // SAFETY: as above.
+            unroll!(for set in 0..4 => sets[set] = unsafe { Cursor::new(s, addresses[set], offset, Self::SPAN_BYTES) });
+            unroll!(for index in 0..SPAN / 8 => {
+                let columns = F::columns(sets, index);
+                unroll!(for col in 0..8 => {
+                    if col.is_multiple_of(2) {
+                        ahead.beat(s);
+                    }
+                    s.write(&mut tile[((8 * index + col) * 2 + half % 2) * S::LANES..], columns[col]);
+                });
+            });
         }
     }
 }
@@ -101,6 +112,7 @@ pub struct FloatTile;
 
 impl Tile for FloatTile {
     const COLS: usize = 128;
+    const BEAT_COLS: usize = 1;
 
     fn tokens<S: Simd>() -> usize {
         S::FLOAT_TILE_ROWS
@@ -114,8 +126,9 @@ impl Tile for FloatTile {
         input: &Tokens,
         tokens: Range<usize>,
         sums: &mut [f32],
+        ahead: Ahead,
     ) {
-        let tile = gemm::Strip { data: tile, stride: 2 * S::LANES, next: tile };
+        let tile = gemm::Strip { data: tile, stride: 2 * S::LANES, ahead };
         gemm::accumulate(s, input.floats.part(tokens, cols), tile, (sums, 2 * S::LANES));
     }
 }

@@ -3,10 +3,14 @@
 use bytemuck::Pod;
 use half::f16;
 
+use super::ahead::Ahead;
 use crate::{
     memory::Matrix,
     simd::{Simd, unroll, vectorized},
 };
+
+/// Columns that are converted at once where f16 is slow, which is only where a vector is one band.
+const PART_COLS: usize = 64;
 
 /// What can be read as a vector of f32.
 pub trait Load: Pod {
@@ -37,15 +41,15 @@ pub struct Strip<'a, E> {
     pub data: &'a [E],
     /// The distance between rows.
     pub stride: usize,
-    /// A strip of the same shape that is needed soon, and is prefetched along the way.
-    pub next: &'a [E],
+    /// Gets a beat for each row.
+    pub ahead: Ahead,
 }
 
 /// `c += a · b`, where `c` comes with the distance between its rows.
 #[inline(never)]
 pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
-    if const { S::SLOW_HALVES && size_of::<E>() == 2 } && a.rows > S::FLOAT_TILE_ROWS {
-        return accumulate_converted(s, a, b, (c, c_stride));
+    if const { S::SLOW_HALVES && size_of::<E>() == 2 } && (a.rows > S::FLOAT_TILE_ROWS || a.width > PART_COLS) {
+        return accumulate_parts(s, a, b, (c, c_stride));
     }
     vectorized!(s, {
         let mut row = 0;
@@ -53,7 +57,9 @@ pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride):
             let (a, c) = (a.part(row..a.rows, 0..a.width), (&mut c[row * c_stride..], c_stride));
             row += match a.rows {
                 8.. if const { S::FLOAT_TILE_ROWS == 8 } => tile::<S, E, 8>(s, a, b, c),
-                6.. if const { S::FLOAT_TILE_ROWS == 6 } => tile::<S, E, 6>(s, a, b, c),
+                7.. if const { S::FLOAT_TILE_ROWS >= 7 } => tile::<S, E, 7>(s, a, b, c),
+                6.. if const { S::FLOAT_TILE_ROWS >= 6 } => tile::<S, E, 6>(s, a, b, c),
+                5.. if const { S::FLOAT_TILE_ROWS >= 5 } => tile::<S, E, 5>(s, a, b, c),
                 4.. => tile::<S, E, 4>(s, a, b, c),
                 3 => tile::<S, E, 3>(s, a, b, c),
                 2 => tile::<S, E, 2>(s, a, b, c),
@@ -63,19 +69,26 @@ pub fn accumulate<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride):
     });
 }
 
-/// The same, but converts `b` once for all tiles, a part at a time.
-fn accumulate_converted<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
-    let (mut floats, stride) = ([0.0; 512], 2 * S::LANES);
-    for start in (0..a.width).step_by(floats.len() / stride) {
-        let cols = start..a.width.min(start + floats.len() / stride);
-        for (k, floats) in cols.clone().zip(floats.chunks_exact_mut(stride)) {
+/// The same a part at a time, which is converted once if it has several tiles. The parts are the same either way, so
+/// that a row's sums do not depend on the other rows.
+fn accumulate_parts<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_stride): (&mut [f32], usize)) {
+    for start in (0..a.width).step_by(PART_COLS) {
+        let a = a.part(0..a.rows, start..a.width.min(start + PART_COLS));
+        let b = Strip { data: &b.data[start * b.stride..], ..b };
+        if a.rows <= S::FLOAT_TILE_ROWS {
+            accumulate(s, a, b, (c, c_stride));
+            continue;
+        }
+        let (mut floats, stride) = ([[[0.0; 4]; 2]; PART_COLS], 2 * S::LANES);
+        for (k, floats) in floats[..a.width].iter_mut().enumerate() {
             let row = &b.data[k * b.stride..][..stride];
             unroll!(for half in 0..2 => {
                 // SAFETY: the row has two vectors.
-                s.write(&mut floats[half * S::LANES..], unsafe { E::load(s, row.as_ptr().add(half * S::LANES)) });
+                s.write(&mut floats[half], unsafe { E::load(s, row.as_ptr().add(half * S::LANES)) });
             });
         }
-        accumulate(s, a.part(0..a.rows, cols), Strip { data: &floats, stride, next: &floats }, (c, c_stride));
+        let data: &[f32] = floats.as_flattened().as_flattened();
+        accumulate(s, a, Strip { data, stride, ahead: b.ahead }, (c, c_stride));
     }
 }
 
@@ -84,7 +97,7 @@ fn accumulate_converted<S: Simd, E: Load>(s: S, a: Matrix, b: Strip<E>, (c, c_st
 fn tile<S: Simd, E: Load, const ROWS: usize>(
     s: S,
     a: Matrix,
-    Strip { data: b, stride: b_stride, next }: Strip<E>,
+    Strip { data: b, stride: b_stride, mut ahead }: Strip<E>,
     (c, c_stride): (&mut [f32], usize),
 ) -> usize {
     let a_start = a.data[..(ROWS - 1) * a.stride + a.width].as_ptr();
@@ -94,7 +107,7 @@ fn tile<S: Simd, E: Load, const ROWS: usize>(
     // SAFETY: the three slices were just cut to what is used of them.
     unsafe {
         for k in 0..a.width {
-            s.prefetch(next.as_ptr().wrapping_add(k * b_stride).cast());
+            ahead.beat(s);
             let b = [E::load(s, b.add(k * b_stride)), E::load(s, b.add(k * b_stride + S::LANES))];
             unroll!(for row in 0..ROWS => {
                 let a = s.splat(*a_start.add(row * a.stride + k));

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::{
+    ahead::Ahead,
     input::{self, MASK_COLS, REMAINDER_SCALE, SCALED_TOGETHER, Tokens},
     product::Tile,
 };
@@ -81,11 +82,13 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
         tile: &[f32],
         x: *const u8,
         stride: usize,
+        mut beat: impl FnMut(),
     ) -> [[S::Floats; 2]; TOKENS] {
         let mut dots = [[Dot { wide: s.splat_int(0), partial: s.splat_int(0) }; 2]; TOKENS];
         let mut tokens = [x; TOKENS];
         unroll!(for token in 0..TOKENS => tokens[token] = s.anchor(x.wrapping_add(token * stride)));
         unroll!(for quad in 0..LEN / 4 => {
+            beat();
             let q = pair(s, tile, quad);
             unroll!(for token in 0..TOKENS => {
                 // SAFETY: the caller vouches for the pointer.
@@ -111,6 +114,7 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
         input: &Tokens,
         first: usize,
         sums: &mut [f32],
+        mut ahead: Ahead,
     ) {
         let (x, layout) = input.quantized(first, TOKENS);
         assert!(cols.end <= layout.cols);
@@ -120,8 +124,12 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
         let groups = cols.start / LEN..cols.end.div_ceil(LEN);
         for (group, tile) in groups.zip(tile.chunks_exact(Self::PAIRS * 2 * S::LANES)) {
             let tile = s.anchored(tile);
+            let beat = std::convert::identity(
+                #[inline(always)]
+                || ahead.beat(s),
+            );
             // SAFETY: the group is within the columns.
-            let products = unsafe { Self::multiply_group::<S, TOKENS>(s, tile, x.add(group * LEN), stride) };
+            let products = unsafe { Self::multiply_group::<S, TOKENS>(s, tile, x.add(group * LEN), stride, beat) };
             let offsets = pair(s, tile, LEN / 4 + 1);
             unroll!(for token in 0..TOKENS => unroll!(for half in 0..2 => {
                 // SAFETY: so are its factors, which are aligned.
@@ -151,7 +159,7 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
                 let tile = s.anchored(&tile[col / LEN * group_len..][..group_len]);
                 let x = &row[layout.remainders() + first_col + col..][..LEN];
                 // SAFETY: the slice is a group.
-                let [products] = unsafe { Self::multiply_group(s, tile, x.as_ptr(), 0) };
+                let [products] = unsafe { Self::multiply_group(s, tile, x.as_ptr(), 0, || {}) };
                 unroll!(for half in 0..2 => totals[half] = s.mul_add(products[half], step, totals[half]));
             }
             refined &= refined - 1;
@@ -162,6 +170,7 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
 
 impl<const LEN: usize, const BITS: usize> Tile for Groups<LEN, BITS> {
     const COLS: usize = MASK_COLS;
+    const BEAT_COLS: usize = 4;
 
     fn tokens<S: Simd>() -> usize {
         S::INT_TILE_TOKENS
@@ -175,17 +184,22 @@ impl<const LEN: usize, const BITS: usize> Tile for Groups<LEN, BITS> {
         input: &Tokens,
         tokens: Range<usize>,
         sums: &mut [f32],
+        ahead: Ahead,
     ) {
-        let together = const { S::INT_TILE_TOKENS > 1 } && tokens.len() == S::INT_TILE_TOKENS;
-        if together && const { S::INT_TILE_TOKENS == 4 } {
-            Self::multiply_tokens::<S, 4>(s, tile, &cols, input, tokens.start, sums);
-        } else if together && const { S::INT_TILE_TOKENS == 2 } {
-            Self::multiply_tokens::<S, 2>(s, tile, &cols, input, tokens.start, sums);
+        let first = tokens.start;
+        match tokens.len() {
+            4 if const { S::INT_TILE_TOKENS >= 4 } => {
+                Self::multiply_tokens::<S, 4>(s, tile, &cols, input, first, sums, ahead)
+            }
+            3 if const { S::INT_TILE_TOKENS >= 3 } => {
+                Self::multiply_tokens::<S, 3>(s, tile, &cols, input, first, sums, ahead)
+            }
+            2 if const { S::INT_TILE_TOKENS >= 2 } => {
+                Self::multiply_tokens::<S, 2>(s, tile, &cols, input, first, sums, ahead)
+            }
+            _ => Self::multiply_tokens::<S, 1>(s, tile, &cols, input, first, sums, ahead),
         }
         for (token, sums) in tokens.zip(sums.chunks_exact_mut(2 * S::LANES)) {
-            if !together {
-                Self::multiply_tokens::<S, 1>(s, tile, &cols, input, token, sums);
-            }
             Self::refine(s, tile, cols.start, input, token, sums);
         }
     }

@@ -138,7 +138,7 @@ impl Input {
         })
     }
 
-    /// Takes the tokens that `order` lists, in the forms that the product's segments need.
+    /// Takes the tokens that `order` lists, in the forms that the product's segments and adapters need.
     pub fn prepare<S: Simd>(
         &mut self,
         s: S,
@@ -150,7 +150,8 @@ impl Input {
         let op = operands.product;
         let (rows, cols) = (order.len(), op.segments[0].cols);
         let needs = |quantized| op.segments.iter().any(|segment| segment.dtype.is_quantized() == quantized);
-        let floats = needs(false).then(|| Disjoint::new(&mut self.floats));
+        let floats =
+            (needs(false) || operands.changes.iter().next().is_some()).then(|| Disjoint::new(&mut self.floats));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
         let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));
         let refines_all = op.segments.iter().any(|segment| segment.dtype.is_narrow_and_padded(cols));

@@ -1,5 +1,9 @@
 //! The fast kernels, written once over [`Simd`].
+//!
+//! A row's sums are added in an order that does not depend on the other rows, but for two shortcuts: a lone token streams
+//! the weights, and attention splits its pages among idle threads. Deterministic mode takes neither.
 
+mod ahead;
 mod attention;
 mod blocks;
 mod floats;
@@ -7,13 +11,15 @@ mod formats;
 mod gemm;
 mod groups;
 mod input;
+mod low_rank;
 mod math;
 mod product;
 mod tasks;
 
-use blueshift_graph::{BackendError, Function};
+use blueshift_graph::{self as graph, BackendError, Function};
 
 use crate::{
+    adapters::LowRank,
     attention::Layer,
     kernels::{Kernels, Operands},
     memory::Buffer,
@@ -25,7 +31,9 @@ use crate::{
 
 pub struct Fast<S> {
     simd: S,
+    deterministic: bool,
     input: input::Input,
+    down: low_rank::Down,
     tasks: tasks::Tasks,
     attention: attention::Plan,
     /// One for each thread, used by whichever kernel is running.
@@ -33,10 +41,12 @@ pub struct Fast<S> {
 }
 
 impl<S: Simd> Fast<S> {
-    pub fn boxed(simd: S) -> Box<dyn Kernels> {
+    pub fn boxed(simd: S, deterministic: bool) -> Box<dyn Kernels> {
         Box::new(Self {
             simd,
+            deterministic,
             input: Default::default(),
+            down: Default::default(),
             tasks: Default::default(),
             attention: Default::default(),
             scratch: Vec::new(),
@@ -47,6 +57,7 @@ impl<S: Simd> Fast<S> {
 impl<S: Simd> Kernels for Fast<S> {
     fn reserve(&mut self, extremes: &Extremes, rows: usize, threads: usize) -> Result<(), BackendError> {
         self.input.reserve(extremes, rows)?;
+        self.down.reserve(extremes, rows)?;
         self.attention.reserve(extremes, threads)?;
         let cols = extremes.inputs.iter().map(|input| input.cols.next_multiple_of(input::SCALED_TOGETHER));
         let len = cols.fold(product::SCRATCH_LEN.max(attention::scratch_len(extremes)), usize::max);
@@ -54,14 +65,20 @@ impl<S: Simd> Kernels for Fast<S> {
         self.scratch.iter_mut().try_for_each(|scratch| scratch.reserve(len, "the threads' work"))
     }
 
+    fn hold(&self, update: &graph::Update) -> Result<LowRank, BackendError> {
+        low_rank::hold::<S>(update)
+    }
+
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
-        self.tasks.plan(operands, pool.threads(), 2 * S::LANES);
+        let streams = !self.deterministic;
+        self.tasks.plan(operands, pool.threads(), 2 * S::LANES, streams);
         let input = self.input.prepare(self.simd, pool, &mut self.scratch, operands, &self.tasks.order);
-        product::Job { simd: self.simd, operands, tasks: &self.tasks, input }.run(pool, &mut self.scratch, out);
+        let up = self.down.run(self.simd, pool, &mut self.scratch, operands.changes, &input, streams);
+        product::Job { simd: self.simd, operands, tasks: &self.tasks, input, up }.run(pool, &mut self.scratch, out);
     }
 
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]) {
-        self.attention.run(self.simd, pool, &mut self.scratch, layer, out);
+        self.attention.run(self.simd, pool, &mut self.scratch, layer, !self.deterministic, out);
     }
 
     fn normalize(&self, norm: &Norm, x: &mut [f32]) {

@@ -10,10 +10,12 @@ use blueshift_formats::DType;
 use blueshift_graph::Function;
 
 use super::{
+    ahead::Ahead,
     blocks::Blocks,
     floats::Floats,
     formats,
     input::Tokens,
+    low_rank::Up,
     math,
     tasks::{TOKENS_PER_TASK, Task, Tasks},
 };
@@ -28,7 +30,7 @@ use crate::{
 /// The most sums that a task makes from one segment.
 const SUMS_LEN: usize = TOKENS_PER_TASK * 2 * MOST_LANES;
 /// 24 KiB.
-const TILE_LEN: usize = 6144;
+pub const TILE_LEN: usize = 6144;
 pub const SCRATCH_LEN: usize = TILE_LEN + 2 * SUMS_LEN;
 /// How far beyond the rows in hand a stream of weights is prefetched.
 const PREFETCH_BYTES: usize = 2048;
@@ -42,13 +44,16 @@ pub trait Method {
     fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats;
 
     /// Fills one half of a tile from a vector's worth of rows. Band `b` of `rows[i]` goes to lane `4b + i`.
-    fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32]);
+    /// It takes half as many beats as [`Tile::multiply`].
+    fn unpack<S: Simd>(s: S, rows: &[BandRows; 4], cols: Range<usize>, half: usize, tile: &mut [f32], ahead: Ahead);
 }
 
 /// Unpacked weights. Formats that unpack alike share the code that multiplies them.
 pub trait Tile {
     /// Columns in a tile.
     const COLS: usize;
+    /// Columns that [`multiply`](Self::multiply) does in a beat.
+    const BEAT_COLS: usize;
 
     /// The most tokens that [`multiply`](Self::multiply) holds in registers.
     fn tokens<S: Simd>() -> usize;
@@ -61,6 +66,7 @@ pub trait Tile {
         input: &Tokens,
         tokens: Range<usize>,
         sums: &mut [f32],
+        ahead: Ahead,
     );
 }
 
@@ -122,6 +128,7 @@ pub struct Job<'a, S> {
     pub tasks: &'a Tasks,
     /// In the order of the tasks.
     pub input: Tokens<'a>,
+    pub up: Up<'a>,
 }
 
 impl<S: Simd> Job<'_, S> {
@@ -140,9 +147,13 @@ impl<S: Simd> Job<'_, S> {
         let (sums, up) = sums.split_at_mut(SUMS_LEN);
         let (len, stride) = (task.rows.len(), task.rows.len().next_multiple_of(2 * S::LANES));
         let sums = &mut sums[..task.tokens.len() * stride];
-        self.sums(&segments[task.segment], task, tile, sums);
+        let mut multiply = |segment: usize, first_row: usize, out: &mut [f32]| {
+            self::sums(s, &segments[segment], task, &self.input, tile, out);
+            self.up.add(s, &task.tokens, first_row..first_row + len, tile, out);
+        };
+        multiply(task.segment, task.col, sums);
         if gate.is_some() {
-            self.sums(&segments[task.segment + 1], task, tile, &mut up[..sums.len()]);
+            multiply(task.segment + 1, segments[task.segment].rows + task.col, &mut up[..sums.len()]);
         }
         vectorized!(s, {
             if let Some(activation) = *gate {
@@ -158,56 +169,50 @@ impl<S: Simd> Job<'_, S> {
             }
         });
     }
-
-    /// Gives `[tokens, rows]` with the bias, the rows padded to a pair of vectors.
-    fn sums(&self, segment: &Segment, task: &Task, tile: &mut [f32], sums: &mut [f32]) {
-        let multiply = match segment.dtype {
-            DType::F32 => multiply::<S, Floats<formats::F32>>,
-            DType::F16 => multiply::<S, Floats<formats::F16>>,
-            DType::BF16 => multiply::<S, Floats<formats::BF16>>,
-            DType::FP8 => multiply::<S, Floats<formats::FP8>>,
-            DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
-            DType::Q4_0 => multiply::<S, Blocks<formats::Small<formats::Q4_0>>>,
-            DType::Q4_1 => multiply::<S, Blocks<formats::Small<formats::Q4_1>>>,
-            DType::Q5_0 => multiply::<S, Blocks<formats::Small<formats::Q5_0>>>,
-            DType::Q5_1 => multiply::<S, Blocks<formats::Small<formats::Q5_1>>>,
-            DType::IQ4_NL => multiply::<S, Blocks<formats::Small<formats::IQ4_NL>>>,
-            DType::MXFP4 => multiply::<S, Blocks<formats::Small<formats::MXFP4>>>,
-            DType::Q2_K => multiply::<S, Blocks<formats::Q2_K>>,
-            DType::Q3_K => multiply::<S, Blocks<formats::Q3_K>>,
-            DType::Q4_K => multiply::<S, Blocks<formats::Q4_K>>,
-            DType::Q5_K => multiply::<S, Blocks<formats::Q5_K>>,
-            DType::Q6_K => multiply::<S, Blocks<formats::Q6_K>>,
-            DType::Q8_K => multiply::<S, Blocks<formats::Q8_K>>,
-            DType::IQ4_XS => multiply::<S, Blocks<formats::IQ4_XS>>,
-        };
-        sums.fill(0.0);
-        if let Some(bias) = &segment.bias {
-            let tokens = sums.chunks_exact_mut(sums.len() / task.tokens.len());
-            tokens.for_each(|sums| add_to(sums, &bias[task.rows.clone()]));
-        }
-        multiply(self.simd, Rows::of(segment, &task.rows), &self.input, &task.tokens, tile, sums);
-    }
 }
 
-fn multiply<S: Simd, M: Method>(
-    s: S,
-    rows: Rows,
-    input: &Tokens,
-    tokens: &Range<usize>,
-    tile: &mut [f32],
-    sums: &mut [f32],
-) {
-    if tokens.len() == 1 {
-        vectorized!(s, stream::<S, M>(s, rows, input.only(tokens.start), sums));
+/// Gives `[tokens, rows]` with the bias, the rows padded to a pair of vectors.
+pub fn sums<S: Simd>(s: S, segment: &Segment, task: &Task, input: &Tokens, tile: &mut [f32], sums: &mut [f32]) {
+    let multiply = match segment.dtype {
+        DType::F32 => multiply::<S, Floats<formats::F32>>,
+        DType::F16 => multiply::<S, Floats<formats::F16>>,
+        DType::BF16 => multiply::<S, Floats<formats::BF16>>,
+        DType::FP8 => multiply::<S, Floats<formats::FP8>>,
+        DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
+        DType::Q4_0 => multiply::<S, Blocks<formats::Small<formats::Q4_0>>>,
+        DType::Q4_1 => multiply::<S, Blocks<formats::Small<formats::Q4_1>>>,
+        DType::Q5_0 => multiply::<S, Blocks<formats::Small<formats::Q5_0>>>,
+        DType::Q5_1 => multiply::<S, Blocks<formats::Small<formats::Q5_1>>>,
+        DType::IQ4_NL => multiply::<S, Blocks<formats::Small<formats::IQ4_NL>>>,
+        DType::MXFP4 => multiply::<S, Blocks<formats::Small<formats::MXFP4>>>,
+        DType::Q2_K => multiply::<S, Blocks<formats::Q2_K>>,
+        DType::Q3_K => multiply::<S, Blocks<formats::Q3_K>>,
+        DType::Q4_K => multiply::<S, Blocks<formats::Q4_K>>,
+        DType::Q5_K => multiply::<S, Blocks<formats::Q5_K>>,
+        DType::Q6_K => multiply::<S, Blocks<formats::Q6_K>>,
+        DType::Q8_K => multiply::<S, Blocks<formats::Q8_K>>,
+        DType::IQ4_XS => multiply::<S, Blocks<formats::IQ4_XS>>,
+    };
+    sums.fill(0.0);
+    if let Some(bias) = &segment.bias {
+        let tokens = sums.chunks_exact_mut(sums.len() / task.tokens.len());
+        tokens.for_each(|sums| add_to(sums, &bias[task.rows.clone()]));
+    }
+    multiply(s, Rows::of(segment, &task.rows), input, task, tile, sums);
+}
+
+fn multiply<S: Simd, M: Method>(s: S, rows: Rows, input: &Tokens, task: &Task, tile: &mut [f32], sums: &mut [f32]) {
+    if task.streamed {
+        vectorized!(s, stream::<S, M>(s, rows, input.only(task.tokens.start), sums));
     } else {
-        let unpack: Unpack<S> = |s, rows, cols, half, tile| vectorized!(s, M::unpack(s, rows, cols, half, tile));
-        multiply_tiles::<S, M::Tile>(s, rows, unpack, input, tokens, tile, sums);
+        let unpack: Unpack<S> =
+            |s, rows, cols, half, tile, ahead| vectorized!(s, M::unpack(s, rows, cols, half, tile, ahead));
+        multiply_tiles::<S, M::Tile>(s, rows, unpack, input, &task.tokens, tile, sums);
     }
 }
 
 /// [`Method::unpack`].
-type Unpack<S> = fn(S, &[BandRows; 4], Range<usize>, usize, &mut [f32]);
+type Unpack<S> = fn(S, &[BandRows; 4], Range<usize>, usize, &mut [f32], Ahead);
 
 #[inline(never)]
 fn multiply_tiles<S: Simd, T: Tile>(
@@ -246,19 +251,19 @@ fn tiles<S: Simd, T: Tile>(
 ) {
     let mut halves = [[rows.bands(0, 0); 4]; 2];
     unroll!(for i in 0..8 => halves[i / 4][i % 4] = rows.bands(i / 4 * S::LANES + i % 4, 4));
-    // The next task's rows, which follow these, are prefetched a little at a time.
-    let rounds = input.cols.div_ceil(T::COLS) * tokens.len().div_ceil(T::tokens::<S>());
-    let (mut line, share) = (0, rows.bytes.len().div_ceil(rounds * LINE_BYTES));
+    // The next task's rows follow these.
+    let all_beats = input.cols.div_ceil(T::BEAT_COLS) * (1 + tokens.len().div_ceil(T::tokens::<S>()));
+    let mut ahead = Ahead { address: rows.bytes.as_ptr_range().end, pace: rows.bytes.len().div_ceil(all_beats) };
     for start in (0..input.cols).step_by(T::COLS) {
         let cols = start..input.cols.min(start + T::COLS);
+        let beats = cols.len() / T::BEAT_COLS;
         for (half, rows) in halves.iter().enumerate() {
-            unpack(s, rows, cols.clone(), half, tile);
+            unpack(s, rows, cols.clone(), half, tile, ahead.lend(beats / 2));
         }
         for first in tokens.clone().step_by(T::tokens::<S>()) {
-            prefetch(s, rows.bytes.as_ptr_range().end, line..line + share);
-            line += share;
             let sums = &mut sums[(first - tokens.start) * 2 * S::LANES..];
-            T::multiply(s, tile, cols.clone(), &input, first..tokens.end.min(first + T::tokens::<S>()), sums);
+            let tokens = first..tokens.end.min(first + T::tokens::<S>());
+            T::multiply(s, tile, cols.clone(), &input, tokens, sums, ahead.lend(beats));
         }
     }
 }

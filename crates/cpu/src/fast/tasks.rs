@@ -23,6 +23,8 @@ pub struct Task {
     pub tokens: Range<usize>,
     /// The column of the result that the first row gives.
     pub col: usize,
+    /// Whether its one token meets the weights where they lie, with no tile.
+    pub streamed: bool,
 }
 
 /// The tasks that share a segment and tokens.
@@ -34,8 +36,8 @@ struct Run {
 }
 
 impl Tasks {
-    /// A tile has `tile_rows` rows of weights.
-    pub fn plan(&mut self, operands: &Operands, threads: usize, tile_rows: usize) {
+    /// A tile has `tile_rows` rows of weights. Unless a lone token `streams`, it takes tiles too.
+    pub fn plan(&mut self, operands: &Operands, threads: usize, tile_rows: usize, streams: bool) {
         let product = operands.product;
         self.order.clear();
         self.order.extend(operands.seated());
@@ -51,16 +53,16 @@ impl Tasks {
             let width: usize = product.segments[segments.clone()].iter().map(|segment| segment.rows).sum();
             // A task writes whole cache lines, and each thread gets several so that they can even out.
             let rows_per_task = match tokens.len() {
-                1 => (width * self.order.len() / (8 * threads)).clamp(1, 128).next_multiple_of(MOST_LANES),
+                1 if streams => (width * self.order.len() / (8 * threads)).clamp(1, 128).next_multiple_of(MOST_LANES),
                 _ => tile_rows,
             };
             for block in
                 tokens.chunks(tokens.len().div_ceil(tokens.len().div_ceil(TOKENS_PER_TASK)).next_multiple_of(8))
             {
-                let mut col = 0;
+                let (mut col, streamed) = (0, streams && block.len() == 1);
                 for segment in segments.clone() {
                     let rows = product.segments[segment].rows;
-                    let whole = Task { segment, rows: 0..rows, tokens: first..first + block.len(), col };
+                    let whole = Task { segment, rows: 0..rows, tokens: first..first + block.len(), col, streamed };
                     let tasks = count..count + rows.div_ceil(rows_per_task);
                     (count, col) = (tasks.end, col + rows);
                     self.runs.push(Run { whole, rows_per_task, tasks });

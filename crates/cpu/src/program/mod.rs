@@ -28,6 +28,8 @@ pub struct Extremes {
     pub head_dim: usize,
     /// Query heads that share a cache head.
     pub group: usize,
+    /// The sum of the ranks that one adapter has on one product.
+    pub ranks: usize,
 }
 
 /// What one row of a step gives a product to multiply.

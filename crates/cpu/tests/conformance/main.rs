@@ -11,6 +11,10 @@ use blueshift_testkit::{
 };
 
 fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite)) {
+    check_with(Options { isa, threads, cache_type, deterministic: false }, checks);
+}
+
+fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, checks: impl Fn(&Suite)) {
     if !Isa::available().contains(&isa) {
         return skip(Missing::Hardware, &format!("this processor has no {isa}"));
     }
@@ -26,7 +30,7 @@ fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite
     };
     // WASI has no threads.
     let threads = if cfg!(target_family = "wasm") { 1 } else { threads };
-    let options = Options { isa, threads, cache_type, deterministic: false };
+    let options = Options { threads, ..options };
     let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as Box<dyn Backend>;
     let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
     checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
@@ -56,6 +60,14 @@ macro_rules! conformance {
                 check($isa, 2, CacheType::Q8_0, |suite| {
                     suite.attention();
                     suite.moved_state();
+                });
+            }
+
+            #[test]
+            fn deterministic_mode() {
+                check_with(Options { isa: $isa, threads: 3, cache_type: CacheType::F16, deterministic: true }, |suite| {
+                    suite.determinism();
+                    suite.adapters();
                 });
             }
 

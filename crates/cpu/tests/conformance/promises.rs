@@ -10,10 +10,10 @@ use std::{
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Backend, BackendError, BuildError, CacheType, Graph, Heads, Held, Meter, Output, PageTable, Place, Row, Sequence,
-    Step, Token, describe,
+    Adapted, Adapter, Backend, BackendError, BuildError, CacheType, Graph, Heads, Held, Meter, Output, PageTable,
+    Place, Row, Sequence, Step, Token, Update, describe, sampling::Rules,
 };
-use blueshift_testkit::{Rng, Unmapped, random_tensor, ready, relative_l2};
+use blueshift_testkit::{Rng, Unmapped, drawing_step, random_tensor, ready, relative_l2};
 
 const WIDTH: usize = 256;
 
@@ -181,6 +181,56 @@ fn state_is_counted_until_it_is_forgotten_and_must_have_the_right_size() {
     }
     cpu.forget().unwrap();
     assert_eq!(held(), 0);
+}
+
+/// Of rank 2, for the head.
+fn adapter(graph: &Graph) -> Adapter {
+    let [a, b] = [1, 2].map(|seed| Rng::new(seed).normals(2 * WIDTH));
+    Adapter { updates: vec![Update { node: graph.nodes.len() - 1, rows: 0..WIDTH, rank: 2, a, b }] }
+}
+
+#[test]
+fn an_adapter_leaves_the_bits_of_other_sequences_alone() {
+    let graph = model(&random_tensor(DType::Q4_K, [WIDTH; 2], 1), 0, 9.0);
+    let (mut cpu, mut step) = (load(&graph, Isa::best()), step(6));
+    step.sequences = [0..2, 2..6].map(|rows| Sequence { rows, ..step.sequences[0].clone() }).into();
+    let plain = logits(&mut cpu, &step);
+    ready(cpu.load_adapter(0, &adapter(&graph))).unwrap();
+    step.sequences[0].adapter = Some(Adapted { number: 0, scale: 1.0 });
+    let mixed = logits(&mut cpu, &step);
+    assert!(mixed[..2 * WIDTH] != plain[..2 * WIDTH] && mixed[2 * WIDTH..] == plain[2 * WIDTH..]);
+    cpu.unload_adapter(0);
+    assert!(cpu.submit(&step).is_err_and(|error| error.to_string().contains("no adapter is loaded as number 0")));
+}
+
+#[test]
+fn an_adapter_counts_as_weights_and_must_fit() {
+    let (graph, meter) = (model(&random_tensor(DType::F16, [WIDTH; 2], 1), 0, 9.0), Meter::default());
+    let options = Options { isa: Isa::best(), threads: 1, cache_type: CacheType::F16, deterministic: false };
+    let mut cpu = ready(Cpu::metered(&graph, options, meter.clone(), &mut |_| {})).unwrap();
+    let held = || meter.read().kinds[Held::Weights as usize].current - graph.weight_bytes();
+    let mut adapter = adapter(&graph);
+    ready(cpu.load_adapter(1, &adapter)).unwrap();
+    assert_eq!(held(), 2 * 4 * WIDTH as u64);
+    adapter.updates[0].a.pop();
+    assert!(ready(cpu.load_adapter(0, &adapter)).is_err_and(|error| error.to_string().contains("does not fit")));
+    cpu.unload_adapter(1);
+    assert_eq!(held(), 0);
+}
+
+#[test]
+fn deterministic_mode_gives_the_same_bits_on_any_number_of_threads() {
+    let graph = model(&random_tensor(DType::Q4_K, [WIDTH; 2], 1), 1, 9.0);
+    let results = [1, if cfg!(target_family = "wasm") { 1 } else { 7 }].map(|threads| {
+        let options = Options { isa: Isa::best(), threads, cache_type: CacheType::F16, deterministic: true };
+        let mut cpu = ready(Cpu::load(&graph, options, &mut |_| {})).unwrap();
+        [(0, 300), (300, 1)].map(|(start, len)| {
+            let mut step = drawing_step(&graph, start, len, Rules::GREEDY);
+            step.outputs[0].logits = true;
+            logits(&mut cpu, &step)
+        })
+    });
+    assert_eq!(results[0], results[1]);
 }
 
 #[test]

@@ -49,17 +49,7 @@ impl Suite<'_> {
         let name = format!("{picks} of {matrices} experts of {dtype}");
         let mut g = Sketch::new(&name);
         let [x, logits] = g.inputs([hidden, matrices], 1.0);
-        let [routes, weights] = g.push(2 * picks, Op::Route { logits, routing: Routing::top(picks) }).chunks();
-        let bank = |stride| Some(Bank { matrices, routes: Some(routes), stride });
-
-        let (weight, norm) = (stack(&mut g, dtype, 2 * matrices, [inner, hidden]), Some(g.norm(hidden)));
-        let y = g.push(
-            picks * inner,
-            Op::Linear(Linear { x, norm, weight, bank: bank(0), epilogue: Epilogue::Gated(gate) }),
-        );
-        let weight = stack(&mut g, dtype, matrices, [hidden, inner]);
-        let y = g.push(picks * hidden, plain(y, weight, bank(inner)));
-        let result = g.push(hidden, Op::Mix { x: y, weights, add: (picks == 2).then_some(x) });
+        let result = mixture(&mut g, [x, logits], dtype, inner, picks, gate);
         self.bank_case(name, g, result, dtype)
     }
 
@@ -76,6 +66,27 @@ impl Suite<'_> {
         let tolerance = if dtype.is_quantized() { self.tolerances.blocks } else { self.tolerances.floats };
         Case::new(name, g.finish(result), ROW_COUNTS, tolerance)
     }
+}
+
+/// A layer with an expert for each of the router's logits. With two picks, it adds its input.
+pub fn mixture(
+    g: &mut Sketch,
+    [x, logits]: [Value; 2],
+    dtype: DType,
+    inner: usize,
+    picks: usize,
+    gate: Activation,
+) -> Value {
+    let (hidden, matrices) = (x.width, logits.width);
+    let [routes, weights] = g.push(2 * picks, Op::Route { logits, routing: Routing::top(picks) }).chunks();
+    let bank = |stride| Some(Bank { matrices, routes: Some(routes), stride });
+
+    let (weight, norm) = (stack(g, dtype, 2 * matrices, [inner, hidden]), Some(g.norm(hidden)));
+    let y =
+        g.push(picks * inner, Op::Linear(Linear { x, norm, weight, bank: bank(0), epilogue: Epilogue::Gated(gate) }));
+    let weight = stack(g, dtype, matrices, [hidden, inner]);
+    let y = g.push(picks * hidden, plain(y, weight, bank(inner)));
+    g.push(hidden, Op::Mix { x: y, weights, add: (picks == 2).then_some(x) })
 }
 
 fn stack(g: &mut Sketch, dtype: DType, segments: usize, shape: [usize; 2]) -> Weight {

@@ -3,7 +3,9 @@
 //! A graph here starts with an embedding, which supplies the input, and ends with the op under test, whose result comes
 //! back as logits. Before the real steps, a step of NaN runs through the pages, slots and buffers that they will use.
 
+mod adapters;
 mod attention;
+mod determinism;
 mod experts;
 mod light;
 mod models;
@@ -58,7 +60,7 @@ const ROW_COUNTS: Plan = &[&[1], &[2], &[3], &[5], &[17], &[64], &[70], &[130]];
 const RAGGED: Plan = &[&[1], &[2, 70], &[1, 1], &[5, 17, 3], &[0, 1], &[130, 1, 61], &[1, 1, 1], &[0, 64, 2], &[1]];
 
 impl Suite<'_> {
-    /// Runs every check.
+    /// Runs every check but [`determinism`](Self::determinism), which needs a back end in that mode.
     pub fn all(&self) {
         self.light_ops();
         self.products();
@@ -74,6 +76,7 @@ impl Suite<'_> {
         self.hidden_states();
         self.interruptions();
         self.moved_state();
+        self.adapters();
     }
 
     fn compare(&self, cases: impl IntoIterator<Item = Case>) {

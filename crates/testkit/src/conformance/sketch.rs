@@ -1,7 +1,7 @@
 //! Writes a graph node by node, so that a case says exactly what is fused.
 
 use blueshift_formats::{DType, Tensor};
-use blueshift_graph::{Graph, Node, Norm, Op, Rows, Segment, Value, Weight};
+use blueshift_graph::{Epilogue, Graph, Linear, Node, Norm, Op, Rows, Segment, Value, Weight};
 
 use crate::{Rng, random_tensor};
 
@@ -63,6 +63,15 @@ impl Sketch {
         let seed = self.rng.bits();
         let bias = biased.then(|| self.normals(&shape[..1], 0.5));
         Segment { name: format!("weight{seed}"), tensor: random_tensor(dtype, shape, seed), bias }
+    }
+
+    /// A product with these types and numbers of rows. One that adds nothing has a norm, and every other one a bias.
+    pub fn product(&mut self, x: Value, segments: &[(DType, usize)], epilogue: Epilogue) -> Value {
+        let biased = self.graph.nodes.len().is_multiple_of(2);
+        let segments = segments.iter().map(|&(dtype, rows)| self.segment(dtype, [rows, x.width], biased)).collect();
+        let (weight, norm) = (Weight { segments }, (!matches!(epilogue, Epilogue::Add(_))).then(|| self.norm(x.width)));
+        let width = weight.rows() / if matches!(epilogue, Epilogue::Gated(_)) { 2 } else { 1 };
+        self.push(width, Op::Linear(Linear { x, norm, weight, bank: None, epilogue }))
     }
 
     pub fn norm(&mut self, width: usize) -> Norm {

@@ -3,9 +3,7 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use blueshift_formats::DType;
-use blueshift_graph::{
-    BackendError, Epilogue, Function, Linear, Op, Output, Sample, Step, Token, Weight, sampling::Rules,
-};
+use blueshift_graph::{BackendError, Epilogue, Function, Op, Output, Sample, Step, Token, sampling::Rules};
 
 use super::{
     Suite, report,
@@ -58,8 +56,7 @@ impl Suite<'_> {
             (g, x)
         };
         let ((mut g, x), (before, input)) = (start(), start());
-        let (weight, norm) = (Weight { segments: vec![g.segment(DType::F32, [40; 2], false)] }, Some(g.norm(40)));
-        let head = g.push(40, Op::Linear(Linear { x, norm, weight, bank: None, epilogue: Epilogue::None }));
+        let head = g.product(x, &[(DType::F32, 40)], Epilogue::None);
         g.push(40, Op::Map { x: head, function: Function::SoftCap(2.0) });
         let mut subject = (self.subject)(&g.graph.clone().narrowed());
         let [mut inputs, mut whole] = [before.finish(input), g.graph.clone()].map(|graph| (self.oracle)(&graph));

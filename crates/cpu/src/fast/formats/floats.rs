@@ -3,7 +3,7 @@
 use blueshift_formats::DType;
 
 use super::{Cursor, FloatFormat, O};
-use crate::simd::Simd;
+use crate::simd::{Simd, unroll};
 
 pub struct F32;
 
@@ -36,6 +36,18 @@ impl FloatFormat for BF16 {
     fn unpack<S: Simd>(weights: Cursor<S>, index: usize) -> [S::Floats; 2] {
         let (s, [first, later]) = (weights.simd, weights.simd.raise_halves(weights.at(16 * index)));
         [s.with_bits(first), s.with_bits(later)]
+    }
+
+    /// Transposes pairs of weights before it widens them, which takes a third of the shuffles.
+    #[inline(always)]
+    fn columns<S: Simd>([a, b, c, d]: [Cursor<S>; 4], index: usize) -> [S::Floats; 8] {
+        let (s, at) = (a.simd, 16 * index);
+        let (pairs, mut columns) = (s.transpose([a.at(at), b.at(at), c.at(at), d.at(at)]), [s.splat(0.0); 8]);
+        unroll!(for pair in 0..4 => {
+            columns[2 * pair] = s.with_bits(s.shift_left(pairs[pair], 16));
+            columns[2 * pair + 1] = s.with_bits(s.and(pairs[pair], s.splat_int(-1 << 16)));
+        });
+        columns
     }
 }
 

@@ -47,6 +47,20 @@ pub trait FloatFormat {
 
     /// Weights `8·index..8·index + 8` of a span of 32.
     fn unpack<S: Simd>(weights: Cursor<S>, index: usize) -> [S::Floats; 2];
+
+    /// The same weights of four sets of rows, a column in each vector. Band `b` of `sets[i]` goes to lane `4b + i`.
+    #[inline(always)]
+    fn columns<S: Simd>(sets: [Cursor<S>; 4], index: usize) -> [S::Floats; 8] {
+        let s = sets[0].simd;
+        let (mut quads, mut columns) = ([[s.splat_int(0); 4]; 2], [s.splat(0.0); 8]);
+        unroll!(for set in 0..4 => {
+            let [first, later] = Self::unpack(sets[set], index);
+            (quads[0][set], quads[1][set]) = (s.bits(first), s.bits(later));
+        });
+        let quads = [s.transpose(quads[0]), s.transpose(quads[1])];
+        unroll!(for col in 0..8 => columns[col] = s.with_bits(quads[col / 4][col % 4]));
+        columns
+    }
 }
 
 /// A format whose weights are `scale · q − offset`, with a scale and an offset for each group.
