@@ -1,16 +1,20 @@
 //! Runs steps: one write, one replay and one submission each, with any number in flight.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+};
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Step, Ticket};
+use blueshift_graph::{Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket};
 
 use crate::{
     Device, Result,
     device::Verdict,
-    lower::{Program, Vectors, lower},
+    kernel::Operand,
+    lower::{Head, Program, Vectors, lower},
     readback::{Readbacks, Reading},
-    state::{Growing, State, max_pages},
+    state::{Growing, State, Unit, max_pages},
     step::{Encoder, MAX_OUTPUTS, NONE, Shape},
     weights::{Upload, Weights},
 };
@@ -18,7 +22,7 @@ use crate::{
 /// While the device runs one step, the next is queued and the host records a third.
 pub const STEPS_IN_FLIGHT: usize = 3;
 
-/// A readback holds a token for each output, and then the rows of logits that were asked for.
+/// A readback holds a token for each output, and then each output's logits and hidden state, if they were asked for.
 const TOKEN_BYTES: u64 = 4 * MAX_OUTPUTS as u64;
 
 /// How a graph is loaded.
@@ -48,11 +52,11 @@ impl From<CacheType> for Setup {
 pub struct Gpu {
     pub(crate) device: Device,
     pub(crate) program: Program,
-    state: State,
+    pub(crate) state: State,
     max_pages: usize,
     encoder: Encoder,
     meter: Meter,
-    pub(crate) readbacks: Readbacks,
+    readbacks: Readbacks,
     pub(crate) upload: Upload,
     /// On the work since the last wait.
     pub(crate) verdicts: Vec<Verdict>,
@@ -63,8 +67,14 @@ pub struct Gpu {
 struct Flight {
     verdicts: Vec<Verdict>,
     reading: Reading,
-    /// For each output, whether it has a token and whether it has logits.
-    wanted: Vec<(bool, bool)>,
+    wanted: Vec<Wanted>,
+}
+
+/// What an output asked for, with the lengths.
+struct Wanted {
+    token: bool,
+    logits: Option<usize>,
+    hidden: Option<usize>,
 }
 
 impl Gpu {
@@ -93,7 +103,7 @@ impl Gpu {
             }
             #[expect(clippy::mutable_key_type, reason = "a buffer is hashed by its identity")]
             let mut counted: HashSet<_> = weights.buffers().collect();
-            let working = program.replay.buffers().chain([state.buffer(Growing::Step)]);
+            let working = program.replay.buffers().chain([state.buffer(Growing::Step), &state.transit]);
             setup
                 .meter
                 .set(Held::Working, working.filter(|buffer| counted.insert(buffer)).map(wgpu::Buffer::size).sum());
@@ -115,37 +125,85 @@ impl Gpu {
         device.checked("the activations", prepare).await
     }
 
+    /// Does some work whose verdict can wait for the next result.
+    pub(crate) fn queue<T>(&mut self, work: impl FnOnce(&mut Self, &Device) -> T) -> Result<T> {
+        let device = self.device.clone();
+        let (value, mut verdict) = device.watch("a step", || work(self, &device));
+        verdict.so_far()?;
+        self.verdicts.push(verdict);
+        Ok(value)
+    }
+
+    /// What the work so far leaves in some spans, laid end to end. Each is a buffer, an offset and a size in bytes.
+    pub(crate) async fn fetch(&mut self, spans: &[(wgpu::Buffer, u64, u64)]) -> Result<Vec<f32>> {
+        let total = spans.iter().map(|span| span.2).sum();
+        let mut reading = self.queue(|gpu, device| {
+            let readback = gpu.readbacks.take(device, total);
+            let mut commands = device.raw.create_command_encoder(&Default::default());
+            let mut to = 0;
+            for (buffer, offset, bytes) in spans {
+                commands.copy_buffer_to_buffer(buffer, *offset, &readback, to, *bytes);
+                to += bytes;
+            }
+            Reading::submit(device, commands.finish(), readback)
+        })?;
+        for verdict in mem::take(&mut self.verdicts) {
+            verdict.wait().await?;
+        }
+        let values = reading.read(&self.device, |all| bytemuck::pod_collect_to_vec(&all[..total as usize])).await?;
+        self.readbacks.put(reading.buffer);
+        Ok(values)
+    }
+
+    /// Lets `change` replace buffers of the state, and binds those that it leaves, even if it fails.
+    fn resize(&mut self, change: &dyn Fn(&mut State, &Device) -> Result<()>) -> Result<Verdict> {
+        let (changed, mut verdict) = self.device.watch("the cache", || {
+            let changed = change(&mut self.state, &self.device);
+            self.program.replay.bind(&self.device, &self.state);
+            changed
+        });
+        self.meter.set(Held::Cache, self.state.cache_bytes());
+        verdict.so_far().and(changed).map(|()| verdict)
+    }
+
+    /// Grows the buffers that have fewer than the `wanted` units.
+    pub(crate) fn make_room(&mut self, wanted: &dyn Fn(Unit) -> u64) -> Result<Verdict> {
+        let shortfalls = self.state.shortfalls(wanted);
+        let Some(replaced) = shortfalls.iter().map(|&(id, _)| self.state.buffer(id).size()).max() else {
+            return Ok(Verdict::default());
+        };
+        let grown =
+            self.resize(&|state, device| shortfalls.iter().try_for_each(|&(id, bytes)| state.grow(device, id, bytes)));
+        self.meter.borrow(Held::Working, replaced);
+        grown
+    }
+
     /// Makes room for a step, and queues the writing of its words.
     pub(crate) fn stage(&mut self, step: &Step) -> Result<Verdict> {
         assert!(step.rows.len() <= self.program.max_rows && step.outputs.len() <= self.program.max_outputs);
-        let words = self.encoder.encode(step);
-        let shortfalls = self.state.shortfalls(step, words.len() as u64);
-        let mut verdict = Verdict::default();
-        if !shortfalls.is_empty() {
-            let replaced = shortfalls.iter().map(|&(id, _)| self.state.buffer(id).size()).max().unwrap_or(0);
-            let grown;
-            (grown, verdict) = self.device.watch("the cache", || {
-                let grown = shortfalls.iter().try_for_each(|&(id, bytes)| self.state.grow(&self.device, id, bytes));
-                self.program.replay.bind(&self.device, &self.state);
-                grown
-            });
-            self.meter.set(Held::Cache, self.state.cache_bytes());
-            self.meter.borrow(Held::Working, replaced);
-            verdict.so_far().and(grown)?;
-        }
+        self.encoder.encode(step);
+        let step_bytes = self.encoder.bytes().len();
+        let verdict = self.make_room(&|unit| unit.needed_by(step, step_bytes))?;
         self.device.unawaited("a step", || {
-            self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, words);
+            self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, self.encoder.bytes());
             Ok(verdict)
         })
     }
 
     /// Starts a staged step from one of its dispatches, and asks for its outcomes.
     pub(crate) fn launch(&mut self, step: &Step, first: usize) -> Result<Ticket> {
-        let wanted: Vec<_> = step.outputs.iter().map(|output| (output.sample.is_some(), output.logits)).collect();
-        let logit_bytes = 4 * (wanted.iter().filter(|wanted| wanted.1).count() * self.program.vocab) as u64;
-        let (device, mut verdicts) = (self.device.clone(), std::mem::take(&mut self.verdicts));
+        let Program { vocab, head, .. } = &self.program;
+        let hidden = || head.as_ref().expect("a hidden state is the input of a head").x.width;
+        let wanted = step.outputs.iter().map(|output| Wanted {
+            token: output.sample.is_some(),
+            logits: output.logits.then_some(*vocab),
+            hidden: output.hidden.then(hidden),
+        });
+        let wanted: Vec<_> = wanted.collect();
+        let floats: usize = wanted.iter().flat_map(|wanted| [wanted.logits, wanted.hidden]).flatten().sum();
+        let (device, mut verdicts) = (self.device.clone(), mem::take(&mut self.verdicts));
         let (reading, mut verdict) = device.watch("a step", || {
-            let readback = self.readbacks.take(&device, TOKEN_BYTES + logit_bytes);
+            let readback = self.readbacks.take(&device, TOKEN_BYTES + 4 * floats as u64);
             Reading::submit(&device, self.record(step, first, &readback), readback)
         });
         verdict.so_far()?;
@@ -156,20 +214,35 @@ impl Gpu {
     }
 
     fn record(&self, step: &Step, first: usize, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
-        let Program { replay, starts, results, drawn, vocab, .. } = &self.program;
-        let (logits, forward) = (&results[results.len() - 1], starts[results.len()]);
-        let (shape, row_bytes) = (Shape::of(step), 4 * *vocab as u64);
+        let Program { replay, starts, results, head, drawn, vocab, .. } = &self.program;
+        let (logits, shape) = (Operand::packed(results[results.len() - 1].clone(), *vocab), Shape::of(step));
+        let needs_logits = step.outputs.iter().any(|output| output.logits || output.sample.is_some());
+        let end = match head {
+            Some(Head { node, rows: Rows::Outputs, .. }) if !needs_logits => starts[*node].max(first),
+            _ => replay.len(),
+        };
         let mut commands = self.device.raw.create_command_encoder(&Default::default());
-        // Drawing changes the logits, so those that are wanted are copied before it, between two passes.
-        let split = if step.outputs.iter().any(|output| output.logits) { forward } else { first };
+        // Drawing changes the logits, so the rows that are wanted are copied before it, between two passes.
+        let copies = step.outputs.iter().any(|output| output.logits || output.hidden);
+        let split = if copies { starts[results.len()].min(end) } else { first };
         if split > first {
             replay.record(&mut commands, first..split, &shape, |_, _| {});
         }
-        let wanted = (0..).zip(&step.outputs).filter(|(_, output)| output.logits);
-        for (to, (from, _)) in (0..).zip(wanted) {
-            commands.copy_buffer_to_buffer(logits, from * row_bytes, readback, TOKEN_BYTES + to * row_bytes, row_bytes);
+        let mut to = TOKEN_BYTES;
+        let mut copy = |from: &Operand, row: usize| {
+            let (offset, bytes) = (4 * (row * from.stride + from.start) as u64, 4 * from.width as u64);
+            commands.copy_buffer_to_buffer(&from.buffer, offset, readback, to, bytes);
+            to += bytes;
+        };
+        for (index, output) in step.outputs.iter().enumerate() {
+            if output.logits {
+                copy(&logits, index);
+            }
+            if let Some(Head { x, rows, .. }) = head.as_ref().filter(|_| output.hidden) {
+                copy(x, if *rows == Rows::All { output.row } else { index });
+            }
         }
-        replay.record(&mut commands, split..replay.len(), &shape, |_, _| {});
+        replay.record(&mut commands, split..end, &shape, |_, _| {});
         commands.copy_buffer_to_buffer(drawn, 0, readback, 0, drawn.size());
         commands.finish()
     }
@@ -198,13 +271,13 @@ impl Backend for Gpu {
                 verdict.wait().await?;
             }
             let outcomes = |bytes: &[u8]| {
-                let (tokens, logits) = bytes.split_at(TOKEN_BYTES as usize);
+                let (tokens, mut floats) = bytes.split_at(TOKEN_BYTES as usize);
                 let tokens = tokens.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
-                let mut rows = logits.chunks(4 * self.program.vocab).map(bytemuck::pod_collect_to_vec);
-                let outcome = |(&(drew, has_logits), token): (&(bool, bool), u32)| Outcome {
-                    token: (drew && token != NONE).then_some(token),
-                    logits: has_logits.then(|| rows.next()).flatten(),
-                    hidden: None,
+                let mut take = |len: usize| floats.split_off(..4 * len).map(bytemuck::pod_collect_to_vec);
+                let outcome = |(wanted, token): (&Wanted, u32)| Outcome {
+                    token: (wanted.token && token != NONE).then_some(token),
+                    logits: wanted.logits.and_then(&mut take),
+                    hidden: wanted.hidden.and_then(&mut take),
                 };
                 wanted.iter().zip(tokens).map(outcome).collect()
             };
@@ -216,5 +289,24 @@ impl Backend for Gpu {
 
     fn discard(&mut self, ticket: Ticket) {
         self.readbacks.put(self.flights.remove(&ticket).expect("a ticket of ours").reading.cancel());
+    }
+
+    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<()> {
+        self.duplicate(kind, from, to)
+    }
+
+    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>>> {
+        Box::pin(self.read_place(place))
+    }
+
+    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<()> {
+        self.write_place(place, values)
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.readbacks.trim(TOKEN_BYTES);
+        let shrunk = self.resize(&State::shrink)?;
+        self.verdicts.push(shrunk);
+        Ok(())
     }
 }

@@ -1,27 +1,17 @@
 //! Runs a step a few nodes at a time, for a model that does not fit. The queue keeps writes and work in order.
 
-use std::{mem, ops::Range};
+use std::ops::Range;
 
 use blueshift_formats::Pending;
 use blueshift_graph::{Backend, Outcome, Part, Segment, Step};
 
 use crate::{
-    Device, Gpu, Result,
+    Gpu, Result,
     lower::{Seats, row_biases},
-    readback::Reading,
     step::Shape,
 };
 
 impl Gpu {
-    /// Does some work whose verdict can wait for the next result.
-    fn queue<T>(&mut self, work: impl FnOnce(&mut Self, &Device) -> T) -> Result<T> {
-        let device = self.device.clone();
-        let (value, mut verdict) = device.watch("a step", || work(self, &device));
-        verdict.so_far()?;
-        self.verdicts.push(verdict);
-        Ok(value)
-    }
-
     fn write_floats(&mut self, buffer: wgpu::Buffer, first: usize, values: &[f32]) -> Result<()> {
         self.queue(|_, device| device.queue.write_buffer(&buffer, 4 * first as u64, bytemuck::cast_slice(values)))
     }
@@ -47,21 +37,7 @@ impl Part for Gpu {
     }
 
     fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>>> {
-        Box::pin(async move {
-            let bytes = 4 * len;
-            let mut reading = self.queue(|gpu, device| {
-                let readback = gpu.readbacks.take(device, bytes as u64);
-                let mut commands = device.raw.create_command_encoder(&Default::default());
-                commands.copy_buffer_to_buffer(&gpu.program.results[node], 0, &readback, 0, bytes as u64);
-                Reading::submit(device, commands.finish(), readback)
-            })?;
-            for verdict in mem::take(&mut self.verdicts) {
-                verdict.wait().await?;
-            }
-            let values = reading.read(&self.device, |all| bytemuck::pod_collect_to_vec(&all[..bytes])).await?;
-            self.readbacks.put(reading.buffer);
-            Ok(values)
-        })
+        Box::pin(async move { self.fetch(&[(self.program.results[node].clone(), 0, 4 * len as u64)]).await })
     }
 
     fn write(&mut self, node: usize, values: &[f32]) -> Result<()> {

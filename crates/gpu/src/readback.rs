@@ -21,6 +21,11 @@ impl Readbacks {
     pub fn put(&mut self, buffer: wgpu::Buffer) {
         self.0.push(buffer);
     }
+
+    /// Frees the buffers of more than `bytes`.
+    pub fn trim(&mut self, bytes: u64) {
+        self.0.extract_if(.., |buffer| buffer.size() > bytes).for_each(|buffer| buffer.destroy());
+    }
 }
 
 type Mapped = oneshot::Receiver<std::result::Result<(), wgpu::BufferAsyncError>>;

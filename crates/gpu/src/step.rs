@@ -89,7 +89,7 @@ impl Encoder {
         context! { page_tokens => PAGE_TOKENS, max_outputs => MAX_OUTPUTS, row_words => self.row_words() }
     }
 
-    pub fn encode(&mut self, step: &Step) -> &[u8] {
+    pub fn encode(&mut self, step: &Step) {
         let row_words = self.row_words();
         self.words.clear();
         self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
@@ -129,6 +129,10 @@ impl Encoder {
             record[0] = output.row as u32;
             record[1..][..draw.len()].copy_from_slice(&draw);
         }
+    }
+
+    /// The step that was encoded last.
+    pub fn bytes(&self) -> &[u8] {
         bytemuck::cast_slice(&self.words)
     }
 

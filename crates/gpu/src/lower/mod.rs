@@ -34,6 +34,8 @@ pub struct Program {
     pub starts: Vec<usize>,
     /// Each node's. The last has the logits, `[outputs, vocab]`.
     pub results: Vec<wgpu::Buffer>,
+    /// The last product, which may be left out if no logits are needed.
+    pub head: Option<Head>,
     /// The banks of seats, by their node.
     pub seats: HashMap<usize, Seats>,
     /// A token for each output.
@@ -41,6 +43,12 @@ pub struct Program {
     pub vocab: usize,
     pub max_rows: usize,
     pub max_outputs: usize,
+}
+
+pub struct Head {
+    pub node: usize,
+    pub rows: Rows,
+    pub x: Operand,
 }
 
 /// Where a bank keeps the experts that come and go.
@@ -97,8 +105,22 @@ pub fn lower(
         Op::Elsewhere(_) => device.storage("sampling", 0)?,
         _ => lowering.sampling(&results[last])?,
     };
+    let head = graph.nodes.iter().enumerate().rev().find_map(|(node, Node { op, rows, .. })| {
+        let Op::Linear(product) = op else { return None };
+        Some(Head { node, rows: *rows, x: lowering.operand(product.x) })
+    });
     let replay = Replay::compile(device, lowering.dispatches, encoder.params())?;
-    Ok(Program { replay, starts, results, seats: lowering.seats, drawn, vocab: graph.vocab(), max_rows, max_outputs })
+    Ok(Program {
+        replay,
+        starts,
+        results,
+        head,
+        seats: lowering.seats,
+        drawn,
+        vocab: graph.vocab(),
+        max_rows,
+        max_outputs,
+    })
 }
 
 /// The weights that one row is multiplied by, and at least one.

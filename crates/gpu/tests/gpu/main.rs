@@ -2,6 +2,7 @@
 
 mod absent;
 mod faults;
+mod relay;
 mod sampling;
 mod shapes;
 
@@ -60,12 +61,19 @@ macro_rules! conformance {
 }
 conformance!(
     light_ops products joined_products padded_products attention deep_attention convolutions recurrences experts models
-    steps
+    steps hidden_states
 );
 
 #[test]
 fn an_int8_cache() {
     conform(true, CacheType::Q8_0, |suite| suite.attention());
+}
+
+#[test]
+fn state_moves_in_every_cache_type() {
+    for cache_type in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
+        conform(true, cache_type, |suite| suite.moved_state());
+    }
 }
 
 /// Runs steps of these lengths, and compares the logits after each with the oracle's.

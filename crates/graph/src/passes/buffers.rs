@@ -16,6 +16,8 @@ impl Graph {
     pub fn buffers(&self) -> Buffers {
         let mut plan = Buffers::default();
         let mut readers = self.readers();
+        // Outputs may ask for the head's input, once all nodes have run.
+        self.head().into_iter().for_each(|head| readers[head.x.node] += 1);
         let mut free = Vec::new();
         for node in &self.nodes {
             let shape = (node.rows, node.width);

@@ -5,7 +5,7 @@
 
 use blueshift_formats::Advice;
 
-use super::{Part, Result, seats::Seats};
+use super::{Part, Result, heed, seats::Seats};
 use crate::{CachedBank, Meter, Step};
 
 pub struct Experts {
@@ -40,6 +40,7 @@ impl Experts {
         self.meter.lock().misses += misses as u64;
         let mut waiting = wanted.to_vec();
         while !waiting.is_empty() {
+            heed(step)?;
             let seat_of = self.round(part, &mut waiting).await?;
             let seats: Vec<_> = picks.iter().map(|&expert| seat_of[expert] as f32).collect();
             part.write(self.bank.node - 1, &seats)?;

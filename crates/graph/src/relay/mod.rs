@@ -1,20 +1,22 @@
 //! A back end for a model that does not fit its device: it hands each step from part to part.
-//!
-//! The host must see a step halfway, and a browser cannot wait within `submit`. So steps queue up, and run when one is
-//! finished. A step that is interrupted runs again from its start, which changes no state.
 
 mod experts;
+mod queue;
 mod seats;
+mod shares;
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
     ops::Range,
+    sync::atomic::Ordering,
 };
 
 use blueshift_formats::Pending;
 use experts::Experts;
+use queue::Job;
+use shares::Shares;
 
-use crate::{Backend, BackendError, CELLS, Division, Limits, Meter, Outcome, Rows, Segment, Step, Ticket, Token};
+use crate::{Backend, BackendError, CELLS, Division, Meter, Outcome, Rows, Segment, Step, Token};
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -39,6 +41,11 @@ pub trait Part: Backend {
     fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>>>;
 }
 
+/// Gives up if the step has been interrupted.
+fn heed(step: &Step) -> Result<()> {
+    if step.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
+}
+
 /// Runs a [`Division`].
 pub struct Relay {
     device: Box<dyn Part>,
@@ -52,8 +59,11 @@ pub struct Relay {
     banks: Vec<Experts>,
     /// The part that draws may not be the one that embeds, so the host keeps the ids.
     cells: Vec<u32>,
-    /// Steps still to run, each with its ticket unless that was discarded.
-    queue: VecDeque<(Option<u64>, Step)>,
+    shares: Shares,
+    /// What is still to do. It starts with a step.
+    queue: VecDeque<Job>,
+    /// The failure of a chore that had to wait. The next step or read may depend on that chore, and fails in its place.
+    fault: Option<BackendError>,
     done: HashMap<u64, Result<Vec<Outcome>>>,
     submitted: u64,
 }
@@ -61,6 +71,7 @@ pub struct Relay {
 impl Relay {
     /// Each part has loaded its graph of the division. `meter` counts hits, misses and evictions.
     pub fn new(division: Division, device: Box<dyn Part>, host: Option<Box<dyn Part>>, meter: &Meter) -> Self {
+        let shares = Shares::new(&division);
         let Division { device: graph, nodes, banks, .. } = division;
         let read_by = |readers: Range<usize>, among: Range<usize>| {
             let inputs = graph.nodes[readers].iter().flat_map(|node| node.op.inputs());
@@ -80,18 +91,24 @@ impl Relay {
             nodes,
             banks: banks.collect(),
             cells: vec![u32::MAX; CELLS],
+            shares,
             queue: VecDeque::new(),
+            fault: None,
             done: HashMap::new(),
             submitted: 0,
         }
     }
 
+    fn parts(&mut self) -> impl Iterator<Item = &mut Box<dyn Part>> {
+        self.host.iter_mut().chain([&mut self.device])
+    }
+
     fn begin(&mut self, step: &Step) -> Result<()> {
-        self.host.iter_mut().chain([&mut self.device]).try_for_each(|part| part.begin(step))
+        self.parts().try_for_each(|part| part.begin(step))
     }
 
     async fn run(&mut self, step: &Step) -> Result<Vec<Outcome>> {
-        let step = &self.with_ids(step);
+        heed(step)?;
         self.begin(step)?;
         let Self { device, host, nodes, shapes, crossings: [inward, outward], banks, .. } = self;
         let len = |node: usize| step.count(shapes[node].0) * shapes[node].1;
@@ -99,7 +116,7 @@ impl Relay {
             for &node in nodes.iter().filter(|&&node| len(node) > 0) {
                 to.write(node, &from.read(node, len(node)).await?)?;
             }
-            Ok::<_, BackendError>(())
+            heed(step)
         };
         if let Some(host) = host {
             host.run(step, 0..nodes.start)?;
@@ -150,58 +167,5 @@ impl Relay {
             }
         }
         step
-    }
-}
-
-impl Backend for Relay {
-    fn limits(&self) -> Limits {
-        let device = self.device.limits();
-        let host = self.host.as_ref().map_or(device, |host| host.limits());
-        Limits {
-            rows: device.rows.min(host.rows),
-            outputs: device.outputs.min(host.outputs),
-            pages: device.pages.min(host.pages),
-            steps_in_flight: 1,
-        }
-    }
-
-    fn submit(&mut self, step: &Step) -> Result<Ticket> {
-        self.begin(step)?;
-        self.submitted += 1;
-        self.queue.push_back((Some(self.submitted), step.clone()));
-        Ok(Ticket(self.submitted))
-    }
-
-    fn finish(&mut self, Ticket(wanted): Ticket) -> Pending<'_, Result<Vec<Outcome>>> {
-        Box::pin(async move {
-            loop {
-                if let Some(outcomes) = self.done.remove(&wanted) {
-                    return outcomes;
-                }
-                let (ticket, step) = self.queue.front().expect("a ticket of ours").clone();
-                let outcomes = self.run(&step).await;
-                self.queue.pop_front();
-                for (output, outcome) in step.outputs.iter().zip(outcomes.iter().flatten()) {
-                    if let Some(sample) = &output.sample {
-                        self.cells[sample.cell as usize] = outcome.token.unwrap_or(u32::MAX);
-                    }
-                }
-                self.done.extend(ticket.map(|ticket| (ticket, outcomes)));
-            }
-        })
-    }
-
-    fn discard(&mut self, Ticket(unwanted): Ticket) {
-        self.done.remove(&unwanted);
-        self.queue.iter_mut().for_each(|(ticket, _)| _ = ticket.take_if(|ticket| *ticket == unwanted));
-    }
-
-    fn keep_experts<'a>(&'a mut self, layer: usize, experts: &'a [usize], pin: bool) -> Pending<'a, Result<()>> {
-        Box::pin(async move {
-            for bank in self.banks.iter_mut().filter(|bank| bank.layer == Some(layer)) {
-                bank.keep(&mut *self.device, experts, pin).await?;
-            }
-            Ok(())
-        })
     }
 }

@@ -1,0 +1,145 @@
+//! The relay as a back end.
+//!
+//! The host must see a step halfway, and a browser cannot wait within `submit`. So steps queue up, with whatever must
+//! keep its turn among them, and run when a result is awaited. A step whose future is dropped runs again from its start,
+//! which changes no state.
+
+use blueshift_formats::Pending;
+
+use super::{Relay, Result};
+use crate::{Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
+
+pub enum Job {
+    /// With its ticket, unless that was discarded.
+    Step(Option<u64>, Step),
+    Chore(Chore),
+}
+
+/// What takes no waiting.
+pub enum Chore {
+    Copy { kind: usize, from: u32, to: u32 },
+    Write(Place, Vec<f32>),
+}
+
+impl Relay {
+    fn perform(&mut self, chore: &Chore) -> Result<()> {
+        match *chore {
+            Chore::Copy { kind, from, to } => self.parts().try_for_each(|part| part.copy_page(kind, from, to)),
+            Chore::Write(place, ref values) => {
+                let own = self.shares.values(place);
+                let Some(host) = &mut self.host else { return self.device.write_state(place, values) };
+                let too_few = || BackendError::Device(format!("this state has more than {} values", values.len()));
+                self.device.write_state(place, values.get(own.clone()).ok_or_else(too_few)?)?;
+                host.write_state(place, &[&values[..own.start], &values[own.end..]].concat())
+            }
+        }
+    }
+
+    fn in_turn(&mut self, chore: Chore) -> Result<()> {
+        if self.queue.is_empty() {
+            return self.perform(&chore);
+        }
+        self.queue.push_back(Job::Chore(chore));
+        Ok(())
+    }
+
+    /// Runs the first step in the queue, and the chores up to the next.
+    async fn advance(&mut self) {
+        let Some(Job::Step(ticket, step)) = self.queue.front() else { unreachable!("chores wait only for steps") };
+        let (ticket, step) = (*ticket, self.with_ids(step));
+        let outcomes = match self.fault.take() {
+            Some(fault) => Err(fault),
+            None => self.run(&step).await,
+        };
+        self.queue.pop_front();
+        for (output, outcome) in step.outputs.iter().zip(outcomes.iter().flatten()) {
+            if let Some(sample) = &output.sample {
+                self.cells[sample.cell as usize] = outcome.token.unwrap_or(u32::MAX);
+            }
+        }
+        self.done.extend(ticket.map(|ticket| (ticket, outcomes)));
+        while let Some(Job::Chore(chore)) = self.queue.pop_front_if(|job| matches!(job, Job::Chore(_))) {
+            self.fault = self.perform(&chore).err().or(self.fault.take());
+        }
+    }
+
+    async fn catch_up(&mut self) {
+        while !self.queue.is_empty() {
+            self.advance().await;
+        }
+    }
+}
+
+impl Backend for Relay {
+    fn limits(&self) -> Limits {
+        let device = self.device.limits();
+        let host = self.host.as_ref().map_or(device, |host| host.limits());
+        Limits {
+            rows: device.rows.min(host.rows),
+            outputs: device.outputs.min(host.outputs),
+            pages: device.pages.min(host.pages),
+            steps_in_flight: 1,
+        }
+    }
+
+    fn submit(&mut self, step: &Step) -> Result<Ticket> {
+        self.begin(step)?;
+        self.submitted += 1;
+        self.queue.push_back(Job::Step(Some(self.submitted), step.clone()));
+        Ok(Ticket(self.submitted))
+    }
+
+    fn finish(&mut self, Ticket(wanted): Ticket) -> Pending<'_, Result<Vec<Outcome>>> {
+        Box::pin(async move {
+            loop {
+                if let Some(outcomes) = self.done.remove(&wanted) {
+                    return outcomes;
+                }
+                self.advance().await;
+            }
+        })
+    }
+
+    fn discard(&mut self, Ticket(unwanted): Ticket) {
+        self.done.remove(&unwanted);
+        for job in &mut self.queue {
+            if let Job::Step(ticket, _) = job {
+                ticket.take_if(|ticket| *ticket == unwanted);
+            }
+        }
+    }
+
+    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<()> {
+        self.in_turn(Chore::Copy { kind, from, to })
+    }
+
+    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>>> {
+        Box::pin(async move {
+            self.catch_up().await;
+            self.fault.take().map_or(Ok(()), Err)?;
+            let own = self.device.read_state(place).await?;
+            let Some(host) = &mut self.host else { return Ok(own) };
+            let others = host.read_state(place).await?;
+            let (before, after) = others.split_at(self.shares.values(place).start);
+            Ok([before, &own, after].concat())
+        })
+    }
+
+    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<()> {
+        self.in_turn(Chore::Write(place, values.to_vec()))
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.fault = None;
+        self.parts().try_for_each(|part| part.forget())
+    }
+
+    fn keep_experts<'a>(&'a mut self, layer: usize, experts: &'a [usize], pin: bool) -> Pending<'a, Result<()>> {
+        Box::pin(async move {
+            for bank in self.banks.iter_mut().filter(|bank| bank.layer == Some(layer)) {
+                bank.keep(&mut *self.device, experts, pin).await?;
+            }
+            Ok(())
+        })
+    }
+}
