@@ -6,14 +6,15 @@ use std::{
 };
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket};
+use blueshift_graph::{Adapter, Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket};
 
 use crate::{
     Device, Result,
     device::Verdict,
     kernel::Operand,
-    lower::{Head, Program, Vectors, lower},
+    lower::{Head, Program, Vectors, is_site, lower},
     readback::{Readbacks, Reading},
+    shelves::Shelves,
     state::{Growing, State, Unit, max_pages},
     step::{Encoder, MAX_OUTPUTS, NONE, Shape},
     weights::{Upload, Weights},
@@ -53,9 +54,12 @@ pub struct Gpu {
     pub(crate) device: Device,
     pub(crate) program: Program,
     pub(crate) state: State,
+    pub(crate) shelves: Shelves,
+    /// Each site's node in the graph as it was given, which is how adapters name it.
+    pub(crate) site_nodes: Vec<usize>,
     max_pages: usize,
     encoder: Encoder,
-    meter: Meter,
+    pub(crate) meter: Meter,
     readbacks: Readbacks,
     pub(crate) upload: Upload,
     /// On the work since the last wait.
@@ -86,6 +90,7 @@ impl Gpu {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         device.check_baseline()?;
+        let site_nodes = (0..graph.nodes.len()).filter(|&node| is_site(&graph.nodes[node].op)).collect();
         let (graph, setup) = (&graph.clone().narrowed(), &setup.into());
         let weights = Weights::upload(device, graph, setup, progress).await?;
         let mut vectors = Vec::new();
@@ -94,9 +99,11 @@ impl Gpu {
         }
         let encoder = Encoder::new(graph);
         let prepare = || {
-            let mut program = lower(device, graph, &weights, &vectors, &encoder, setup.cache_type)?;
+            let mut program = lower(device, graph, &weights, &vectors, &encoder, setup)?;
+            let shelves = Shelves::new(device, &program)?;
+            program.replay.pipelines = program.replay.compile(device, &shelves)?;
             let state = State::new(device, graph, setup, encoder.usual_bytes(program.max_rows))?;
-            program.replay.bind(device, &state);
+            program.replay.bind(device, &state, &shelves);
             let mut readbacks = Readbacks::default();
             for buffer in [(); STEPS_IN_FLIGHT].map(|()| readbacks.take(device, TOKEN_BYTES)) {
                 readbacks.put(buffer);
@@ -108,10 +115,13 @@ impl Gpu {
                 .meter
                 .set(Held::Working, working.filter(|buffer| counted.insert(buffer)).map(wgpu::Buffer::size).sum());
             setup.meter.set(Held::Cache, state.cache_bytes());
+            shelves.bytes().into_iter().for_each(|(kind, bytes)| setup.meter.exchange(kind, 0, bytes));
             Ok(Self {
                 device: device.clone(),
                 program,
                 state,
+                shelves,
+                site_nodes,
                 max_pages: max_pages(device, graph, setup.cache_type),
                 encoder,
                 meter: setup.meter.clone(),
@@ -159,7 +169,7 @@ impl Gpu {
     fn resize(&mut self, change: &dyn Fn(&mut State, &Device) -> Result<()>) -> Result<Verdict> {
         let (changed, mut verdict) = self.device.watch("the cache", || {
             let changed = change(&mut self.state, &self.device);
-            self.program.replay.bind(&self.device, &self.state);
+            self.program.replay.bind(&self.device, &self.state, &self.shelves);
             changed
         });
         self.meter.set(Held::Cache, self.state.cache_bytes());
@@ -215,7 +225,8 @@ impl Gpu {
 
     fn record(&self, step: &Step, first: usize, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
         let Program { replay, starts, results, head, drawn, vocab, .. } = &self.program;
-        let (logits, shape) = (Operand::packed(results[results.len() - 1].clone(), *vocab), Shape::of(step));
+        let (logits, shape) =
+            (Operand::packed(results[results.len() - 1].clone(), *vocab), Shape::of(step, &self.shelves));
         let needs_logits = step.outputs.iter().any(|output| output.logits || output.sample.is_some());
         let end = match head {
             Some(Head { node, rows: Rows::Outputs, .. }) if !needs_logits => starts[*node].max(first),
@@ -308,5 +319,14 @@ impl Backend for Gpu {
         let shrunk = self.resize(&State::shrink)?;
         self.verdicts.push(shrunk);
         Ok(())
+    }
+
+    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<()>> {
+        Box::pin(self.shelve(number, adapter))
+    }
+
+    fn unload_adapter(&mut self, number: u32) {
+        // Without room for the smaller shelves it stays, unused, until its number is loaded again.
+        _ = self.unshelve(number);
     }
 }

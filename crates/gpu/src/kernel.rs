@@ -17,8 +17,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
         "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
-        "macros" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "prefill" "ranks" "route" "scan" "sort" "step"
-        "store"
+        "macros" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "prefill" "ranks" "reduce" "route" "scan"
+        "shelf" "sort" "step" "store"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -31,6 +31,10 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
 pub enum Resource {
     Fixed(wgpu::Buffer),
     Growing(Growing),
+    /// The adapters of a product, by the number of its site. A kernel is not compiled until its shelf exists.
+    Shelf(usize),
+    /// What `reduce.wgsl` leaves for a product.
+    Reduced,
 }
 
 impl From<&wgpu::Buffer> for Resource {
@@ -163,6 +167,20 @@ impl Kernel {
     /// The whole shader. `prelude` is `step.wgsl`, rendered.
     pub fn source(&self, prelude: &str) -> String {
         let body = render(&format!("{}.wgsl", self.template), minijinja::value::merge_maps(self.params.clone()));
+        // TEMP>
+        if let Ok(dir) = std::env::var("OLD_SHADERS") {
+            let mut old = Environment::new();
+            old.set_undefined_behavior(UndefinedBehavior::Strict);
+            old.set_auto_escape_callback(|_| AutoEscape::None);
+            old.set_loader(minijinja::path_loader(dir));
+            let old = old
+                .get_template(&format!("{}.wgsl", self.template))
+                .unwrap()
+                .render(minijinja::value::merge_maps(self.params.clone()))
+                .unwrap();
+            assert!(old.split_whitespace().eq(body.split_whitespace()), "{}", self.template);
+        }
+        // <TEMP
         [self.enables, prelude, &self.declarations, &body].join("\n")
     }
 }

@@ -15,6 +15,7 @@ mod pipeline;
 mod profile;
 mod readback;
 mod replay;
+mod shelves;
 mod state;
 mod step;
 mod tuning;

@@ -31,7 +31,7 @@ impl Part for Gpu {
         }
         self.queue(|gpu, device| {
             let mut commands = device.raw.create_command_encoder(&Default::default());
-            gpu.program.replay.record(&mut commands, dispatches, &Shape::of(step), |_, _| {});
+            gpu.program.replay.record(&mut commands, dispatches, &Shape::of(step, &gpu.shelves), |_, _| {});
             device.queue.submit([commands.finish()]);
         })
     }

@@ -5,7 +5,7 @@ use crate::{
     kernel::{Kernel, Resource},
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
     pub raw: wgpu::ComputePipeline,
@@ -27,7 +27,7 @@ pub fn compile_all(device: &Device, kernels: &[&Kernel], prelude: &str) -> Resul
         let compile = |kernel: &&Kernel| compile(device, kernel, kernel.source(prelude));
         device.unawaited("the kernels", || Ok(share.iter().map(compile).collect::<Vec<_>>()))
     };
-    let shares = kernels.chunks(kernels.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)));
+    let shares = kernels.chunks(kernels.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(1));
     thread::scope(|scope| {
         let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || compile_share(share)));
         let mut pipelines = Vec::new();

@@ -17,7 +17,7 @@ impl Gpu {
             return Err(BackendError::Device("this device cannot time single dispatches".into()));
         }
         self.stage(step)?.wait().await?;
-        let (device, shape) = (&self.device, Shape::of(step));
+        let (device, shape) = (&self.device, Shape::of(step, &self.shelves));
         let mut labels = Vec::new();
         let run = || {
             let count = wgpu::QUERY_SET_MAX_QUERIES;

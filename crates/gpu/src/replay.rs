@@ -6,6 +6,7 @@ use crate::{
     Device, Result,
     kernel::{Kernel, Resource, render},
     pipeline::{Pipeline, compile_all},
+    shelves::Shelves,
     state::State,
     step::Shape,
 };
@@ -31,26 +32,48 @@ impl Dispatch {
     }
 }
 
+/// What has been compiled of a replay list.
+#[derive(Clone)]
+pub struct Pipelines {
+    /// By their kernel's key.
+    known: HashMap<String, usize>,
+    distinct: Vec<Pipeline>,
+    /// For each dispatch, an index into `distinct`.
+    indices: Vec<Option<usize>>,
+}
+
 pub struct Replay {
-    /// Each with an index into `pipelines`.
-    dispatches: Vec<(Dispatch, usize)>,
-    pipelines: Vec<Pipeline>,
-    /// One for each dispatch, once bound.
-    bind_groups: Vec<wgpu::BindGroup>,
+    dispatches: Vec<Dispatch>,
+    /// `step.wgsl`, rendered.
+    prelude: String,
+    pub pipelines: Pipelines,
+    /// For each dispatch that has its buffers, its pipeline's index and its bind group.
+    bound: Vec<Option<(usize, wgpu::BindGroup)>>,
 }
 
 impl Replay {
-    pub fn compile(device: &Device, dispatches: Vec<Dispatch>, step_params: minijinja::Value) -> Result<Self> {
-        let (mut known, mut distinct) = (HashMap::new(), Vec::new());
-        let mut indices = Vec::new();
-        for Dispatch { kernel, .. } in &dispatches {
-            indices.push(*known.entry(kernel.key()).or_insert_with(|| {
-                distinct.push(kernel);
-                distinct.len() - 1
-            }));
+    pub fn new(dispatches: Vec<Dispatch>, step_params: minijinja::Value) -> Self {
+        let pipelines =
+            Pipelines { known: HashMap::new(), distinct: Vec::new(), indices: vec![None; dispatches.len()] };
+        Self { dispatches, prelude: render("step.wgsl", step_params), pipelines, bound: Vec::new() }
+    }
+
+    /// The pipelines so far, and those that are missing for these shelves.
+    pub fn compile(&self, device: &Device, shelves: &Shelves) -> Result<Pipelines> {
+        let Pipelines { mut known, mut distinct, mut indices } = self.pipelines.clone();
+        let mut missing = Vec::new();
+        for (Dispatch { kernel, .. }, index) in self.dispatches.iter().zip(&mut indices) {
+            let lacks_shelf =
+                |binding: &_| matches!(binding, (Resource::Shelf(site), _) if shelves.get(*site).is_none());
+            if index.is_none() && !kernel.bindings.iter().any(lacks_shelf) {
+                *index = Some(*known.entry(kernel.key()).or_insert_with(|| {
+                    missing.push(kernel);
+                    distinct.len() + missing.len() - 1
+                }));
+            }
         }
-        let pipelines = compile_all(device, &distinct, &render("step.wgsl", step_params))?;
-        Ok(Self { dispatches: dispatches.into_iter().zip(indices).collect(), pipelines, bind_groups: Vec::new() })
+        distinct.extend(compile_all(device, &missing, &self.prelude)?);
+        Ok(Pipelines { known, distinct, indices })
     }
 
     pub fn len(&self) -> usize {
@@ -59,25 +82,28 @@ impl Replay {
 
     /// The buffers that are bound and do not grow.
     pub fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
-        let bound = self.dispatches.iter().flat_map(|(dispatch, _)| &dispatch.kernel.bindings);
+        let bound = self.dispatches.iter().flat_map(|dispatch| &dispatch.kernel.bindings);
         bound.filter_map(|(resource, _)| if let Resource::Fixed(buffer) = resource { Some(buffer) } else { None })
     }
 
-    /// Makes the bind groups. They last until the state grows.
-    pub fn bind(&mut self, device: &Device, state: &State) {
-        let bind = |(dispatch, pipeline): &(Dispatch, usize)| {
-            let buffers = dispatch.kernel.bindings.iter().map(|(resource, _)| match resource {
-                Resource::Fixed(buffer) => buffer.as_entire_binding(),
-                Resource::Growing(id) => state.buffer(*id).as_entire_binding(),
-            });
-            let entries = (0..).zip(buffers).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource });
-            device.creator().create_bind_group(&wgpu::BindGroupDescriptor {
-                label: Some(&dispatch.label),
-                layout: &self.pipelines[*pipeline].layout,
-                entries: &entries.collect::<Vec<_>>(),
-            })
+    /// Makes the bind groups. They last until the state grows or the shelves change.
+    pub fn bind(&mut self, device: &Device, state: &State, shelves: &Shelves) {
+        let bind = |(dispatch, &index): (&Dispatch, &Option<usize>)| {
+            let (index, mut entries) = (index?, Vec::new());
+            for (binding, (resource, _)) in (0..).zip(&dispatch.kernel.bindings) {
+                let buffer = match resource {
+                    Resource::Fixed(buffer) => buffer,
+                    Resource::Growing(id) => state.buffer(*id),
+                    Resource::Shelf(site) => shelves.get(*site)?,
+                    Resource::Reduced => &shelves.reduced,
+                };
+                entries.push(wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
+            }
+            let (label, layout) = (Some(dispatch.label.as_str()), &self.pipelines.distinct[index].layout);
+            let group = wgpu::BindGroupDescriptor { label, layout, entries: &entries };
+            Some((index, device.creator().create_bind_group(&group)))
         };
-        self.bind_groups = self.dispatches.iter().map(bind).collect();
+        self.bound = self.dispatches.iter().zip(&self.pipelines.indices).map(bind).collect();
     }
 
     /// Records, as one pass, those of some dispatches that a step needs. `after` is called with the label of each.
@@ -89,10 +115,11 @@ impl Replay {
         mut after: impl FnMut(&mut wgpu::ComputePass, &str),
     ) {
         let mut pass = commands.begin_compute_pass(&Default::default());
-        for ((dispatch, pipeline), bind_group) in self.dispatches[range.clone()].iter().zip(&self.bind_groups[range]) {
+        for (dispatch, bound) in self.dispatches[range.clone()].iter().zip(&self.bound[range]) {
+            let Some((pipeline, bind_group)) = bound else { continue };
             let [x, y, z] = (dispatch.grid)(shape).map(|count| count as u32);
             if x > 0 && y > 0 && z > 0 {
-                pass.set_pipeline(&self.pipelines[*pipeline].raw);
+                pass.set_pipeline(&self.pipelines.distinct[*pipeline].raw);
                 pass.set_bind_group(0, bind_group, &[]);
                 pass.dispatch_workgroups(x, y, z);
                 after(&mut pass, &dispatch.label);

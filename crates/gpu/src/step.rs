@@ -3,9 +3,11 @@
 use blueshift_graph::{Graph, PAGE_TOKENS, Rope, Rows, Sample, Step, Token};
 use minijinja::{Value, context};
 
+use crate::shelves::Shelves;
+
 /// The most outputs in a step.
 pub const MAX_OUTPUTS: usize = 64;
-/// No slot, no cell or no token.
+/// No slot, cell, token or adapter.
 pub const NONE: u32 = u32::MAX;
 
 const OUTPUT_WORDS: usize = 17;
@@ -15,7 +17,7 @@ const FIXED_FIELDS: usize = 8;
 const FIRST_ROW: usize = 7;
 
 /// What decides which dispatches a step needs, and their sizes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Shape {
     pub rows: usize,
     pub sequences: usize,
@@ -24,14 +26,18 @@ pub struct Shape {
     pub lone_rows: bool,
     /// The length of the longest sequence.
     pub keys: usize,
+    /// The lowest cache index of any row.
+    pub lowest_index: usize,
     /// Whether any output draws a token.
     pub draws: bool,
     /// Whether any draw has a penalty or a bias.
     pub adjusts: bool,
+    /// For each site, the most ranks that any sequence's adapter has there. Empty if no sequence has an adapter.
+    ranks: Vec<usize>,
 }
 
 impl Shape {
-    pub fn of(step: &Step) -> Self {
+    pub fn of(step: &Step, shelves: &Shelves) -> Self {
         let mut samples = step.outputs.iter().filter_map(|output| output.sample.as_ref());
         Self {
             rows: step.rows.len(),
@@ -39,9 +45,15 @@ impl Shape {
             outputs: step.outputs.len(),
             lone_rows: step.rows.len() == step.sequences.len(),
             keys: step.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0),
+            lowest_index: step.rows.iter().map(|row| row.index as usize).min().unwrap_or(0),
+            ranks: shelves.ranks(step),
             draws: samples.clone().next().is_some(),
             adjusts: samples.any(|s| s.recent.len() + s.generated.len() + s.rules.bias.len() > 0),
         }
+    }
+
+    pub fn ranks(&self, site: usize) -> usize {
+        self.ranks.get(site).copied().unwrap_or(0)
     }
 
     pub fn count(&self, rows: Rows) -> usize {
@@ -94,6 +106,10 @@ impl Encoder {
         self.words.clear();
         self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
         self.words[..2].copy_from_slice(&[step.rows.len() as u32, step.outputs.len() as u32]);
+        for row in (0..step.rows.len()).chain(step.outputs.iter().map(|output| output.row)) {
+            let owner = &step.sequences[step.sequences.partition_point(|sequence| sequence.rows.end <= row)];
+            self.words.extend(owner.adapter.map_or([NONE, 0], |adapter| [adapter.number, adapter.scale.to_bits()]));
+        }
 
         for (number, sequence) in step.sequences.iter().enumerate() {
             let tables: Vec<_> =

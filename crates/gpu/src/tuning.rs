@@ -106,6 +106,7 @@ impl MatrixUnits {
     };
 
     /// The kernel needs 16 × 16 tiles of f16 with f32 sums, and one subgroup size that is known beforehand.
+    /// With an adapter it binds one buffer more than any other.
     pub(crate) fn choose(adapter: &wgpu::Adapter) -> Option<Self> {
         use wgpu::CooperativeScalarType::{F16, F32};
         let info = adapter.get_info();
@@ -115,7 +116,8 @@ impl MatrixUnits {
         let usable = adapter.features().contains(Self::FEATURES)
             && adapter.cooperative_matrix_properties().iter().any(suits)
             && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
-            && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10;
+            && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10
+            && adapter.limits().max_storage_buffers_per_shader_stage >= 9;
         usable.then_some(Self::WARPS)
     }
 }
@@ -169,6 +171,11 @@ impl Tuning {
             queries: 4,
             ..hardware
         }
+    }
+
+    /// Threads in a workgroup of `reduce.wgsl`.
+    pub(crate) fn reduce_threads(&self) -> usize {
+        self.matvec_threads.min(256).next_multiple_of(16)
     }
 
     /// The threads that share a column of a delta net's state, and the columns in a workgroup. Those are few, so that

@@ -57,6 +57,11 @@ impl Meter {
         readings.total.set(total);
     }
 
+    /// Records that something of one size has given way to something of another.
+    pub fn exchange(&self, kind: Held, before: u64, after: u64) {
+        self.set(kind, self.read().kinds[kind as usize].current + after - before);
+    }
+
     /// Records that so much more was held for a moment.
     pub fn borrow(&self, kind: Held, bytes: u64) {
         let current = self.read().kinds[kind as usize].current;

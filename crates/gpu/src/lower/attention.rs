@@ -1,19 +1,39 @@
 //! Attention, in the three arrangements that steps of different shapes need.
+//!
+//! A deterministic row cannot go by the step. It takes one of the two for decode, by its own index.
 
-use blueshift_graph::{Attention, Cache, CacheType, Pairing, Rope};
+use blueshift_graph::{Attention, Cache, CacheType, Graph, Op, Pairing, Rope};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, norm_params};
 use crate::{
-    Result,
+    Result, Tuning,
     kernel::{Kernel, Operand, float},
     state::Growing,
-    step::Shape,
+    step::{NONE, Shape},
     tuning::AttentionTile,
 };
 
 /// The most rows for which attention is split. More rows fill the device without it.
 const SPLIT_ROWS: usize = 8;
+
+/// The most scratch space for the shares of a split attention, unless the rows of one page need more.
+const PARTIAL_BYTES: u64 = 64 << 20;
+
+/// The size of one row's shares.
+fn partial_words(heads: usize, head_dim: usize, tuning: &Tuning) -> usize {
+    heads * tuning.splits * (head_dim.div_ceil(4) + 1) * 4
+}
+
+/// How many rows there is room to split in one step.
+pub fn splittable_rows(graph: &Graph, tuning: &Tuning) -> usize {
+    let words = graph.nodes.iter().filter_map(|node| {
+        let Op::Attention(op) = &node.op else { return None };
+        let head_dim = graph.caches[op.cache].head_dim;
+        Some(partial_words(op.q.width / head_dim, head_dim, tuning))
+    });
+    PARTIAL_BYTES.min(tuning.binding_bytes) as usize / (4 * words.fold(1, usize::max))
+}
 
 /// How the work is divided among workgroups.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,32 +76,51 @@ impl Lowering<'_> {
                 .writes("values", element, Growing::Values(op.cache))
         };
 
-        let unsplit_keys = tuning.unsplit_keys;
+        // The first index whose row sees too many keys for one workgroup.
+        let edge =
+            if window.is_some_and(|keys| keys <= tuning.unsplit_keys) { NONE as usize } else { tuning.unsplit_keys };
+        let by_row = self.deterministic;
         let rows_if = move |arrangement: Arrangement, step: &Shape| {
-            let long = step.keys.min(window.unwrap_or(usize::MAX)) > unsplit_keys && step.rows <= SPLIT_ROWS;
-            let chosen = match (step.lone_rows, long) {
-                (true, false) => Arrangement::Short,
-                (true, true) => Arrangement::Split,
-                (false, _) => Arrangement::Tiled,
+            let long = step.keys > edge;
+            let runs = match arrangement {
+                Arrangement::Short if by_row => step.lowest_index < edge,
+                Arrangement::Split if by_row => long,
+                Arrangement::Short => step.lone_rows && !(long && step.rows <= SPLIT_ROWS),
+                Arrangement::Split => step.lone_rows && long && step.rows <= SPLIT_ROWS,
+                Arrangement::Tiled => !step.lone_rows,
             };
-            if chosen == arrangement { step.rows } else { 0 }
+            if runs { step.rows } else { 0 }
         };
+        let [before_edge, from_edge] =
+            [[0, edge], [edge, NONE as usize]].map(|range| context! { indices => by_row.then(|| range.to_vec()) });
 
         let too_large = self.unsupported("its heads are too large for this GPU");
         let (group, splits) = (heads / kv_heads, tuning.splits);
 
         let tile = tuning.decode_tile(tuning.short_threads, 1, quads).ok_or(too_large.clone())?;
-        let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => 1, splits => 0 });
-        self.push(kernel.output(out), move |step| [heads, rows_if(Arrangement::Short, step), 1]);
+        let short = over_heads("decode").with(context! { threads => tile.threads, tile_heads => 1, splits => 0 });
+        let short = short.with(before_edge).output(out);
 
-        let partial = self.scratch("attention", SPLIT_ROWS * heads * splits * (quads + 1) * 4)?;
+        let split_rows = if by_row { self.max_rows } else { SPLIT_ROWS };
+        let partial = self.scratch("attention", split_rows * partial_words(heads, head_dim, tuning))?;
         let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large.clone())?;
-        let kernel = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
-        let kernel = kernel.writes("partial", "vec4f", &partial);
-        self.push(kernel, move |step| [heads / tile.heads, rows_if(Arrangement::Split, step), splits]);
+        let split = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
+        let split = split.with(from_edge.clone()).writes("partial", "vec4f", &partial);
+
+        let decoders = [(short, Arrangement::Short, heads, 1), (split, Arrangement::Split, heads / tile.heads, splits)];
+        for (kernel, arrangement, across, _) in decoders.iter().filter(|_| by_row).cloned() {
+            let stores = move |step: &Shape| rows_if(arrangement, step) > 0 && !step.lone_rows;
+            self.push(kernel, move |step| [across, step.rows + 1, stores(step).into()]);
+        }
+        for (kernel, arrangement, across, deep) in decoders {
+            self.push(kernel, move |step| [across, rows_if(arrangement, step), deep]);
+        }
         let kernel = Kernel::new("combine").with(sizes.clone()).with(context! { splits, threads => THREADS });
-        let kernel = kernel.reads("partial", "f32", &partial).output(out);
+        let kernel = kernel.with(from_edge).reads("partial", "f32", &partial).output(out);
         self.push(kernel, move |step| [heads, rows_if(Arrangement::Split, step), head_dim.div_ceil(THREADS)]);
+        if by_row {
+            return Ok(());
+        }
 
         let kernel = over_heads("store").with(context! { threads => THREADS });
         self.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), rows_if(Arrangement::Tiled, step), 1]);

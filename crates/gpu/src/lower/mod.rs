@@ -1,5 +1,6 @@
 //! Lowers a graph to its replay list. An op may give several dispatches, of which a step runs those that suit its shape.
 
+mod adapted;
 mod attention;
 mod experts;
 mod light;
@@ -17,15 +18,21 @@ use minijinja::context;
 pub use vectors::{Vectors, row_biases};
 
 use crate::{
-    Device, Result,
+    Device, Result, Setup,
     kernel::{Kernel, Operand, float},
     replay::{Dispatch, Grid, Replay},
+    shelves::Site,
     step::{Encoder, MAX_OUTPUTS},
     weights::{Part, Weights},
 };
 
 /// Threads in a workgroup whose threads do not cooperate.
 const THREADS: usize = 64;
+
+/// A deterministic step streams the weights for every row. That is about so many times slower than tiles, so it takes
+/// fewer rows, and it would gain nothing from more than these.
+const STREAMING_COST: u64 = 8;
+const STREAMED_ROWS: usize = 192;
 
 /// A graph, ready to replay.
 pub struct Program {
@@ -38,6 +45,9 @@ pub struct Program {
     pub head: Option<Head>,
     /// The banks of seats, by their node.
     pub seats: HashMap<usize, Seats>,
+    /// The products that adapters may change.
+    pub sites: Vec<Site>,
+    pub deterministic: bool,
     /// A token for each output.
     pub drawn: wgpu::Buffer,
     pub vocab: usize,
@@ -64,15 +74,20 @@ pub fn lower(
     weights: &Weights,
     vectors: &[Vectors],
     encoder: &Encoder,
-    cache_type: CacheType,
+    setup: &Setup,
 ) -> Result<Program> {
     let plan = graph.buffers();
     let fitting = |rows: Rows, wanted: usize| {
         let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).fold(1, usize::max);
         wanted.min((device.tuning.binding_bytes / (4 * widest as u64)) as usize)
     };
+    let (&Setup { cache_type, deterministic, .. }, tuning) = (setup, &device.tuning);
+    let (cost, rows) = match deterministic {
+        true => (STREAMING_COST, STREAMED_ROWS.min(attention::splittable_rows(graph, tuning))),
+        false => (1, usize::MAX),
+    };
     let affordable =
-        (device.tuning.step_products / products_per_row(graph)).min(device.tuning.step_rows as u64) as usize;
+        (tuning.step_products / cost / products_per_row(graph)).min(tuning.step_rows.min(rows) as u64) as usize;
     let max_rows = (fitting(Rows::All, affordable) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
     let mut lowering = Lowering {
@@ -81,6 +96,7 @@ pub fn lower(
         weights,
         encoder,
         cache_type,
+        deterministic,
         max_rows,
         max_outputs,
         buffers: Vec::new(),
@@ -89,6 +105,7 @@ pub fn lower(
         cells: device.storage("cells", 4 * CELLS as u64)?,
         dispatches: Vec::new(),
         seats: HashMap::new(),
+        sites: Vec::new(),
         name: "",
     };
     let buffer =
@@ -109,18 +126,14 @@ pub fn lower(
         let Op::Linear(product) = op else { return None };
         Some(Head { node, rows: *rows, x: lowering.operand(product.x) })
     });
-    let replay = Replay::compile(device, lowering.dispatches, encoder.params())?;
-    Ok(Program {
-        replay,
-        starts,
-        results,
-        head,
-        seats: lowering.seats,
-        drawn,
-        vocab: graph.vocab(),
-        max_rows,
-        max_outputs,
-    })
+    let Lowering { dispatches, seats, sites, .. } = lowering;
+    let (replay, vocab) = (Replay::new(dispatches, encoder.params()), graph.vocab());
+    Ok(Program { replay, starts, results, head, seats, sites, deterministic, drawn, vocab, max_rows, max_outputs })
+}
+
+/// Whether adapters may change an op.
+pub fn is_site(op: &Op) -> bool {
+    matches!(op, Op::Linear(Linear { bank: None, .. }))
 }
 
 /// The weights that one row is multiplied by, and at least one.
@@ -139,6 +152,8 @@ struct Lowering<'a> {
     weights: &'a Weights,
     encoder: &'a Encoder,
     cache_type: CacheType,
+    /// Whether each row must get its results from the same pipelines, and in the same order of sums, in any step.
+    deterministic: bool,
     max_rows: usize,
     max_outputs: usize,
     plan: Buffers,
@@ -148,6 +163,7 @@ struct Lowering<'a> {
     cells: wgpu::Buffer,
     dispatches: Vec<Dispatch>,
     seats: HashMap<usize, Seats>,
+    sites: Vec<Site>,
     /// The node being lowered.
     name: &'a str,
 }

@@ -3,7 +3,9 @@
 use blueshift_graph::{Epilogue, Linear, Node, Op, Weight};
 use minijinja::context;
 
-use super::{Lowering, Seats, THREADS, Vectors, count_name, experts::most_tiles, light::gated, norm_params};
+use super::{
+    Lowering, Seats, THREADS, Vectors, adapted::Variant, count_name, experts::most_tiles, light::gated, norm_params,
+};
 use crate::{
     Result,
     kernel::{Kernel, Operand, float},
@@ -24,10 +26,11 @@ impl Lowering<'_> {
         }
     }
 
-    /// A few rows stream the weights, with the norm fused. More rows are scaled first and then multiplied in tiles.
+    /// A few rows stream the weights, with the norm fused. More rows are scaled first and then multiplied in tiles,
+    /// unless they must get the same bits.
     pub(super) fn product(&mut self, index: usize, linear: &Linear, vectors: &Vectors, out: &Operand) -> Result<()> {
-        let (node, tuning) = (&self.graph.nodes[index], &self.device.tuning);
-        let (rows, up_to) = (node.rows, tuning.matvec_up_to);
+        let (node, tuning, rows_first) = (&self.graph.nodes[index], &self.device.tuning, self.deterministic);
+        let (rows, up_to) = (node.rows, if self.deterministic { usize::MAX } else { tuning.matvec_up_to });
         let few = move |step: &Shape| Some(step.count(rows)).filter(|&count| count <= up_to).unwrap_or(0);
         let many = move |step: &Shape| step.count(rows) - few(step);
 
@@ -43,33 +46,42 @@ impl Lowering<'_> {
             Epilogue::Gated(activation) => (None, Some(gated(activation))),
         };
         // Completes a kernel for one part, and counts its blocks of weight rows.
-        let over = |kernel: Kernel, part: &Part, block_rows: usize| {
-            let kernel = reading(kernel, part)
-                .with(context! { block_rows, matrix_rows, gate => gate.as_deref(), biased => bias.is_some() });
-            let kernel = kernel.input("add", add.clone()).may_read("bias", "f32", bias.as_ref()).output(&out);
+        let over = |kernel: Kernel, variant: &Variant, part: &Part, block_rows: usize| {
+            let params =
+                context! { block_rows, matrix_rows, rows_first, gate => gate.as_deref(), biased => bias.is_some() };
+            let kernel = variant.equip(reading(kernel, part).with(params).input("add", add.clone()));
+            let kernel = kernel.may_read("bias", "f32", variant.unshelved(&bias)).output(&out);
             let in_part = part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum();
             (kernel, if bank.is_some() { matrix_rows.div_ceil(block_rows) } else { in_part })
         };
-
-        let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, &x, factors.as_ref())?;
-        let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
-        if let Some(kernel) = scaling {
-            self.push(kernel, move |step| [picks, many(step), 1]);
-        }
-        let mut tiled = tiled.with(context! { tile_rows, each_n, each_m, count => count_name(node) });
-        if let Some(bank) = &bank {
-            tiled = self.sort(node, bank, tile_rows, many, tiled)?;
-        }
-        let tiles = move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
 
         let parts = &self.weights.get(&node.op, &linear.weight).parts;
         if self.graph.is_seated(&node.op) {
             self.seats.insert(index, Seats { parts: parts.clone(), ways: ways(&node.op), bias: bias.clone() });
         }
-        for part in parts {
-            let (kernel, blocks) = over(tiled.clone(), part, block_rows);
-            self.push(kernel, move |step| [blocks, tiles(many(step)), 1]);
+        let variants = self.variants(node, linear, [factors.clone(), bias.clone()], few);
 
+        if !self.deterministic {
+            let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, &x, factors.as_ref())?;
+            let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
+            if let Some(kernel) = scaling {
+                self.push(kernel, move |step| [picks, many(step), 1]);
+            }
+            let mut tiled = tiled.with(context! { tile_rows, each_n, each_m, count => count_name(node) });
+            if let Some(bank) = &bank {
+                tiled = self.sort(node, bank, tile_rows, many, tiled)?;
+            }
+            let tiles =
+                move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
+            for part in parts {
+                for variant in &variants {
+                    let ((kernel, blocks), runs) = (over(tiled.clone(), variant, part, block_rows), variant.runs());
+                    self.push(kernel, move |step| [blocks, tiles(many(step)), runs(step)]);
+                }
+            }
+        }
+
+        for part in parts {
             let layouts = || part.runs.iter().map(|run| run.layout);
             let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
                 bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
@@ -79,10 +91,16 @@ impl Lowering<'_> {
             );
             let norm = norm_params(linear.norm.as_ref());
             let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
-            let kernel = kernel.input_quads(&x).may_read("factors", "vec4f", factors.as_ref());
-            let kernel = kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
-            let (kernel, blocks) = over(kernel, part, teams * team_rows);
-            self.push(kernel, move |step| [blocks, few(step) * picks, 1]);
+            for variant in &variants {
+                let kernel = kernel.clone().input_quads(&x).may_read("factors", "vec4f", variant.unshelved(&factors));
+                let kernel =
+                    kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
+                let ((kernel, blocks), runs) = (over(kernel, variant, part, teams * team_rows), variant.runs());
+                self.push(kernel, move |step| match few(step) * picks {
+                    rows if rows_first => [rows, blocks, runs(step)],
+                    rows => [blocks, rows, runs(step)],
+                });
+            }
         }
         Ok(())
     }

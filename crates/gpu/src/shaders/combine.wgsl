@@ -1,10 +1,12 @@
-{# Joins the shares of a split attention. A workgroup has one head of one row, and a thread one element. #}
+{# Joins the shares of a split attention. A workgroup has one head of one row, and a thread one element.
+   With `indices`, rows before that range were not split. #}
 {% from "macros.wgsl" import at %}
 {% set share = (quads + 1) * 4 %}
 const THREADS = {{ threads }}u;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    {% if indices %}if field(group.y, INDEX) < {{ indices[0] }}u { return; }{% endif %}
     let first = (group.y * {{ heads }}u + group.x) * {{ splits * share }}u;
     let i = min(group.z * THREADS + thread, {{ head_dim - 1 }}u);
     // Each share's element, its highest score, and its sum of weights.

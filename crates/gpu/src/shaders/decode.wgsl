@@ -4,7 +4,11 @@
    A workgroup has `tile_heads` query heads that share a cache head, and walks the cached keys in rounds. PARTS threads
    share the score of a key. Then each of SLICES rows of threads runs an online softmax (Dao et al., 2022) of its own over
    some of the round's keys. The row's own key never makes the trip through the cache: it joins when the slices merge.
-   With `splits`, the workgroups along z share out the rounds, and leave their sums for `combine.wgsl`. #}
+   With `splits`, the workgroups along z share out the rounds, and leave their sums for `combine.wgsl`.
+
+   With `indices` it takes any step, and serves the rows whose index is in that range. A key must then get its bits from
+   this very code however its sequence is cut. So a dispatch with one row too many comes first, and only stores the keys
+   of the sequences that have several rows. #}
 {% from "macros.wgsl" import at %}
 {% include "heads.wgsl" %}
 {% set round = [threads, 128] | min %}
@@ -40,11 +44,18 @@ var<workgroup> slice_weights: array<array<vec2f, SLICES>, HEADS>; // the highest
 {% endmacro %}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main({% if indices %}@builtin(num_workgroups) grid: vec3u, {% endif %}@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let row = group.y;
+    {% if indices %}if row == step.rows { return; }{% endif %}
     let first_head = group.x * HEADS;
     let kv_head = first_head / GROUP;
     let index = field(row, INDEX);
+    {% if indices %}
+    let only_stores = grid.y > step.rows;
+    let stores = only_stores != (field(row, SEQUENCE_END) - field(row, SEQUENCE_START) == 1u);
+    let idle = only_stores & (!stores | (first_head % GROUP != 0u));
+    if idle | (index < {{ indices[0] }}u) | (index >= {{ indices[1] }}u) { return; }
+    {% endif %}
     let table = field(row, {{ table_at }}u);
     let oldest = first_visible(index);
     let newest = max(index, oldest + 1u) - 1u;
@@ -69,8 +80,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         let entry = new_entry(row, kv_head, own);
         fresh[HEADS][own] = unpack(entry.key);
         fresh[HEADS + 1u][own] = unpack(entry.value);
-        if first_head % GROUP == 0u && group.z == 0u { store(row, kv_head, own, entry); }
+        if {% if indices %}stores && {% endif %}first_head % GROUP == 0u && group.z == 0u { store(row, kv_head, own, entry); }
     }
+    {% if indices %}if only_stores { return; }{% endif %}
     workgroupBarrier();
 
     {% for h in range(tile_heads) %}var sum{{ h }} = vec4f(); var weights{{ h }} = vec2f(MASKED, 0.0); {% endfor %}

@@ -4,8 +4,26 @@
 {{ functions() }}
 {% set column = "n % " ~ matrix_rows ~ "u" if matrix_rows else "n" %}
 
+{% if shelf is defined %}
+{% include "shelf.wgsl" %}
+
+// What the row's adapter adds: a row of B times what `reduce.wgsl` has left.
+fn change(row: u32, n: u32) -> f32 {
+    let b_row = {% if gate %}n % 2u * {{ shelf.granule }}u + n / 2u{% else %}n{% endif %};
+    let update = listing(row, 1u + b_row / {{ shelf.granule }}u);
+    var sums = vec4f();
+    for (var octet = 0u; octet < update.y; octet++) {
+        let b = shelf[update.x + b_row * update.y + octet];
+        let at = (update.z + 2u * octet) * ROW_CAPACITY + row;
+        sums += fractions(b.xy) * reduced[at] + fractions(b.zw) * reduced[at + ROW_CAPACITY];
+    }
+    return dot(sums, vec4f(1.0));
+}
+{% endif %}
+
+{% macro changed(n, sum) %}biased({{ n }}, {{ sum }}{% if shelf is defined %} + change(row, {{ n }}){% endif %}){% endmacro %}
 fn biased(n: u32, sum: f32) -> f32 {
-    return sum{% if biased %} + bias[n]{% endif %};
+    return sum{% if biased %} + {% if shelf is defined %}bitcast<f32>(shelf[{{ shelf.bias_at }}u + n / 4u][n % 4u]){% else %}bias[n]{% endif %}{% endif %};
 }
 
 fn addend(row: u32, n: u32) -> f32 {
@@ -14,13 +32,13 @@ fn addend(row: u32, n: u32) -> f32 {
 
 {% if gate %}
 fn finish(row: u32, n: u32, gate: f32, up: f32) {
-    let a = biased(n, gate);
-    let b = biased(n + 1u, up);
+    let a = {{ changed("n", "gate") }};
+    let b = {{ changed("n + 1u", "up") }};
     {{ at(out, "row", column ~ " / 2u") }} = {{ gate }};
 }
 {% else %}
 fn finish(row: u32, n: u32, sum: f32) {
-    {{ at(out, "row", column) }} = biased(n, sum);
+    {{ at(out, "row", column) }} = {{ changed("n", "sum") }};
 }
 {% endif %}
 
@@ -37,9 +55,11 @@ fn row_at(place: u32) -> u32 { return place; }
 {% endif %}
 
 {# A workgroup takes one block of weight rows, all of one type, to the kernel's `block_N` for that run of rows. It says
-   where in the run the block starts, and where the rows end that the block may have. #}
+   where in the run the block starts, and where the rows end that the block may have.
+   With `rows_first` the rows lie along x, so that workgroups which read the same weights run at the same time. #}
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) {{ "turned" if rows_first else "group" }}: vec3u, @builtin(local_invocation_index) thread: u32) {
+    {% if rows_first %}let group = turned.yxz;{% endif %}
     {% if matrix_rows %}
     {% if tiles is defined %}if places(group.y).y == 0u { return; }{% endif %}
     let top = matrix_of(group.y) * {{ matrix_rows }}u;

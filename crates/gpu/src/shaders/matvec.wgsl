@@ -25,7 +25,8 @@ var<private> squares: f32;
 {% macro inputs(count, first) %}
     {% for j in range(count) %}
     let plain{{ j }} = x_quad(row, {{ first }} + {{ j }}u);
-    {% if norm %}let factors{{ j }} = factors[min({{ first }} + {{ j }}u, {{ (x.width - 1) // 4 }}u)];{% endif %}
+    {% set quad = "min(" ~ first ~ " + " ~ j ~ "u, " ~ (x.width - 1) // 4 ~ "u)" %}
+    {% if norm %}let factors{{ j }} = {% if shelf is defined %}bitcast<vec4f>(shelf[{{ quad }}]){% else %}factors[{{ quad }}]{% endif %};{% endif %}
     {% endfor %}
     {% for j in range(count) %}
     let x{{ j }} = plain{{ j }}{% if norm %} * factors{{ j }}{% endif %};

@@ -24,7 +24,7 @@ struct Step {
     rows: u32,
     outputs: u32,
     output: array<Output, {{ max_outputs }}>,
-    words: array<u32>, // a record for each row, then page tables and lists
+    words: array<u32>, // a record for each row, the adapter of each row and output, then page tables and lists
 }
 
 // The fields of a row's record.

@@ -1,6 +1,7 @@
 //! The GPU back end against the scalar oracle, on the best adapter there is, be it a software one.
 
 mod absent;
+mod adapters;
 mod faults;
 mod relay;
 mod sampling;

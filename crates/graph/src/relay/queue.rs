@@ -7,7 +7,7 @@
 use blueshift_formats::Pending;
 
 use super::{Relay, Result};
-use crate::{Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
+use crate::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
 
 pub enum Job {
     /// With its ticket, unless that was discarded.
@@ -19,12 +19,17 @@ pub enum Job {
 pub enum Chore {
     Copy { kind: usize, from: u32, to: u32 },
     Write(Place, Vec<f32>),
+    Unload(u32),
 }
 
 impl Relay {
     fn perform(&mut self, chore: &Chore) -> Result<()> {
         match *chore {
             Chore::Copy { kind, from, to } => self.parts().try_for_each(|part| part.copy_page(kind, from, to)),
+            Chore::Unload(number) => {
+                self.parts().for_each(|part| part.unload_adapter(number));
+                Ok(())
+            }
             Chore::Write(place, ref values) => {
                 let own = self.shares.values(place);
                 let Some(host) = &mut self.host else { return self.device.write_state(place, values) };
@@ -132,6 +137,21 @@ impl Backend for Relay {
     fn forget(&mut self) -> Result<()> {
         self.fault = None;
         self.parts().try_for_each(|part| part.forget())
+    }
+
+    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<()>> {
+        Box::pin(async move {
+            // The last adapter of this number may still be waiting for its steps.
+            self.catch_up().await;
+            let adapter = self.shares.renumbered(adapter);
+            self.device.load_adapter(number, &adapter).await?;
+            let Some(host) = &mut self.host else { return Ok(()) };
+            host.load_adapter(number, &adapter).await.inspect_err(|_| self.device.unload_adapter(number))
+        })
+    }
+
+    fn unload_adapter(&mut self, number: u32) {
+        self.in_turn(Chore::Unload(number)).expect("unloading does not fail");
     }
 
     fn keep_experts<'a>(&'a mut self, layer: usize, experts: &'a [usize], pin: bool) -> Pending<'a, Result<()>> {

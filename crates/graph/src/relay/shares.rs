@@ -1,19 +1,33 @@
 //! What each part has of the things that the engine takes as wholes.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
-use crate::{Division, Graph, PAGE_TOKENS, Place};
+use crate::{Adapter, Division, Graph, PAGE_TOKENS, Place};
 
 /// The device's layers lie between those of the host.
 pub struct Shares {
     /// The host's state before the device's, and the device's.
     states: [Graph; 2],
+    /// The banks that have a node for their seats before them, by their numbers in the undivided graph.
+    seated: Vec<usize>,
 }
 
 impl Shares {
-    pub fn new(Division { device, host, nodes, .. }: &Division) -> Self {
+    pub fn new(Division { device, host, nodes, banks }: &Division) -> Self {
         let before = host.as_ref().unwrap_or(device).state_of(&|node| node < nodes.start);
-        Self { states: [before, device.state_of(&|_| true)] }
+        let seated = banks.iter().zip(1..).map(|(bank, added)| bank.node - added).collect();
+        Self { states: [before, device.state_of(&|_| true)], seated }
+    }
+
+    /// An adapter for the undivided graph, as one for the parts.
+    pub fn renumbered<'a>(&self, adapter: &'a Adapter) -> Cow<'a, Adapter> {
+        let mut adapter = Cow::Borrowed(adapter);
+        if !self.seated.is_empty() {
+            for update in &mut adapter.to_mut().updates {
+                update.node += self.seated.partition_point(|&bank| bank < update.node);
+            }
+        }
+        adapter
     }
 
     /// The values of a place that the device has.

@@ -1,0 +1,88 @@
+//! What adapters meet only on a GPU or in a relay.
+
+use blueshift_cpu::Cpu;
+use blueshift_gpu::{Gpu, Setup};
+use blueshift_graph::{
+    Adapted, Adapter, Backend, BackendError, Graph, Held, Linear, Meter, Op, Step, Update, sampling::Rules,
+};
+use blueshift_testkit::{Rng, drawing_step, relative_l2};
+use pollster::block_on;
+
+use crate::{SMALL, open, relay, run, shapes};
+
+/// An update for each segment of each product.
+pub fn everywhere(graph: &Graph, rank: usize) -> Adapter {
+    let (mut rng, mut updates) = (Rng::new(rank as u64), Vec::new());
+    let mut values = |len: usize, terms: usize| rng.normals(len).iter().map(|v| v / (terms as f32).sqrt()).collect();
+    for (node, op) in graph.nodes.iter().map(|node| &node.op).enumerate() {
+        let Op::Linear(Linear { weight, bank: None, .. }) = op else { continue };
+        let mut rows = 0..0;
+        for segment in &weight.segments {
+            rows = rows.end..rows.end + segment.rows();
+            let (a, b) = (values(rank * weight.cols(), weight.cols()), values(rows.len() * rank, rank));
+            updates.push(Update { node, rows: rows.clone(), rank, a, b });
+        }
+    }
+    Adapter { updates }
+}
+
+fn adapted(graph: &Graph, rows: usize, number: u32) -> Step {
+    let mut step = drawing_step(graph, 0, rows, Rules::GREEDY);
+    (step.outputs[0].logits, step.sequences[0].adapter) = (true, Some(Adapted { number, scale: 0.3 }));
+    step
+}
+
+/// A number is given to another adapter while a step that names it is still in flight.
+fn assert_adapts(backend: &mut dyn Backend, graph: &Graph) {
+    let mut oracle = block_on(Cpu::oracle(graph)).unwrap();
+    let flights = [(3, 20), (12, 1)].map(|(rank, rows)| {
+        let (adapter, step) = (everywhere(graph, rank), adapted(graph, rows, 1));
+        [&mut *backend, &mut oracle].map(|backend| {
+            block_on(backend.load_adapter(1, &adapter)).unwrap();
+            let ticket = backend.submit(&step).unwrap();
+            backend.unload_adapter(1);
+            ticket
+        })
+    });
+    for [actual, expected] in flights {
+        let [actual, expected] = [backend.finish(actual), oracle.finish(expected)]
+            .map(|outcomes| block_on(outcomes).unwrap().remove(0).logits.unwrap());
+        let error = relative_l2(&actual, &expected);
+        assert!(error < 0.002, "{error}");
+    }
+}
+
+#[test]
+fn adapters_follow_the_nodes_into_a_relay() {
+    let Some(device) = open(true) else { return };
+    let graph = relay::graph("mixtral");
+    assert_adapts(&mut relay::relay(&device, &graph, [0, 1]), &graph);
+}
+
+#[test]
+fn adapters_span_the_parts_of_a_weight_and_give_their_memory_back() {
+    let Some(mut device) = open(true) else { return };
+    device.tuning.binding_bytes = 400_000;
+    let (graph, meter) =
+        (shapes::llama(shapes::Shape { hidden: 256, inner: 1504, vocab: 3001, ..SMALL }, 1), Meter::default());
+    let setup = Setup { meter: meter.clone(), ..Setup::default() };
+    let mut gpu = block_on(Gpu::load(&device, &graph, setup, &mut |_| {})).unwrap();
+    let held = || meter.read().kinds[Held::Weights as usize].current;
+    let (bare, bare_total) = (held(), meter.read().total.current);
+    assert_adapts(&mut gpu, &graph);
+    assert_eq!(meter.read().total.current, bare_total);
+
+    let adapter = everywhere(&graph, 16);
+    let values: usize = adapter.updates.iter().map(|update| update.a.len() + update.b.len()).sum();
+    block_on(gpu.load_adapter(0, &adapter)).unwrap();
+    assert!((2.0..2.1).contains(&((held() - bare) as f32 / values as f32)));
+    let (created, loaded) = (device.objects_created(), held());
+    let mut drawing = adapted(&graph, 1, 0);
+    drawing.outputs[0].logits = false;
+    run(&mut gpu, &drawing);
+    assert_eq!(device.objects_created(), created);
+
+    let before = run(&mut gpu, &adapted(&graph, 1, 0));
+    assert!(matches!(block_on(gpu.load_adapter(1, &everywhere(&graph, 64))), Err(BackendError::OutOfMemory(_))));
+    assert_eq!((run(&mut gpu, &adapted(&graph, 1, 0)), held()), (before, loaded));
+}
