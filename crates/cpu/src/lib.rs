@@ -130,10 +130,6 @@ impl Backend for Cpu {
         Box::pin(async { Ok(outcomes) })
     }
 
-    fn discard(&mut self, ticket: Ticket) {
-        self.outcomes.remove(&ticket);
-    }
-
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
         let copied = self.executor.pages.copy(kind, from, to);
         self.counted(copied)

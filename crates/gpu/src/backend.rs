@@ -298,10 +298,6 @@ impl Backend for Gpu {
         })
     }
 
-    fn discard(&mut self, ticket: Ticket) {
-        self.readbacks.put(self.flights.remove(&ticket).expect("a ticket of ours").reading.cancel());
-    }
-
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<()> {
         self.duplicate(kind, from, to)
     }

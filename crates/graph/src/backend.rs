@@ -16,38 +16,23 @@ pub trait Backend: MaybeSend {
     /// Waits for a step, and gives one outcome for each of its outputs. Tickets may be finished in any order.
     fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>>;
 
-    /// Gives up a step's outcomes without waiting. The step still takes effect.
-    fn discard(&mut self, ticket: Ticket);
-
     /// Makes one page of a kind a copy of another, in its turn among the steps. Sequences that part within a page need it.
-    fn copy_page(&mut self, _kind: usize, _from: u32, _to: u32) -> Result<(), BackendError> {
-        unimplemented!()
-    }
+    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError>;
 
     /// What the steps so far have left in a page or a slot, in the order that [`Place`] defines.
-    fn read_state(&mut self, _place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
-        unimplemented!()
-    }
+    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>>;
 
     /// Fills a page or a slot, in its turn among the steps. It takes what any back end has read for this graph.
-    fn write_state(&mut self, _place: Place, _values: &[f32]) -> Result<(), BackendError> {
-        unimplemented!()
-    }
+    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<(), BackendError>;
 
     /// Gives back the memory that pages and slots have grown to, and with it their contents. No step is in flight.
-    fn forget(&mut self) -> Result<(), BackendError> {
-        unimplemented!()
-    }
+    fn forget(&mut self) -> Result<(), BackendError>;
 
     /// Takes in an adapter under a number that is not in use. Steps may be in flight. If it fails, nothing has changed.
-    fn load_adapter<'a>(&'a mut self, _number: u32, _adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
-        unimplemented!()
-    }
+    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>>;
 
     /// Frees an adapter that no later step names. Steps in flight still see it.
-    fn unload_adapter(&mut self, _number: u32) {
-        unimplemented!()
-    }
+    fn unload_adapter(&mut self, number: u32);
 
     /// Brings distinct experts of a layer to the device, if they are not always there. With `pin`, they take the place of
     /// the layer's pinned ones, and must be fewer than its seats.
@@ -70,7 +55,7 @@ pub trait MaybeSend {}
 #[cfg(target_family = "wasm")]
 impl<T> MaybeSend for T {}
 
-/// A submitted step, to be finished or discarded.
+/// A submitted step, to be finished.
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Ticket(pub u64);

@@ -7,7 +7,7 @@ use std::{
 
 use blueshift::{Device, DeviceKind, ErrorKind, Loader, Model, Options, Result, Source};
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, BackendError, Limits, Outcome, Step, Ticket, Token};
+use blueshift_graph::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket, Token};
 use blueshift_testkit::{Files, Missing, Rng, case, skip};
 
 /// A dense model, two with sliding windows shorter and longer than a page, and one for each kind of recurrent state.
@@ -70,7 +70,7 @@ pub struct Watch {
     pub page_limit: Option<u32>,
     pub lost: bool,
     pub steps: Vec<Step>,
-    /// Tickets that are neither finished nor discarded.
+    /// Tickets that are not finished.
     pub open: usize,
     pub most_open: usize,
 }
@@ -138,8 +138,27 @@ impl Backend for Spied {
         })
     }
 
-    fn discard(&mut self, ticket: Ticket) {
-        self.1.watch().open -= 1;
-        self.0.discard(ticket);
+    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
+        self.0.copy_page(kind, from, to)
+    }
+
+    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
+        self.0.read_state(place)
+    }
+
+    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<(), BackendError> {
+        self.0.write_state(place, values)
+    }
+
+    fn forget(&mut self) -> Result<(), BackendError> {
+        self.0.forget()
+    }
+
+    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
+        self.0.load_adapter(number, adapter)
+    }
+
+    fn unload_adapter(&mut self, number: u32) {
+        self.0.unload_adapter(number);
     }
 }

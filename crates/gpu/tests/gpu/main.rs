@@ -161,7 +161,7 @@ fn steady_decode_creates_nothing() {
                 block_on(gpu.finish(tickets.pop_front().unwrap())).unwrap();
             }
         }
-        tickets.into_iter().for_each(|ticket| gpu.discard(ticket));
+        tickets.into_iter().for_each(|ticket| _ = block_on(gpu.finish(ticket)).unwrap());
         device.objects_created() - before
     };
     // Across the edges of pages, and the switch to split attention.

@@ -10,8 +10,8 @@ use super::{Relay, Result};
 use crate::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
 
 pub enum Job {
-    /// With its ticket, unless that was discarded.
-    Step(Option<u64>, Step),
+    /// With its ticket.
+    Step(u64, Step),
     Chore(Chore),
 }
 
@@ -62,7 +62,7 @@ impl Relay {
                 self.cells[sample.cell as usize] = outcome.token.unwrap_or(u32::MAX);
             }
         }
-        self.done.extend(ticket.map(|ticket| (ticket, outcomes)));
+        self.done.insert(ticket, outcomes);
         while let Some(Job::Chore(chore)) = self.queue.pop_front_if(|job| matches!(job, Job::Chore(_))) {
             self.fault = self.perform(&chore).err().or(self.fault.take());
         }
@@ -90,7 +90,7 @@ impl Backend for Relay {
     fn submit(&mut self, step: &Step) -> Result<Ticket> {
         self.begin(step)?;
         self.submitted += 1;
-        self.queue.push_back(Job::Step(Some(self.submitted), step.clone()));
+        self.queue.push_back(Job::Step(self.submitted, step.clone()));
         Ok(Ticket(self.submitted))
     }
 
@@ -103,15 +103,6 @@ impl Backend for Relay {
                 self.advance().await;
             }
         })
-    }
-
-    fn discard(&mut self, Ticket(unwanted): Ticket) {
-        self.done.remove(&unwanted);
-        for job in &mut self.queue {
-            if let Job::Step(ticket, _) = job {
-                ticket.take_if(|ticket| *ticket == unwanted);
-            }
-        }
     }
 
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<()> {

@@ -23,7 +23,7 @@ const HIDDEN: usize = 64;
 const SHORT: &[Plan] = &[
     &[&[0, 150]],
     &[&[3, 1], &[0, 1], &[1, 2, 1], &[0, 1], &[70, 59, 5], &[0, 1], &[1, 1, 1], &[0, 17], &[9, 64, 100], &[0, 3]],
-    &[&[0, 1] as &[usize]; 24],
+    &[[0, 1].as_slice(); 24],
 ];
 /// The same past 512 keys, where back ends split attention.
 const LONG: &[Plan] = &[

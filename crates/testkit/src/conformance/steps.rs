@@ -38,14 +38,13 @@ impl Suite<'_> {
         let steps: Vec<Step> = steps.collect();
         let [actual, expected] = [self.subject, self.oracle].map(|load| {
             let mut backend = load(&graph);
-            let mut tickets: Vec<_> = steps.iter().map(|step| backend.submit(step).expect("the step starts")).collect();
-            backend.discard(tickets.remove(1));
+            let tickets: Vec<_> = steps.iter().map(|step| backend.submit(step).expect("the step starts")).collect();
             let finish = |ticket| pollster::block_on(backend.finish(ticket)).expect("the step finishes");
             tickets.into_iter().rev().map(finish).collect::<Vec<_>>()
         });
         assert_eq!(actual, expected);
         let drawn = expected.iter().map(|outcomes| outcomes[2].token.is_some());
-        assert!(drawn.eq([true, true, false]));
+        assert!(drawn.eq([true, true, true, false]));
     }
 
     /// The head's input, with logits and without. The head is square, so that what follows it may take that buffer.
