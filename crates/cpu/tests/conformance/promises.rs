@@ -158,7 +158,7 @@ fn a_steady_step_allocates_only_its_outcomes() {
     let before = ALLOCATIONS.get();
     let ticket = cpu.submit(&step).unwrap();
     assert_eq!(ALLOCATIONS.get() - before, 2, "the list of outcomes, and the logits");
-    pollster::block_on(cpu.finish(ticket)).unwrap();
+    ready(cpu.finish(ticket)).unwrap();
 }
 
 #[test]
