@@ -19,6 +19,7 @@
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
+//! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
 //! - A [`Sequence`] is read step by step, and a [`Snapshot`] of it can be restored, generated after or saved.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
 //! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
@@ -59,6 +60,7 @@ mod store;
 mod stream;
 mod tokenizer;
 
+pub use adapter::AdapterInfo;
 /// The version of `wgpu` that [`Device::Wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;

@@ -8,7 +8,7 @@ use crate::{
     CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
     Result, Snapshot, Stream, Tokenized, Tokenizer,
     adapter::Adapters,
-    engine::{Engine, Task},
+    engine::{Adaptation, Engine, Task},
     host::Host,
     memory::Meters,
     prompt::Body,
@@ -83,6 +83,11 @@ impl Model {
         pollster::block_on(self.score_async(ids))
     }
 
+    /// The same with an adapter, as [`Options::adapter`] applies it.
+    pub fn score_with_adapter(&self, ids: &[u32], name: &str, scale: f32) -> Result<Vec<f32>> {
+        pollster::block_on(self.score_with(ids, Some(self.0.adapters.choose(name, scale)?)))
+    }
+
     /// Loads some experts of a layer ahead of their use, as many as its cache holds. Where all experts are held anyway,
     /// this does nothing.
     pub fn prefetch_experts(&self, layer: usize, experts: &[usize]) -> Result<()> {
@@ -114,16 +119,20 @@ impl Model {
     pub async fn logits_async(&self, prompt: impl Into<Prompt>, go_on: impl AsyncFn() -> bool) -> Result<Vec<f32>> {
         let (ids, _) = self.extend(&[], &prompt.into())?;
         let (goal, mut last) = (Goal::Read { first: ids.len() - 1, want: Want::Logits }, Vec::new());
-        self.read_cold(ids, goal).read(go_on, &mut |logits| last = logits).await.map(|_| last)
+        self.read_cold(ids, goal, None).read(go_on, &mut |logits| last = logits).await.map(|_| last)
     }
 
     /// [`score`](Self::score), for hosts that cannot block.
     #[doc(hidden)]
     pub async fn score_async(&self, ids: &[u32]) -> Result<Vec<f32>> {
+        self.score_with(ids, None).await
+    }
+
+    async fn score_with(&self, ids: &[u32], adapter: Option<Adaptation>) -> Result<Vec<f32>> {
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
         if ids.len() > 1 {
-            let task = self.read_cold(ids.to_vec(), Goal::Read { first: 0, want: Want::Score });
+            let task = self.read_cold(ids.to_vec(), Goal::Read { first: 0, want: Want::Score }, adapter);
             task.read(async || true, &mut |score| scores.extend(score)).await?;
         }
         if let Some(index) = scores.iter().position(|score| !score.is_finite()) {
@@ -220,8 +229,8 @@ impl Model {
         self.0.engine.clear();
     }
 
-    fn read_cold(&self, ids: Vec<u32>, goal: Goal) -> Task {
-        self.0.engine.submit(Request::new(ids, Reuse::Never, goal), None)
+    fn read_cold(&self, ids: Vec<u32>, goal: Goal, adapter: Option<Adaptation>) -> Task {
+        self.0.engine.submit(Request::new(ids, Reuse::Never, goal), adapter)
     }
 
     fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {

@@ -6,15 +6,16 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use blueshift_formats::{self as formats, adapter::PEFT_SETTINGS};
 use blueshift_store::{self as store, Entry, Location, Settings};
 
 use crate::{
-    Error, ErrorKind, Phase, Progress, Result, Tokenizer,
+    Error, ErrorKind, Phase, Progress, Result, Tokenizer, adapter,
     host::Host,
     load::{Files, Report, checkpoint, verified},
 };
 
-/// Downloads models without loading them, lists them and removes them.
+/// Downloads models and adapters without loading them, lists them and removes them.
 ///
 /// It uses the caches that loading does, by the same environment variables. Any number of processes may share them.
 ///
@@ -76,10 +77,12 @@ impl Store {
     pub fn pull(&self, model: impl AsRef<Path>) -> Result<Option<StoredModel>> {
         let model = model.as_ref();
         let settings = Settings { refresh: true, ..settings(self.report.clone()) };
-        let files = open(model, &settings)?;
+        let files = open_adapter(model, &settings)?;
         let fetched = pollster::block_on(async {
-            verified(&files, (Host::NATIVE.machine)().cores, &*self.report).await?;
-            fetch_tokenizer(&files).await
+            match verified(&files, (Host::NATIVE.machine)().cores, &*self.report).await {
+                Ok(_) => fetch_tokenizer(&files).await,
+                Err(error) => fetch_adapter(&files, error).await,
+            }
         });
         fetched.map_err(|error| error.about(&store::name(model)))?;
         // Closing the files is what makes a newer version the current one.
@@ -93,7 +96,10 @@ impl Store {
         let describe = |entry: Entry| {
             let problem = store::open_entry(&entry, &settings).map_err(Error::store).and_then(|location| {
                 let files = files(location);
-                pollster::block_on(checkpoint(&files)).and_then(|_| pollster::block_on(has_tokenizer_files(&files)))
+                match pollster::block_on(checkpoint(&files)) {
+                    Ok(_) => pollster::block_on(has_tokenizer_files(&files)),
+                    Err(error) => pollster::block_on(fetch_adapter(&files, error)),
+                }
             });
             StoredModel::new(entry, problem.err())
         };
@@ -141,6 +147,20 @@ fn remove(model: &Path, whole_repository: bool) -> Result<Removed> {
     Ok(Removed { names: removed.names, freed_bytes: removed.freed_bytes })
 }
 
+/// For files that were refused as a model. Opening an adapter opens all its files.
+async fn fetch_adapter(files: &Files, refusal: Error) -> Result<()> {
+    if refusal.kind() == ErrorKind::Io {
+        return Err(refusal);
+    }
+    match adapter::open(files).await {
+        Ok(Some(_)) => Ok(()),
+        Ok(None) => Err(refusal),
+        // With no network, a site cannot say that it has no such file.
+        Err(formats::Error::Io { file, .. }) if file == PEFT_SETTINGS => Err(refusal),
+        Err(error) => Err(Error::formats(error)),
+    }
+}
+
 /// Builds it, since only that shows which files it needs.
 async fn fetch_tokenizer(files: &Files) -> Result<()> {
     let Files::Folder(folder) = files else { return Ok(()) };
@@ -155,14 +175,19 @@ async fn has_tokenizer_files(files: &Files) -> Result<()> {
     }
 }
 
-/// The files of a model that is to be used at once. So memory may stand in for a cache that is full.
 pub(crate) fn open_to_use(model: &Path, report: Report, needs_weights: bool) -> Result<Files> {
-    let spare_memory_bytes = || (Host::NATIVE.machine)().available_bytes.map_or(0, |bytes| bytes / 2);
-    open(model, &Settings { needs_weights, spare_memory_bytes, ..settings(report) })
+    store::open(model, &Settings { needs_weights, ..to_use(report) }).map(files).map_err(Error::store)
 }
 
-fn open(model: &Path, settings: &Settings) -> Result<Files> {
-    store::open(model, settings).map(files).map_err(Error::store)
+/// It opens a model too.
+pub(crate) fn open_adapter(adapter: &Path, settings: &Settings) -> Result<Files> {
+    store::open_adapter(adapter, settings).map(files).map_err(Error::store)
+}
+
+/// For files that are to be used at once, memory may stand in for a cache that is full.
+pub(crate) fn to_use(report: Report) -> Settings {
+    let spare_memory_bytes = || (Host::NATIVE.machine)().available_bytes.map_or(0, |bytes| bytes / 2);
+    Settings { spare_memory_bytes, ..settings(report) }
 }
 
 fn files(location: Location) -> Files {

@@ -5,25 +5,30 @@
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     num::NonZeroUsize,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use blueshift::{Model, Options, Prompt, Reply};
+use anyhow::{Result, ensure};
+use blueshift::{Model, Options, Prompt, Reply, Snapshot, Stream};
 use clap::Args;
 use serde_json::json;
 
 use crate::{
+    adapter::AdapterArgs,
     load::ModelArgs,
     memory::report_json,
     output::{print_json, print_table},
     progress::Bar,
 };
 
+const FEWER: &str = "lower --parallel or --depth, or allow more memory";
+
 #[derive(Args)]
 pub struct Bench {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    adapter: AdapterArgs,
     /// Tokens to read in each prefill; 0 skips that measurement
     #[arg(long, value_name = "N", default_value_t = 512)]
     prompt_tokens: usize,
@@ -33,6 +38,9 @@ pub struct Bench {
     /// Tokens that are in the cache already
     #[arg(long, value_name = "N", default_value_t = 0)]
     depth: usize,
+    /// Sequences that run together, each with tokens of its own; their speeds are summed
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    parallel: u16,
     /// Runs of which the median is taken
     #[arg(long, value_name = "N", default_value = "5")]
     repeats: NonZeroUsize,
@@ -53,12 +61,10 @@ impl Bench {
         }
         let context = model.context();
         ensure!(needed <= context, "the runs take {needed} tokens, and the context holds {context}; raise --context");
-        let prefill = (self.prompt_tokens > 0)
-            .then(|| self.measure(&model, "prefill", self.prompt_tokens, 1, Reply::prefill_tokens_per_s));
+        let runs = self.prepare(&model)?;
+        let prefill = (self.prompt_tokens > 0).then(|| runs.measure("prefill", self.prompt_tokens, 1, prefill_speed));
         let prefill = prefill.transpose()?;
-        let decode =
-            (self.new_tokens > 0).then(|| self.measure(&model, "decode", 1, decoded, Reply::decode_tokens_per_s));
-        let decode = decode.transpose()?;
+        let decode = (self.new_tokens > 0).then(|| runs.measure("decode", 1, decoded, decode_speed)).transpose()?;
 
         if json {
             return print_json(&json!({
@@ -66,6 +72,7 @@ impl Bench {
                 "decode_tokens_per_s": decode.as_deref().map(median),
                 "prefill_runs": prefill,
                 "decode_runs": decode,
+                "parallel": self.parallel,
                 "load_s": load_s,
                 "device": model.device().to_string(),
                 "memory": report_json(&model),
@@ -92,33 +99,75 @@ impl Bench {
         Ok((self.model.load()?, started.elapsed().as_secs_f64()))
     }
 
-    /// The speeds of the runs, slowest first.
-    fn measure(
-        &self,
-        model: &Model,
-        name: &str,
-        prompt_tokens: usize,
-        new_tokens: usize,
-        speed: fn(&Reply) -> Option<f64>,
-    ) -> Result<Vec<f64>> {
-        let greedy = Options::new().temperature(0.0).repetition_penalty(1.0).ignore_eos(true);
-        let reply =
-            |ids: Vec<u32>, new_tokens| model.generate(Prompt::ids(ids), &greedy.clone().max_tokens(new_tokens));
-        let cached = random_ids(model, "depth", self.depth);
-        let (mut speeds, mut bar) = (Vec::new(), Bar::default());
-        for run in 0..=self.repeats.get() {
-            bar.show(name, run as u64, Some((self.repeats.get() as u64).saturating_add(1)), false);
-            // Each time, because recurrent state cannot be wound back to the depth.
-            if !cached.is_empty() {
-                reply(cached.clone(), 1)?;
+    /// Loads the adapter, and brings each sequence to the depth.
+    fn prepare<'a>(&self, model: &'a Model) -> Result<Runs<'a>> {
+        let (adapter, mut bar) = (self.adapter.load(model)?, Bar::default());
+        let starts = (0..self.parallel).map(|index| {
+            bar.show("filling the cache", index.into(), Some(self.parallel.into()), false);
+            let mut sequence = model.sequence();
+            adapter.map(|(name, scale)| sequence.set_adapter(name, scale)).transpose()?;
+            if self.depth > 0 {
+                sequence.prefill(Prompt::ids(random_ids(model, ("depth", index), self.depth)))?;
             }
-            let ids = [cached.clone(), random_ids(model, (name, run), prompt_tokens)].concat();
-            speeds.push(speed(&reply(ids, new_tokens)?).context("a run was too short to time; give it more tokens")?);
+            Ok(sequence.snapshot())
+        });
+        Ok(Runs { model, starts: starts.collect::<Result<_>>()?, repeats: self.repeats.get() })
+    }
+}
+
+/// What the runs share.
+struct Runs<'a> {
+    model: &'a Model,
+    /// The state and the adapter that each sequence starts with.
+    starts: Vec<Snapshot>,
+    repeats: usize,
+}
+
+impl Runs<'_> {
+    /// The speeds of the runs, slowest first.
+    fn measure(&self, name: &str, prompt_tokens: usize, new_tokens: usize, speed: Speed) -> Result<Vec<f64>> {
+        let (mut speeds, mut bar) = (Vec::new(), Bar::default());
+        let greedy = Options::new().temperature(0.0).repetition_penalty(1.0).ignore_eos(true).max_tokens(new_tokens);
+        for run in 0..=self.repeats {
+            bar.show(name, run as u64, Some((self.repeats as u64).saturating_add(1)), false);
+            self.model.clear_cache();
+            let streams = self.starts.iter().enumerate().map(|(index, start)| {
+                let prompt = Prompt::ids(random_ids(self.model, (name, run, index), prompt_tokens));
+                self.model.stream_after(start, prompt, &greedy)
+            });
+            let mut streams = streams.collect::<Result<Vec<_>, _>>()?;
+            let started = Instant::now();
+            // By turns, so that no stream waits for its reader.
+            while streams.iter_mut().filter_map(Iterator::next).count() > 0 {}
+            let elapsed = started.elapsed();
+            let replies = streams.into_iter().map(Stream::finish).collect::<Result<Vec<_>, _>>()?;
+            let kept = |(reply, start): (&Reply, &Snapshot)| reply.usage.cached_tokens >= start.tokens().len();
+            ensure!(replies.iter().zip(&self.starts).all(kept), "the cache cannot hold all sequences; {FEWER}");
+            speeds.push(speed(&replies, elapsed)?);
         }
         speeds.remove(0);
         speeds.sort_by(f64::total_cmp);
         Ok(speeds)
     }
+}
+
+/// Tokens a second, of the replies of a run that took so long.
+type Speed = fn(&[Reply], Duration) -> Result<f64>;
+
+fn prefill_speed(replies: &[Reply], elapsed: Duration) -> Result<f64> {
+    rate(replies.iter().map(|reply| reply.usage.prompt_tokens - reply.usage.cached_tokens).sum(), elapsed)
+}
+
+/// Replies that share their first step and their last have the same timing, and the sum holds only for those.
+fn decode_speed(replies: &[Reply], _: Duration) -> Result<f64> {
+    let time = replies[0].timings.decode;
+    ensure!(replies.iter().all(|reply| reply.timings.decode == time), "not all sequences decoded at once; {FEWER}");
+    rate(replies.iter().map(|reply| reply.usage.completion_tokens - 1).sum(), time)
+}
+
+fn rate(tokens: usize, time: Duration) -> Result<f64> {
+    ensure!(!time.is_zero(), "a run was too short to time; give it more tokens");
+    Ok(tokens as f64 / time.as_secs_f64())
 }
 
 /// Each seed gives other ids, so that no run finds its prompt in the cache.

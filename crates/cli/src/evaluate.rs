@@ -8,6 +8,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::{
+    adapter::AdapterArgs,
     load::ModelArgs,
     output::{print_json, print_line, print_table},
     progress::Bar,
@@ -42,6 +43,8 @@ pub struct Logits {
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
+    adapter: AdapterArgs,
+    #[command(flatten)]
     prompt: PromptArgs,
 }
 
@@ -49,10 +52,14 @@ impl Logits {
     pub fn execute(self, json: bool) -> Result<()> {
         let prompt = self.prompt.read()?;
         let model = self.model.load()?;
-        let logits = model.logits(&prompt)?;
+        let mut sequence = model.sequence();
+        if let Some((name, scale)) = self.adapter.load(&model)? {
+            sequence.set_adapter(name, scale)?;
+        }
+        let logits = sequence.prefill_with_logits(prompt)?;
         if json {
             let device = model.device().to_string();
-            return print_json(&json!({"prompt_ids": model.tokenize(prompt)?.ids, "logits": logits, "device": device}));
+            return print_json(&json!({"prompt_ids": sequence.tokens(), "logits": logits, "device": device}));
         }
         let mut ranked: Vec<_> = (0..).zip(logits).collect();
         ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
@@ -73,6 +80,8 @@ pub fn token_text(model: &Model, id: u32) -> String {
 pub struct Perplexity {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    adapter: AdapterArgs,
     /// The text, or - for standard input
     file: PathBuf,
     /// Tokens in each window. A window starts from an empty state, and its first token is not scored
@@ -84,6 +93,7 @@ impl Perplexity {
     pub fn execute(self, json: bool) -> Result<()> {
         let text = read_text(&self.file)?;
         let model = self.model.load()?;
+        let adapter = self.adapter.load(&model)?;
         let ids = model.encode(&text)?;
         ensure!(
             ids.len() > 1,
@@ -96,7 +106,10 @@ impl Perplexity {
         let (mut sum, mut scored_tokens, mut bar) = (0.0, 0, Bar::default());
         for (index, chunk) in ids.chunks(window).enumerate().filter(|(_, chunk)| chunk.len() > 1) {
             bar.show("scoring", (index * window) as u64, Some(ids.len() as u64), false);
-            let scores = model.score(chunk)?;
+            let scores = match adapter {
+                Some((name, scale)) => model.score_with_adapter(chunk, name, scale),
+                None => model.score(chunk),
+            }?;
             scored_tokens += scores.len();
             sum += scores.into_iter().map(f64::from).sum::<f64>();
         }

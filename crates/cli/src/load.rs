@@ -1,6 +1,6 @@
 //! The options that every command with a model shares.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::{Path, PathBuf}};
 
 use anyhow::Result;
 use blueshift::{CacheType, Device, Loader, Model, WeightType};
@@ -30,6 +30,12 @@ pub struct ModelArgs {
     /// The device's budget for weights and caches, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
     memory: Option<u64>,
+    /// How much state finished replies may leave for later prompts; 0 for none [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size_or_zero, help_heading = "Loading")]
+    prefix_cache: Option<u64>,
+    /// Give logits the same bits whether a prompt is cold, cached, cut into chunks or batched; prefill is slower
+    #[arg(long, help_heading = "Loading")]
+    deterministic: bool,
     /// Keep these experts of a layer in the cache, where not all fit. May be repeated
     #[arg(long, value_name = "LAYER:N,N", value_parser = parse_pins, help_heading = "Loading")]
     pin_experts: Vec<(usize, Vec<usize>)>,
@@ -58,39 +64,42 @@ enum KvType {
 
 impl ModelArgs {
     pub fn loader(&self) -> Loader {
+        self.loader_for(&self.model)
+            .set(Loader::context, self.context.map(usize::from))
+            .set(Loader::quantize, self.quantize)
+    }
+
+    /// With the options that suit any model.
+    fn loader_for(&self, model: &Path) -> Loader {
         let device = match self.device {
             DeviceChoice::Auto => Device::Auto,
             DeviceChoice::Gpu => Device::Gpu,
             DeviceChoice::Cpu => Device::Cpu,
         };
         let mut bar = Bar::default();
-        Loader::new(&self.model)
+        Loader::new(model)
             .device(device)
             .gpu_baseline(self.gpu_baseline)
             .cache_type(self.cache_type())
             .set(Loader::threads, self.threads.map(usize::from))
-            .set(Loader::context, self.context.map(usize::from))
-            .set(Loader::quantize, self.quantize)
             .set(Loader::memory, self.memory)
+            .set(Loader::prefix_cache, self.prefix_cache)
+            .deterministic(self.deterministic)
             .progress(move |progress| bar.report(progress))
     }
 
     pub fn load(&self) -> Result<Model> {
-        let model = self.loader().load()?;
-        if let Some(reason) = model.fallback() {
-            note(format_args!("warning: running on the CPU, since the GPU cannot take the model: {reason}"));
-        }
-        if !model.plan().is_whole() {
-            note(format_args!(
-                "warning: the model does not fit in one piece, so it runs more slowly: {}",
-                model.plan()
-            ));
-        }
+        let model = load("model", &self.loader())?;
         for (layer, _) in &self.pin_experts {
             let pins = self.pin_experts.iter().filter(|pins| pins.0 == *layer).flat_map(|pins| pins.1.clone());
             model.pin_experts(*layer, &pins.collect::<Vec<_>>())?;
         }
         Ok(model)
+    }
+
+    /// Loads another model beside this one, to guess its tokens.
+    pub fn load_draft(&self, draft: &Path) -> Result<Model> {
+        load("draft model", &self.loader_for(draft))
     }
 
     pub fn cache_type(&self) -> CacheType {
@@ -100,6 +109,18 @@ impl ModelArgs {
             KvType::Q8_0 => CacheType::Q8_0,
         }
     }
+}
+
+/// Warns if the model runs otherwise than it was asked to.
+fn load(what: &str, loader: &Loader) -> Result<Model> {
+    let model = loader.load()?;
+    if let Some(reason) = model.fallback() {
+        note(format_args!("warning: running on the CPU, since the GPU cannot take the {what}: {reason}"));
+    }
+    if !model.plan().is_whole() {
+        note(format_args!("warning: the {what} does not fit in one piece, so it runs more slowly: {}", model.plan()));
+    }
+    Ok(model)
 }
 
 /// Lets a builder take options that may not have been given.
@@ -112,8 +133,12 @@ pub trait Set: Sized {
 
 impl<Builder> Set for Builder {}
 
-/// `KB`, `MB`, `GB` and `TB` are powers of 1000; `KiB` and the like, and the bare letters, are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    parse_size_or_zero(text).and_then(|bytes| if bytes > 0 { Ok(bytes) } else { Err("expected a size above 0") })
+}
+
+/// `KB`, `MB`, `GB` and `TB` are powers of 1000; `KiB` and the like, and the bare letters, are powers of 1024.
+fn parse_size_or_zero(text: &str) -> Result<u64, &'static str> {
     const EXPECTED: &str = "expected a size such as 2GiB or 500MB";
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
@@ -129,7 +154,7 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
         }
     };
     let bytes = number.trim().parse::<f64>().map_err(|_| EXPECTED)? * scale;
-    if (1.0..u64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(EXPECTED) }
+    if (0.0..u64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(EXPECTED) }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! Results go to standard output and all else to standard error. The exit status is 0 when done, 1 after one message
 //! that names the cause, and 2 for wrong usage.
 
+mod adapter;
 mod bench;
 mod chat;
 mod convert;

@@ -1,14 +1,14 @@
 //! `run`: one reply, streamed or as JSON.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, path::PathBuf};
 
 use anyhow::Result;
-use blueshift::{Model, Options, Prompt, Reply, Stream};
+use blueshift::{Draft, Model, Options, Prompt, Reply, Stream, Usage};
 use clap::Args;
 use serde_json::{Value, json};
 
 use crate::{
-    WrongUsage, chat,
+    WrongUsage, adapter::AdapterArgs, chat,
     evaluate::token_text,
     load::{ModelArgs, Set},
     memory::{report_json, show_report},
@@ -21,6 +21,11 @@ use crate::{
 pub struct Run {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    adapter: AdapterArgs,
+    /// Guess tokens ahead, with a smaller model of the same vocabulary or by lookup in the text so far
+    #[arg(long, value_name = "MODEL|lookup", help_heading = "Loading")]
+    draft: Option<PathBuf>,
     #[command(flatten)]
     prompt: PromptArgs,
     #[command(flatten)]
@@ -107,18 +112,17 @@ impl ReplyArgs {
 
 impl Run {
     pub fn execute(self, json: bool) -> Result<()> {
-        let options = self.reply.options();
         let report = |model: &Model| _ = self.memory_report.then(|| show_report(model));
         if self.prompt.is_interactive() && !json {
             let setting = self.prompt.setting()?;
-            let model = self.model.load()?;
+            let (model, options) = self.load()?;
             return chat::chat(&model, &setting, &options).inspect(|()| report(&model));
         }
         if self.prompt.is_interactive() {
             return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
         }
         let prompt = self.prompt.read()?;
-        let model = self.model.load()?;
+        let (model, options) = self.load()?;
         let stream = start(&model, prompt, &options)?;
         if json {
             return print_json(&to_json(&model, &stream.finish()?));
@@ -127,6 +131,22 @@ impl Run {
         note(format_args!("[{}; {}]", statistics(&reply), model.device()));
         report(&model);
         Ok(())
+    }
+
+    /// The model, and the options of its replies with all that they name.
+    fn load(&self) -> Result<(Model, Options)> {
+        // The smaller model comes first, so that a mistake in its name shows at once.
+        let draft = match &self.draft {
+            Some(draft) if draft.as_os_str() == "lookup" => Some(Draft::Lookup),
+            Some(draft) => Some(Draft::Model(self.model.load_draft(draft)?)),
+            None => None,
+        };
+        let model = self.model.load()?;
+        if let Some(Draft::Model(draft)) = &draft {
+            model.check_draft(draft)?;
+        }
+        let (options, adapter) = (self.reply.options().set(Options::draft, draft), self.adapter.load(&model)?);
+        Ok((model, options.set(|options, (name, scale)| options.adapter(name, scale), adapter)))
     }
 }
 
@@ -164,8 +184,12 @@ pub fn statistics(reply: &Reply) -> String {
         0 => String::new(),
         tokens => format!(" ({tokens} cached)"),
     };
+    let drafted = match reply.usage {
+        Usage { drafted_tokens: 0, .. } => String::new(),
+        Usage { drafted_tokens, accepted_tokens, .. } => format!(" ({accepted_tokens} of {drafted_tokens} drafted accepted)"),
+    };
     format!(
-        "{} prompt tokens{cached}{}; {} new{}; {}",
+        "{} prompt tokens{cached}{}; {} new{drafted}{}; {}",
         reply.usage.prompt_tokens,
         rate(reply.prefill_tokens_per_s()),
         reply.usage.completion_tokens,
@@ -185,7 +209,13 @@ fn to_json(model: &Model, reply: &Reply) -> Value {
         "text": reply.text,
         "token_ids": reply.token_ids,
         "finish_reason": reply.finish_reason.to_string(),
-        "usage": {"prompt_tokens": reply.usage.prompt_tokens, "completion_tokens": reply.usage.completion_tokens},
+        "usage": {
+            "prompt_tokens": reply.usage.prompt_tokens,
+            "cached_tokens": reply.usage.cached_tokens,
+            "completion_tokens": reply.usage.completion_tokens,
+            "drafted_tokens": reply.usage.drafted_tokens,
+            "accepted_tokens": reply.usage.accepted_tokens,
+        },
         "timings": {
             "first_token_s": reply.timings.first_token.as_secs_f64(),
             "prefill_s": reply.timings.prefill.as_secs_f64(),

@@ -34,7 +34,8 @@ pub(crate) fn open_adapter(path: &Path) -> Result<Location> {
     let name = path.file_name().filter(|_| path.is_file()).unwrap_or_default().to_string_lossy();
     let folder = LocalFolder(path.parent().unwrap_or(path).into());
     match &*name {
-        PEFT_SETTINGS | PEFT_WEIGHTS => Ok(Location::Folder(Arc::new(folder))),
+        // Its reader has the better words for a pickle.
+        PEFT_SETTINGS | PEFT_WEIGHTS | "adapter_model.bin" => Ok(Location::Folder(Arc::new(folder))),
         _ if is_named_json(&name) => Ok(Location::Folder(Arc::new(AroundManifest { folder, manifest: path.into() }))),
         _ => open(path),
     }

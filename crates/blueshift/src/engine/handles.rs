@@ -128,7 +128,7 @@ pub struct Resident {
     engine: Arc<Engine>,
     id: u64,
     number: u32,
-    bytes: u64,
+    pub bytes: u64,
     /// Of its contents. A saved snapshot names it so.
     pub fingerprint: [u8; 32],
 }

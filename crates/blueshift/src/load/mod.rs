@@ -282,7 +282,7 @@ impl Loader {
             }
             opened = self.open(&files, true).await?;
         }
-        let Opened { graph, info, mut defaults, metadata, samples } = opened;
+        let Opened { graph, config, info, mut defaults, metadata, samples } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
@@ -300,7 +300,7 @@ impl Loader {
         }
         let (fingerprint, final_norm) =
             (samples.fingerprint(&info.tensors, &graph).await?, FinalNorm::of(&graph).await?);
-        let adapters = Adapters::default();
+        let adapters = Adapters::new(config, &graph);
         Ok(Model(
             Loaded {
                 engine,

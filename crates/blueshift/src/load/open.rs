@@ -3,16 +3,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blueshift_formats::{Checkpoint, Generation, Mix, Quantizer, Raw, Target, gguf::Metadata};
+use blueshift_formats::{Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata};
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
 use super::{Files, ModelInfo, Report, verified};
-use crate::{Error, Result, family, snapshot::Samples};
+use crate::{Error, ErrorKind, Result, family, snapshot::Samples};
 
 /// A model whose every shape has been checked.
 pub struct Opened {
     pub graph: Graph,
+    /// A caller's family has none.
+    pub config: Option<Config>,
     pub info: ModelInfo,
     pub defaults: Generation,
     /// Holds the tokenizer of a GGUF file.
@@ -72,7 +74,7 @@ impl Families {
         info.context = raw.context().map_or(info.context, |stated| stated.min(info.most_context()));
         let mut defaults = raw.generation;
         defaults.end_tokens.retain(|&id| (id as usize) < info.vocab);
-        Ok(Opened { graph: graph.optimized(), info, defaults, metadata: raw.metadata, samples })
+        Ok(Opened { graph: graph.optimized(), config: None, info, defaults, metadata: raw.metadata, samples })
     }
 }
 
@@ -82,6 +84,12 @@ pub async fn checkpoint(files: &Files) -> Result<Checkpoint> {
         Files::Folder(folder) => Checkpoint::from_folder(&**folder).await,
         Files::Gguf(parts) => Checkpoint::from_gguf_parts(parts).await,
     };
+    if let (Err(blueshift_formats::Error::MissingFile { .. }), Files::Folder(folder)) = (&checkpoint, files)
+        && matches!(folder.open(PEFT_SETTINGS).await, Ok(Some(_)))
+    {
+        let message = "this is a LoRA adapter, not a model; give the model itself, and load the adapter on that";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
     checkpoint.map_err(Error::formats)
 }
 
@@ -93,5 +101,6 @@ fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Resul
     }
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
     let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
-    Ok(Opened { graph: graph.optimized(), info, defaults, metadata: checkpoint.into_gguf_metadata(), samples })
+    let config = Some(checkpoint.config().clone());
+    Ok(Opened { graph: graph.optimized(), config, info, defaults, metadata: checkpoint.into_gguf_metadata(), samples })
 }

@@ -7,7 +7,7 @@ use blueshift_formats::{self as formats, Folder, Pending, gguf::Parts};
 use super::Report;
 use crate::Result;
 
-/// A model to load.
+/// A model or an adapter to load.
 ///
 /// A string or a path converts to one. It names a Hugging Face folder, an RDRR folder, a GGUF file, the `http` or
 /// `https` URL of one of those, or a repository of the Hugging Face Hub: `owner/name`, `owner/name@revision`, or
@@ -113,6 +113,14 @@ impl Source {
 
     pub(crate) fn open(&self, report: &Report) -> Result<Files> {
         self.open_for(true, report)
+    }
+
+    pub(crate) fn open_adapter(&self) -> Result<Files> {
+        match &self.0 {
+            #[cfg(feature = "native")]
+            Origin::Named(path) => crate::store::open_adapter(path, &crate::store::to_use(Arc::new(|_| {}))),
+            Origin::Given(files) => Ok(files.clone()),
+        }
     }
 
     /// Without `needs_weights`, only the first part of a split GGUF model is downloaded.

@@ -33,7 +33,8 @@ fn logits_and_greedy_tokens_are_those_of_transformers() {
         let reply =
             desk.json(&format!("run {model} --prompt-ids {prompt} --temperature 0 --ignore-eos --max-tokens {count}"));
         expected.assert_greedy(model, &from_value::<Vec<_>>(reply["token_ids"].clone()).unwrap(), tolerance);
-        assert_eq!(reply["usage"], json!({"prompt_tokens": expected.prompt_ids.len(), "completion_tokens": count}));
+        assert_eq!(reply["usage"]["prompt_tokens"], expected.prompt_ids.len());
+        assert_eq!(reply["usage"]["completion_tokens"], count);
         assert_eq!(reply["finish_reason"], "length");
         assert!(is_positive(&reply["timings"]["decode_s"]) && reply["device"].as_str().unwrap().contains("CPU"));
     }
