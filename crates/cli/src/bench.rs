@@ -17,7 +17,7 @@ use crate::{
     adapter::AdapterArgs,
     load::ModelArgs,
     memory::report_json,
-    output::{print_json, print_table},
+    output::{note, print_json, print_table},
     progress::Bar,
 };
 
@@ -141,8 +141,9 @@ impl Runs<'_> {
             while streams.iter_mut().filter_map(Iterator::next).count() > 0 {}
             let elapsed = started.elapsed();
             let replies = streams.into_iter().map(Stream::finish).collect::<Result<Vec<_>, _>>()?;
-            let kept = |(reply, start): (&Reply, &Snapshot)| reply.usage.cached_tokens >= start.tokens().len();
-            ensure!(replies.iter().zip(&self.starts).all(kept), "the cache cannot hold all sequences; {FEWER}");
+            if run == 1 && replies.iter().any(|reply| reply.usage.cached_tokens < self.starts[0].tokens().len()) {
+                note(format_args!("warning: each {name} run has to read the depth again; {FEWER}"));
+            }
             speeds.push(speed(&replies, elapsed)?);
         }
         speeds.remove(0);

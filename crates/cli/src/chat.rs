@@ -5,12 +5,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use blueshift::{Canceller, ErrorKind, Message, Model, Options, Prompt};
+use blueshift::{Canceller, Error, ErrorKind, Message};
 use rustyline::{Config, DefaultEditor, config::Behavior, error::ReadlineError};
 
-use crate::{output::note, prompt::Setting, run};
+use crate::{output::note, prompt::{Input, Setting}, run::{self, Replier}};
 
-pub fn chat(model: &Model, setting: &Setting, options: &Options) -> Result<()> {
+pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
+    let model = &replier.model;
+    setting.check_tools(model.tokenizer()?, &[Message::user("Hi")]);
     let converses = model.tokenizer()?.has_chat_template() || !setting.is_plain();
     // While a line is edited Ctrl-C is a key, so the signal comes only during a reply.
     let current = Arc::new(Mutex::new(None::<Canceller>));
@@ -45,14 +47,14 @@ pub fn chat(model: &Model, setting: &Setting, options: &Options) -> Result<()> {
         }
 
         let asked = [&turns[..], &[Message::user(&line)]].concat();
-        let stream =
-            match run::start(model, if converses { setting.prompt(&asked) } else { Prompt::raw(line) }, options) {
+        let input = if converses { Input::Conversation(setting.clone(), asked.clone()) } else { Input::Turn(line) };
+        let stream = match replier.start(&input) {
                 Ok(stream) => stream,
-                Err(error) if error.kind() == ErrorKind::ContextLength => {
+                Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::ContextLength) => {
                     note(format_args!("error: {error}, or start over with /clear"));
                     continue;
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             };
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.canceller());
         let reply = run::show(model, stream)?;

@@ -28,8 +28,9 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn execute(self, json: bool) -> Result<()> {
-        let prompt = self.prompt.read()?;
-        let Tokenized { text, ids, .. } = self.model.loader().tokenizer()?.tokenize(prompt)?;
+        let (input, tokenizer) = (self.prompt.read()?, self.model.loader().tokenizer()?);
+        input.check_tools(Ok(&tokenizer));
+        let Tokenized { text, ids, .. } = tokenizer.tokenize(input.prompt())?;
         if json {
             return print_json(&json!({"text": text, "ids": ids}));
         }
@@ -50,13 +51,13 @@ pub struct Logits {
 
 impl Logits {
     pub fn execute(self, json: bool) -> Result<()> {
-        let prompt = self.prompt.read()?;
-        let model = self.model.load()?;
+        let (input, model) = (self.prompt.read()?, self.model.load()?);
+        input.check_tools(model.tokenizer());
         let mut sequence = model.sequence();
         if let Some((name, scale)) = self.adapter.load(&model)? {
             sequence.set_adapter(name, scale)?;
         }
-        let logits = sequence.prefill_with_logits(prompt)?;
+        let logits = sequence.prefill_with_logits(input.prompt())?;
         if json {
             let device = model.device().to_string();
             return print_json(&json!({"prompt_ids": sequence.tokens(), "logits": logits, "device": device}));

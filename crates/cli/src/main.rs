@@ -15,6 +15,7 @@ mod output;
 mod progress;
 mod prompt;
 mod run;
+mod snapshot;
 mod store;
 
 use std::{env, io, path::Path, process::ExitCode};

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use blueshift::{Message, Prompt};
+use blueshift::{Message, Model, Prompt, Tokenizer};
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
-use crate::{WrongUsage, load::Set};
+use crate::{WrongUsage, load::Set, output::note};
 
 /// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
@@ -57,7 +57,45 @@ enum Switch {
     Off,
 }
 
+/// A prompt as it was given.
+pub enum Input {
+    /// Raw text or ids.
+    Literal(Prompt),
+    /// A user's turn, which for a model with no template is raw text.
+    Turn(String),
+    Conversation(Setting, Vec<Message>),
+}
+
+impl Input {
+    pub fn prompt(&self) -> Prompt {
+        match self {
+            Self::Literal(prompt) => prompt.clone(),
+            Self::Turn(text) => Prompt::user(text),
+            Self::Conversation(setting, turns) => setting.prompt(turns),
+        }
+    }
+
+    /// What goes through a template, if anything does.
+    pub fn conversation(&self, model: &Model) -> Option<(Setting, Vec<Message>)> {
+        match self {
+            Self::Turn(text) if model.tokenizer().is_ok_and(Tokenizer::has_chat_template) => {
+                Some((Setting::default(), vec![Message::user(text)]))
+            }
+            Self::Conversation(setting, turns) => Some((setting.clone(), turns.clone())),
+            _ => None,
+        }
+    }
+
+    /// See [`Setting::check_tools`].
+    pub fn check_tools(&self, tokenizer: blueshift::Result<&Tokenizer>) {
+        if let (Self::Conversation(setting, turns), Ok(tokenizer)) = (self, tokenizer) {
+            setting.check_tools(tokenizer, turns);
+        }
+    }
+}
+
 /// What goes with every turn of a conversation.
+#[derive(Clone, Default)]
 pub struct Setting {
     system: Option<Message>,
     tools: Option<Vec<Value>>,
@@ -76,6 +114,15 @@ impl Setting {
             .set(Prompt::tools, self.tools.clone())
             .set(Prompt::template, self.template.clone())
             .set(Prompt::think, self.think)
+    }
+
+    /// Warns of tools that the model will never hear of.
+    pub fn check_tools(&self, tokenizer: &Tokenizer, turns: &[Message]) {
+        let text = |setting: &Self| tokenizer.tokenize(setting.prompt(turns)).ok().map(|tokenized| tokenized.text);
+        let with = self.tools.as_ref().filter(|tools| !tools.is_empty()).and_then(|_| text(self));
+        if with.is_some() && with == text(&Self { tools: None, ..self.clone() }) {
+            note("warning: the chat template makes no use of --tools; give one that does with --chat-template");
+        }
     }
 }
 
@@ -99,23 +146,23 @@ impl PromptArgs {
         })
     }
 
-    pub fn read(&self) -> Result<Prompt> {
+    pub fn read(&self) -> Result<Input> {
         let setting = self.setting()?;
         if let Some(ids) = &self.prompt_ids {
-            return Ok(Prompt::ids(&ids[..]));
+            return Ok(Input::Literal(Prompt::ids(&ids[..])));
         }
         if let Some(path) = &self.messages {
             let example = r#"[{"role": "user", "content": "Hi"}]"#;
             let not_messages = || format!("{} is not a JSON array of messages like {example}", path.display());
             let messages: Vec<_> = serde_json::from_str(&read_text(path)?).with_context(not_messages)?;
-            return Ok(setting.prompt(&messages));
+            return Ok(Input::Conversation(setting, messages));
         }
         let text = self.text()?;
         Ok(match self.raw {
-            Some(_) if self.no_special => Prompt::verbatim(text),
-            Some(_) => Prompt::raw(text),
-            None if setting.is_plain() => Prompt::user(text),
-            None => setting.prompt(&[Message::user(text)]),
+            Some(_) if self.no_special => Input::Literal(Prompt::verbatim(text)),
+            Some(_) => Input::Literal(Prompt::raw(text)),
+            None if setting.is_plain() => Input::Turn(text),
+            None => Input::Conversation(setting, vec![Message::user(text)]),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, path::PathBuf};
 
 use anyhow::Result;
-use blueshift::{Draft, Model, Options, Prompt, Reply, Stream, Usage};
+use blueshift::{Draft, Model, Options, Reply, Snapshot, Stream, Usage};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -14,7 +14,8 @@ use crate::{
     memory::{report_json, show_report},
     output::{note, print, print_json, print_line, print_table},
     progress::Bar,
-    prompt::PromptArgs,
+    prompt::{Input, PromptArgs},
+    snapshot::{SnapshotArgs, following},
 };
 
 #[derive(Args)]
@@ -28,6 +29,8 @@ pub struct Run {
     draft: Option<PathBuf>,
     #[command(flatten)]
     prompt: PromptArgs,
+    #[command(flatten)]
+    snapshots: SnapshotArgs,
     #[command(flatten)]
     reply: ReplyArgs,
     /// Afterwards show the memory that the model took, over its load and at most, as --json always does
@@ -113,28 +116,31 @@ impl ReplyArgs {
 impl Run {
     pub fn execute(self, json: bool) -> Result<()> {
         let report = |model: &Model| _ = self.memory_report.then(|| show_report(model));
-        if self.prompt.is_interactive() && !json {
-            let setting = self.prompt.setting()?;
-            let (model, options) = self.load()?;
-            return chat::chat(&model, &setting, &options).inspect(|()| report(&model));
-        }
         if self.prompt.is_interactive() {
-            return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
+            if json {
+                return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
+            }
+            if self.snapshots.save_snapshot.is_some() {
+                return Err(WrongUsage("a chat is not saved; give --save-snapshot a prompt").into());
+            }
+            let (setting, replier) = (self.prompt.setting()?, self.load()?);
+            return chat::chat(&replier, &setting).inspect(|()| report(&replier.model));
         }
-        let prompt = self.prompt.read()?;
-        let (model, options) = self.load()?;
-        let stream = start(&model, prompt, &options)?;
+        let (input, replier) = (self.prompt.read()?, self.load()?);
+        let model = &replier.model;
+        input.check_tools(model.tokenizer());
+        self.snapshots.save(model, replier.adapter, replier.after.as_ref(), &input)?;
+        let stream = replier.start(&input)?;
         if json {
-            return print_json(&to_json(&model, &stream.finish()?));
+            return print_json(&to_json(model, &stream.finish()?));
         }
-        let reply = show(&model, stream)?;
+        let reply = show(model, stream)?;
         note(format_args!("[{}; {}]", statistics(&reply), model.device()));
-        report(&model);
+        report(model);
         Ok(())
     }
 
-    /// The model, and the options of its replies with all that they name.
-    fn load(&self) -> Result<(Model, Options)> {
+    fn load(&self) -> Result<Replier> {
         // The smaller model comes first, so that a mistake in its name shows at once.
         let draft = match &self.draft {
             Some(draft) if draft.as_os_str() == "lookup" => Some(Draft::Lookup),
@@ -146,13 +152,28 @@ impl Run {
             model.check_draft(draft)?;
         }
         let (options, adapter) = (self.reply.options().set(Options::draft, draft), self.adapter.load(&model)?);
-        Ok((model, options.set(|options, (name, scale)| options.adapter(name, scale), adapter)))
+        let options = options.set(|options, (name, scale)| options.adapter(name, scale), adapter);
+        Ok(Replier { after: self.snapshots.load(&model)?, model, options, adapter })
     }
 }
 
-pub fn start(model: &Model, prompt: Prompt, options: &Options) -> blueshift::Result<Stream> {
-    let mut bar = Bar::default();
-    Ok(model.stream(prompt, options)?.progress(move |progress| bar.report(progress)))
+/// A model, with all that goes into each of its replies.
+pub struct Replier {
+    pub model: Model,
+    options: Options,
+    adapter: Option<(&'static str, f32)>,
+    after: Option<Snapshot>,
+}
+
+impl Replier {
+    pub fn start(&self, input: &Input) -> Result<Stream> {
+        let (Self { model, options, .. }, mut bar) = (self, Bar::default());
+        let stream = match &self.after {
+            Some(after) => model.stream_after(after, following(model, input)?, options),
+            None => model.stream(input.prompt(), options),
+        };
+        Ok(stream?.progress(move |progress| bar.report(progress)))
+    }
 }
 
 /// Prints a reply as it is made: its text, or its ids if the model has no tokenizer.
