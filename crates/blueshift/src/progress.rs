@@ -1,5 +1,16 @@
 //! Reports on work that takes a while.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Where reports go, from any thread.
+pub(crate) type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+
+/// Has threads take turns with a caller's function.
+pub(crate) fn shared(report: impl FnMut(Progress<'_>) + Send + 'static) -> Report {
+    let report = Mutex::new(report);
+    Arc::new(move |progress| report.lock().unwrap_or_else(PoisonError::into_inner)(progress))
+}
+
 /// How far a phase has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

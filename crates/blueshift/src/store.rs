@@ -3,7 +3,7 @@
 use std::{
     fmt,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use blueshift_formats::{self as formats, adapter::PEFT_SETTINGS};
@@ -12,7 +12,8 @@ use blueshift_store::{self as store, Entry, Location, Settings};
 use crate::{
     Error, ErrorKind, Phase, Progress, Result, Tokenizer, adapter,
     host::Host,
-    load::{Files, Report, checkpoint, verified},
+    load::{Files, checkpoint, verified},
+    progress::{Report, shared},
 };
 
 /// Downloads models and adapters without loading them, lists them and removes them.
@@ -65,9 +66,7 @@ impl Store {
 
     /// Calls `report` as [`pull`](Self::pull) downloads files and checks them.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
-        let report = Mutex::new(report);
-        let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
-        Self { report: Arc::new(report) }
+        Self { report: shared(report) }
     }
 
     /// Downloads all that loading needs of a Hub id or a URL, so that it then loads with no network. A model that is

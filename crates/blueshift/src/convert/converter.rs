@@ -3,7 +3,7 @@
 use std::{
     fmt,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use super::{
@@ -13,7 +13,8 @@ use super::{
 use crate::{
     Error, ErrorKind, Phase, Progress, Result, Source,
     host::Host,
-    load::{Report, verified},
+    load::verified,
+    progress::{Report, shared},
 };
 
 /// Doppler's default.
@@ -96,9 +97,7 @@ impl Converter {
 
     /// Calls `report` as files are downloaded, checked and written.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
-        let report = Mutex::new(report);
-        let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
-        Self { report: Arc::new(report), ..self }
+        Self { report: shared(report), ..self }
     }
 
     /// Asks `is_cancelled` after each report of [`Phase::Convert`], and fails with [`ErrorKind::Cancelled`] once it

@@ -12,7 +12,7 @@ mod verify;
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use blueshift_cpu::Isa;
@@ -36,6 +36,7 @@ use crate::{
     family,
     host::{Host, alongside},
     model::Loaded,
+    progress::{Report, shared},
     sequence::FinalNorm,
 };
 
@@ -47,7 +48,6 @@ const PREFIX_CACHE_BYTES: u64 = if cfg!(target_family = "wasm") { 256 << 20 } el
 /// A larger model is planned before its hashes are checked, so that one that cannot fit is refused at once.
 const QUICKLY_HASHED_BYTES: u64 = 1 << 30;
 
-pub(crate) type Report = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 type Wrap = Arc<dyn Fn(Box<dyn Backend>) -> Box<dyn Backend> + Send + Sync>;
 
 /// Loads a model with options.
@@ -100,8 +100,12 @@ impl Loader {
     /// Says where [`load`](Self::load) would put the model's parts, or why it would not fit. The device is opened and
     /// asked for memory, and no weight is read.
     pub fn plan(&self) -> Result<MemoryPlan> {
-        let plan = pollster::block_on(self.rehearse()).and_then(|(_, plan)| plan);
-        plan.map_err(|error| error.about(&self.source.name()))
+        self.inspect_and_plan()?.1
+    }
+
+    /// Both of those, from one reading of the headers. A model that would not fit is still described.
+    pub fn inspect_and_plan(&self) -> Result<(ModelInfo, Result<MemoryPlan>)> {
+        pollster::block_on(self.rehearse())
     }
 
     /// Loads the tokenizer alone. Of a Hugging Face folder, no weights are downloaded.
@@ -171,9 +175,7 @@ impl Loader {
     /// Calls `report` as files are downloaded and weights are loaded. A tokenizer's files are fetched by another
     /// thread while the weights load, so the phases can overlap.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
-        let report = Mutex::new(report);
-        let report = move |progress: Progress<'_>| report.lock().unwrap_or_else(PoisonError::into_inner)(progress);
-        Self { report: Arc::new(report), ..self }
+        Self { report: shared(report), ..self }
     }
 
     /// Registers a [family](crate::family) for the files whose `model_type`, or GGUF's `general.architecture`, is
@@ -229,16 +231,15 @@ impl Loader {
     }
 
     pub async fn inspect_async(&self) -> Result<ModelInfo> {
-        let opened = self.open(&self.source.open(&self.report)?, false).await;
-        opened.map(|opened| opened.info).map_err(|error| error.about(&self.source.name()))
+        Ok(self.headers().await?.info)
     }
 
     /// Describes the model, and plans its memory. No weight is read.
     pub async fn rehearse(&self) -> Result<(ModelInfo, Result<MemoryPlan>)> {
         self.check()?;
-        let Opened { graph, info, .. } = self.open(&self.source.open(&self.report)?, false).await?;
+        let Opened { graph, info, .. } = self.headers().await?;
         let plan = Start::new(self, &graph, &info, (self.host.now)()).plan().await;
-        Ok((info, plan))
+        Ok((info, plan.map_err(|error| error.about(&self.source.name()))))
     }
 
     pub async fn find_tokenizer(&self) -> Result<Option<Tokenizer>> {
@@ -267,22 +268,30 @@ impl Loader {
         within("the number of threads", self.threads, MOST_THREADS)
     }
 
-    async fn open(&self, files: &Files, verify: bool) -> Result<Opened> {
-        let threads = || self.threads.unwrap_or_else(|| (self.host.machine)().cores);
-        let quantize = self.weight_type.map(|weight_type| (weight_type.mix(), threads()));
-        self.families.open(files, quantize, verify.then(|| (threads(), &self.report))).await
+    fn thread_count(&self) -> usize {
+        self.threads.unwrap_or_else(|| (self.host.machine)().cores)
+    }
+
+    async fn open(&self, files: &Files) -> Result<Opened> {
+        self.families.open(files, self.weight_type.map(|weight_type| (weight_type.mix(), self.thread_count()))).await
+    }
+
+    async fn headers(&self) -> Result<Opened> {
+        self.open(&self.source.open(&self.report)?).await.map_err(|error| error.about(&self.source.name()))
     }
 
     async fn build(&self, files: Files) -> Result<Model> {
         let began = (self.host.now)();
-        let mut opened = self.open(&files, false).await?;
-        if self.verify_hashes && opened.info.format == "rdrr" {
+        let mut opened = self.open(&files).await?;
+        if self.verify_hashes && !opened.checks.is_empty() {
             if opened.info.weight_bytes > QUICKLY_HASHED_BYTES {
                 Start::new(self, &opened.graph, &opened.info, began).plan().await?;
             }
-            opened = self.open(&files, true).await?;
+            if verify::mend(&files, &opened.checks, self.thread_count(), &*self.report).await?.is_some() {
+                opened = self.open(&files).await?;
+            }
         }
-        let Opened { graph, config, info, mut defaults, metadata, samples } = opened;
+        let Opened { graph, config, info, mut defaults, metadata, samples, .. } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,

@@ -1,13 +1,12 @@
-//! From files to a graph, by one of the caller's families or else one of ours. Only headers are read, unless hashes
-//! are to be checked.
+//! From files to a graph, by one of the caller's families or else one of ours. Only headers are read.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blueshift_formats::{Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata};
+use blueshift_formats::{Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata, rdrr::Check};
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
-use super::{Files, ModelInfo, Report, verified};
+use super::{Files, ModelInfo};
 use crate::{Error, ErrorKind, Result, family, snapshot::Samples};
 
 /// A model whose every shape has been checked.
@@ -21,6 +20,8 @@ pub struct Opened {
     pub metadata: Option<Metadata>,
     /// Of the tensors as they are stored.
     pub samples: Samples,
+    /// Of the hashes that its format has.
+    pub checks: Vec<Check>,
 }
 
 type Describe = Arc<dyn Fn(&Raw) -> Result<Graph> + Send + Sync>;
@@ -42,13 +43,11 @@ impl Families {
         self.0.insert(architecture, Arc::new(describe));
     }
 
-    /// `quantize` has the types to give the weights, and the threads that encode them. `verify` has the threads that
-    /// check the hashes, and where they report.
+    /// `quantize` has the types to give the weights, and the threads that encode them.
     pub async fn open(
         &self,
         files: &Files,
         quantize: Option<(Mix, usize)>,
-        verify: Option<(usize, &Report)>,
     ) -> Result<Opened> {
         let wanted = |architecture: &str| self.0.contains_key(architecture);
         let raw = match files {
@@ -57,11 +56,7 @@ impl Families {
             Files::Gguf(parts) => Raw::from_gguf_parts(parts, &wanted).await,
         };
         let Some(mut raw) = raw.map_err(Error::formats)? else {
-            let checkpoint = match verify {
-                Some((threads, report)) => verified(files, threads, &**report).await?,
-                None => checkpoint(files).await?,
-            };
-            return built_in(checkpoint, quantize);
+            return built_in(checkpoint(files).await?, quantize);
         };
         let samples = Samples::of(raw.tensors());
         if let Some((mix, threads)) = quantize {
@@ -74,7 +69,7 @@ impl Families {
         info.context = raw.context().map_or(info.context, |stated| stated.min(info.most_context()));
         let mut defaults = raw.generation;
         defaults.end_tokens.retain(|&id| (id as usize) < info.vocab);
-        Ok(Opened { graph: graph.optimized(), config: None, info, defaults, metadata: raw.metadata, samples })
+        Ok(Opened { graph: graph.optimized(), config: None, info, defaults, metadata: raw.metadata, samples, checks: Vec::new() })
     }
 }
 
@@ -94,7 +89,7 @@ pub async fn checkpoint(files: &Files) -> Result<Checkpoint> {
 }
 
 fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Result<Opened> {
-    let samples = Samples::of(checkpoint.tensors());
+    let (samples, checks) = (Samples::of(checkpoint.tensors()), checkpoint.checks().to_vec());
     if let Some((mix, threads)) = quantize {
         let quantizer = Quantizer::new(&mut checkpoint.tensors(), Some(mix), Target::Memory).threads(threads);
         checkpoint = checkpoint.quantized(&quantizer);
@@ -102,5 +97,5 @@ fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Resul
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
     let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
     let config = Some(checkpoint.config().clone());
-    Ok(Opened { graph: graph.optimized(), config, info, defaults, metadata: checkpoint.into_gguf_metadata(), samples })
+    Ok(Opened { graph: graph.optimized(), config, info, defaults, metadata: checkpoint.into_gguf_metadata(), samples, checks })
 }

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
 use blueshift_formats::{self as formats, Folder, Pending, gguf::Parts};
 
-use super::Report;
-use crate::Result;
+use crate::{Result, progress::Report};
 
 /// A model or an adapter to load.
 ///

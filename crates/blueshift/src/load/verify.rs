@@ -14,24 +14,36 @@ const ATTEMPTS: usize = 3;
 
 /// The checkpoint in `files`, once every hash that its format has is found right. That reads all its weights.
 pub async fn verified(files: &Files, threads: usize, report: &(dyn Fn(Progress<'_>) + Sync)) -> Result<Checkpoint> {
-    let mut attempts = 0;
+    let first = checkpoint(files).await?;
+    Ok(mend(files, first.checks(), threads, report).await?.unwrap_or(first))
+}
+
+/// Runs the checks of an open checkpoint. If a shard had to be fetched again, it gives the one that takes its place.
+pub async fn mend(
+    files: &Files,
+    checks: &[Check],
+    threads: usize,
+    report: &(dyn Fn(Progress<'_>) + Sync),
+) -> Result<Option<Checkpoint>> {
+    let Files::Folder(folder) = files else { return Ok(None) };
+    let (mut attempts, mut newer) = (0, None);
     loop {
-        let checkpoint = checkpoint(files).await?;
-        let Files::Folder(folder) = files else { return Ok(checkpoint) };
-        let mut failures = run(checkpoint.checks(), threads, report).await;
+        let checks = newer.as_ref().map_or(checks, Checkpoint::checks);
+        let mut failures = run(checks, threads, report).await;
         if failures.is_empty() {
-            return Ok(checkpoint);
+            return Ok(newer);
         }
         // Even the last attempt leaves no damaged copy behind.
         let mut may_heal = false;
         for (index, _) in failures.iter().filter(|(_, error)| matches!(error, formats::Error::Damaged { .. })) {
-            may_heal |= checkpoint.checks()[*index].discard(&**folder).await.map_err(Error::formats)?;
+            may_heal |= checks[*index].discard(&**folder).await.map_err(Error::formats)?;
         }
         attempts += 1;
         if !may_heal || attempts == ATTEMPTS {
             let first = (0..failures.len()).min_by_key(|&i| failures[i].0).expect("there is a failure");
             return Err(Error::formats(failures.swap_remove(first).1));
         }
+        newer = Some(checkpoint(files).await?);
     }
 }
 
