@@ -1,6 +1,8 @@
 //! The library as its callers see it. The binary needs no file of the repository, so it can be carried to a machine
 //! with a GPU.
 
+mod adapter_files;
+mod adapters;
 mod converting;
 mod families;
 mod loading;

@@ -8,7 +8,7 @@ use blueshift_testkit::{Expected, GPT2, Missing, PROSE, SMOLLM2, Tolerance, case
 use crate::support::{Spy, Watch, gpu_kind, greedy, on_cpu, source};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Path {
+pub enum Path {
     Oracle,
     Cpu,
     Gpu,
@@ -30,7 +30,7 @@ pub fn assert_matches(what: &str, model: &Model, expected: &Expected, tolerance:
 }
 
 impl Path {
-    fn loader(self, source: impl Into<Source>) -> Loader {
+    pub fn loader(self, source: impl Into<Source>) -> Loader {
         match self {
             Self::Oracle => on_cpu(source).isa(Isa::Scalar),
             Self::Cpu => Loader::new(source).device(Device::Cpu),
@@ -38,7 +38,7 @@ impl Path {
         }
     }
 
-    fn tolerance(self, model: &Model) -> Tolerance {
+    pub fn tolerance(self, model: &Model) -> Tolerance {
         match self {
             Self::Oracle => Tolerance::ORACLE,
             _ if model.info().tensors.iter().any(|tensor| !["F32", "F16", "BF16"].contains(&&*tensor.dtype)) => {
@@ -49,7 +49,7 @@ impl Path {
     }
 
     /// Whether real models run at a bearable speed, or `None` if the path cannot run at all.
-    fn is_fast(self) -> Option<bool> {
+    pub fn is_fast(self) -> Option<bool> {
         match self {
             Self::Oracle | Self::Cpu => Some(self == Self::Cpu),
             Self::Gpu | Self::GpuBaseline => gpu_kind().map(|kind| kind != DeviceKind::SoftwareGpu),

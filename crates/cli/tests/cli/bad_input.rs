@@ -8,7 +8,7 @@ use crate::{Desk, text};
 
 impl Desk {
     #[track_caller]
-    fn assert_fails(&self, line: &str, words: &[&str]) {
+    pub fn assert_fails(&self, line: &str, words: &[&str]) {
         let output = self.run(line, "");
         let message = text(&output.stderr);
         assert_eq!((output.status.code(), text(&output.stdout)), (Some(1), ""), "{line}: {message}");
@@ -116,7 +116,11 @@ fn wrong_usage() {
         "run folder --raw two words",
         "run folder --raw Hi --system Be",
         "run folder --prompt-ids 1,x",
+        "run folder Hi --lora peft:nan",
+        "run folder Hi --prefix-cache -1",
+        "run folder Hi --snapshot state --system Be",
         "bench folder --repeats 0",
+        "bench folder --parallel 0",
         "perplexity folder text --window 1",
     ] {
         let output = desk.run(line, "");

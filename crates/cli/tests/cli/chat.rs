@@ -81,6 +81,18 @@ fn a_later_turn_reuses_the_cache_and_escapes_are_spelt_out() {
 }
 
 #[test]
+fn a_chat_goes_on_from_a_snapshot_and_can_do_without_the_cache() {
+    let desk = Desk::new("lfm2");
+    desk.json("run folder ABC --save-snapshot state --max-tokens 0");
+    let mut terminal = Terminal::start(&desk, "run folder --max-tokens 2 --ignore-eos --snapshot state --prefix-cache 0");
+    for line in ["Hi", "More"] {
+        terminal.enter(line);
+        // The start, the role, `user: ` in five tokens, and three capitals.
+        assert!(terminal.until("length]").contains("(10 cached)"));
+    }
+}
+
+#[test]
 fn ctrl_c_stops_the_reply_and_not_the_chat() {
     let desk = Desk::new("llama");
     // Token 124 is `x`. The reply outgrows the terminal's buffer, so it cannot end before the key is pressed.

@@ -7,7 +7,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::{Desk, document, text};
 
-fn listed(ids: &[u32]) -> String {
+pub fn listed(ids: &[u32]) -> String {
     ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
 }
 

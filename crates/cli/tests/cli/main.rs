@@ -6,6 +6,7 @@ mod chat;
 mod commands;
 mod convert;
 mod memory;
+mod requests;
 mod store;
 
 use std::{

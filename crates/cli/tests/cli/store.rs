@@ -8,6 +8,7 @@ use std::{
     process::{Command, Output},
 };
 
+use blueshift_testkit::lora;
 use mock::{Fault, Files, Mock, Quirk};
 use serde_json::{Value, json};
 
@@ -85,6 +86,28 @@ fn what_is_pulled_is_what_loading_needs_and_then_loads_offline() {
     assert!(online.failure("remove a/b").contains("not among the downloaded models"));
     assert!(online.failure("remove folder").contains("local") && desk.path("folder/config.json").exists());
     assert_eq!(desk.json("pull folder")["local"], true);
+}
+
+#[test]
+fn adapters_are_pulled_listed_and_removed_like_models() {
+    let (online, lora) = (Online::new(), lora("llama"));
+    let mut files: Files = lora.peft().into_iter().map(|(name, bytes)| (name, bytes.to_vec())).collect();
+    files.insert("pirate-F32.gguf".into(), lora.gguf().bytes());
+    files.insert("pirate.json".into(), lora.inline_manifest().to_string().into_bytes());
+    online.mock.commit("main", files.clone());
+    let url = online.mock.publish("m", files);
+    let (desk, names) = (&online.desk, ["a/b", "a/b:F32", &url, &format!("{url}/pirate.json")]);
+    desk.write("pirate.gguf", lora.gguf().bytes());
+    let local = desk.json("logits folder Hello --lora pirate.gguf:0.5");
+    for name in names {
+        document(&online.run(&format!("pull {name} --json")));
+        assert_eq!(desk.json(&format!("logits folder Hello --lora {name}:0.5")), local, "{name}");
+    }
+    let listed = desk.json("list");
+    assert!(listed["models"].as_array().unwrap().iter().all(|model| model["problem"].is_null()), "{listed}");
+    assert_eq!(online.list(), json!(names.map(|name| json!([name, true]))));
+    names.iter().for_each(|name| _ = desk.json(&format!("remove {name}")));
+    assert_eq!(online.list(), json!([]));
 }
 
 #[test]

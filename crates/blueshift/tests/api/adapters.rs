@@ -1,0 +1,220 @@
+//! Adapters against what PEFT computes, and beside each other on one model.
+
+use std::sync::Arc;
+
+use blueshift::{Device, ErrorKind, Model, Options, Prompt, Reply, Source, WeightType};
+use blueshift_testkit::{Files, Lora, Tolerance, case, full, lora, loras};
+
+use crate::{
+    reference::Path,
+    support::{Spy, Watch, assert_fails, gpu_kind, greedy, ids, source, tiny},
+};
+
+/// The model in each format that can hold it.
+fn bases(name: &str) -> Vec<(&'static str, Source)> {
+    let case = case(name);
+    let gguf = case.has_gguf().then(|| ("gguf", Source::gguf(case.gguf().bytes())));
+    let rdrr = case.has_rdrr().then(|| ("rdrr", source(case.rdrr().files())));
+    [("safetensors", source(case.files()))].into_iter().chain(gguf).chain(rdrr).collect()
+}
+
+/// Likewise the adapter.
+fn forms(lora: &Lora) -> Vec<(&'static str, Source)> {
+    let mut all = vec![("peft", source(lora.peft())), ("gguf", Source::gguf(lora.gguf().bytes()))];
+    if lora.doppler.is_some() {
+        let inline = Files::from([("manifest.json".into(), Arc::new(lora.inline_manifest().to_string().into_bytes()))]);
+        let folders = [("doppler", lora.manifest_and_file()), ("doppler", inline), ("rdrr", lora.rdrr().files())];
+        all.extend(folders.map(|(format, files)| (format, source(files))));
+    }
+    all
+}
+
+pub fn logits(model: &Model, name: &str, scale: f32, prompt: &[u32]) -> Vec<f32> {
+    let mut sequence = model.sequence();
+    sequence.set_adapter(name, scale).unwrap();
+    sequence.prefill_with_logits(Prompt::ids(prompt)).unwrap()
+}
+
+/// Checks the greedy tokens, and the logits at two scales.
+fn assert_is_peft(what: &str, model: &Model, name: &str, lora: &Lora, tolerance: Tolerance) {
+    let (expected, mut scaled) = (&lora.expected, lora.expected.clone());
+    let options = greedy(expected.greedy_ids.len()).adapter(name, 1.0);
+    let reply = model.generate(Prompt::ids(&expected.prompt_ids[..]), &options).unwrap();
+    expected.assert_greedy(what, &reply.token_ids, tolerance);
+    expected.assert_logits(what, &logits(model, name, 1.0, &expected.prompt_ids), tolerance);
+    scaled.last_logits.clone_from(&lora.scaled_logits);
+    scaled.assert_logits(&format!("{what}, scaled"), &logits(model, name, lora.scale, &expected.prompt_ids), tolerance);
+}
+
+/// Formats end at the loader, so only the oracle, whose bound shows any one pair that is misplaced, takes them all.
+fn check(path: Path, is_due: impl Fn(&str, &str) -> bool) {
+    for lora in loras() {
+        for (base, files) in bases(&lora.case).into_iter().filter(|(base, _)| is_due(lora.name, base)) {
+            let model = path.loader(files).threads(1).load().unwrap();
+            let tolerance = path.tolerance(&model);
+            let count = if path == Path::Oracle || full() { usize::MAX } else { 1 };
+            for (index, (format, files)) in forms(&lora).into_iter().enumerate().take(count) {
+                let what = format!("{} as {format} (form {index}) on {base} on {path:?}", lora.name);
+                let info = model.load_adapter("it", files).unwrap_or_else(|error| panic!("{what}: {error}"));
+                assert_eq!(info.format, format);
+                match index {
+                    0 => assert_is_peft(&what, &model, "it", &lora, tolerance),
+                    _ => lora.expected.assert_logits(&what, &logits(&model, "it", 1.0, &lora.expected.prompt_ids), tolerance),
+                }
+                model.unload_adapter("it").unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn every_format_on_every_base_matches_peft_on_the_oracle() {
+    check(Path::Oracle, |_, _| true);
+}
+
+#[test]
+fn every_family_matches_peft_on_the_cpu() {
+    check(Path::Cpu, |_, _| true);
+}
+
+#[test]
+fn families_match_peft_on_a_gpu() {
+    let Some(fast) = Path::Gpu.is_fast() else { return };
+    let few = [("llama-quantized", "gguf"), ("llama-patterns", "safetensors"), ("lfm2", "gguf")];
+    check(Path::Gpu, |name, base| fast || full() || few.contains(&(name, base)));
+}
+
+#[test]
+fn a_model_that_is_quantised_at_load_or_spread_out_takes_adapters() {
+    let lora = lora("llama-patterns");
+    let mut loaders = vec![(tiny("llama").quantize(WeightType::Q8_0), Tolerance::BLOCKS)];
+    if gpu_kind().is_some() {
+        let whole = tiny("llama").device(Device::Gpu).context(192);
+        let spread = whole.clone().memory(whole.plan().unwrap().gpu.total * 2 / 3);
+        assert!(spread.plan().unwrap().cpu_layers > 0);
+        loaders.push((spread, Tolerance::FLOAT));
+    }
+    for (loader, tolerance) in loaders {
+        let model = loader.load().unwrap();
+        model.load_adapter("it", source(lora.peft())).unwrap();
+        assert_is_peft(&model.plan().to_string(), &model, "it", &lora, tolerance);
+    }
+}
+
+#[test]
+fn scores_follow_from_the_logits_of_peft() {
+    let (model, lora) = (Path::Oracle.loader(source(case("lfm2").files())).load().unwrap(), lora("lfm2"));
+    model.load_adapter("it", source(lora.peft())).unwrap();
+    let scores = model.score_with_adapter(&[&lora.expected.prompt_ids[..], &[7]].concat(), "it", lora.scale).unwrap();
+    let due = lora.scaled_logits[7] - lora.scaled_logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+    assert!((scores[scores.len() - 1] - due).abs() < 1e-3, "{scores:?} for {due}");
+}
+
+/// A model whose logits do not depend on the batch, with `a` and `b`. They have the same pairs unless it is a Llama.
+fn with_two(name: &str) -> (Model, Spy) {
+    let (model, spy) = Spy::on(tiny(name).deterministic(true), Watch::default()).unwrap();
+    let mut other = lora(if name == "llama" { "llama-patterns" } else { name });
+    other.settings["lora_alpha"] = 5.into();
+    model.load_adapter("a", source(lora(name).peft())).unwrap();
+    model.load_adapter("b", source(other.peft())).unwrap();
+    (model, spy)
+}
+
+/// No adapter, each of two, and one at another scale.
+fn choices() -> [Options; 4] {
+    let plain = greedy(8).logprobs(0);
+    [plain.clone(), plain.clone().adapter("a", 1.0), plain.clone().adapter("b", 1.0), plain.adapter("a", 0.5)]
+}
+
+fn cold(model: &Model, prompt: &Prompt, options: &Options) -> Reply {
+    model.clear_cache();
+    let reply = model.generate(prompt, options).unwrap();
+    model.clear_cache();
+    reply
+}
+
+#[test]
+fn a_mixed_batch_gives_what_each_request_gives_alone() {
+    for name in ["llama", "lfm2", "qwen35", "mamba", "mixtral"] {
+        let ((model, spy), prompt) = (with_two(name), Prompt::ids(ids(1, 150)));
+        let alone = choices().map(|options| cold(&model, &prompt, &options).logprobs);
+        assert!((0..4).all(|i| (0..i).all(|j| alone[i] != alone[j])), "{name}: two choices have one effect");
+        let mut streams = choices().map(|options| model.stream(&prompt, &options).unwrap());
+        while streams.iter_mut().filter_map(Iterator::next).count() > 0 {}
+        assert_eq!(streams.map(|stream| stream.finish().unwrap().logprobs), alone, "{name}");
+        assert!(spy.watch().steps.iter().any(|step| step.sequences.len() == 4), "{name}: no step has them all");
+    }
+}
+
+#[test]
+fn the_cache_serves_only_the_same_adapter_at_the_same_scale() {
+    for name in ["llama", "gemma3", "lfm2"] {
+        let ((model, _), prompt) = (with_two(name), Prompt::ids(ids(2, 150)));
+        let alone = choices().map(|options| cold(&model, &prompt, &options).logprobs);
+        for is_repeat in [false, true] {
+            for (options, alone) in choices().iter().zip(&alone) {
+                let reply = model.generate(&prompt, options).unwrap();
+                assert_eq!((reply.usage.cached_tokens > 0, &reply.logprobs), (is_repeat, alone), "{name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn another_adapter_under_a_former_name_finds_nothing_cached() {
+    let ((model, _), prompt, [_, with_a, ..]) = (with_two("llama"), Prompt::ids(ids(3, 150)), choices());
+    model.generate(&prompt, &with_a).unwrap();
+    model.unload_adapter("a").unwrap();
+    let other = lora("llama-patterns");
+    model.load_adapter("a", source(other.peft())).unwrap();
+    assert_eq!(model.generate(&prompt, &with_a).unwrap().usage.cached_tokens, 0);
+    assert_is_peft("the second", &model, "a", &other, Tolerance::FLOAT);
+}
+
+#[test]
+fn a_reply_keeps_an_adapter_that_is_unloaded_and_the_base_is_as_it_was() {
+    let (model, prompt) = (tiny("lfm2").deterministic(true).load().unwrap(), Prompt::ids(ids(4, 70)));
+    let (before, weights, [_, with_a, ..]) = (model.logits(&prompt).unwrap(), model.memory().cpu.weights, choices());
+    model.load_adapter("a", source(lora("lfm2").peft())).unwrap();
+    let whole = cold(&model, &prompt, &with_a);
+    assert_eq!(model.logits(&prompt).unwrap(), before);
+
+    let mut stream = model.stream(&prompt, &with_a).unwrap();
+    stream.next().unwrap().unwrap();
+    model.unload_adapter("a").unwrap();
+    assert_fails(model.stream(&prompt, &with_a), ErrorKind::Input, "no adapter is loaded as \"a\"");
+    assert!(model.memory().cpu.weights > weights);
+    assert_eq!(stream.finish().unwrap().logprobs, whole.logprobs);
+    assert_eq!((model.memory().cpu.weights, model.logits(&prompt).unwrap()), (weights, before));
+}
+
+#[test]
+fn adapters_are_listed_and_their_names_and_scales_are_checked() {
+    let (model, _) = with_two("llama");
+    let listed = |model: &Model| Vec::from_iter(model.adapters().into_iter().map(|it| (it.name, it.rank, it.matrices)));
+    // Three layers have seven projections each, or five and then the head.
+    assert_eq!(listed(&model), [("a".into(), 6, 21), ("b".into(), 9, 16)]);
+    assert_fails(model.load_adapter("a", source(lora("llama").peft())), ErrorKind::Input, "already loaded as \"a\"");
+    assert_fails(model.stream("Hi", &greedy(1).adapter("a", f32::NAN)), ErrorKind::Input, "must be finite");
+    assert_fails(model.sequence().set_adapter("c", 1.0), ErrorKind::Input, "no adapter is loaded as \"c\"");
+    assert_fails(model.unload_adapter("c"), ErrorKind::Input, "no adapter is loaded as \"c\"");
+    model.unload_adapter("b").unwrap();
+    assert_eq!(listed(&model), [("a".into(), 6, 21)]);
+}
+
+#[test]
+fn adapters_count_against_the_budget() {
+    let (loader, lora) = (tiny("llama").context(192), lora("llama"));
+    let bytes = 2 * lora.tensors.iter().map(|(_, tensor)| tensor.shape.iter().product::<usize>() as u64).sum::<u64>();
+    let plan = loader.plan().unwrap();
+    let model = loader.memory(plan.cpu.total + bytes).load().unwrap();
+    let load = |name: &str| model.load_adapter(name, source(lora.peft()));
+    assert_eq!(load("first").unwrap().bytes, bytes);
+    assert_is_peft("with just enough", &model, "first", &lora, Tolerance::FLOAT);
+
+    let refusal = (0..=plan.cpu.cache / bytes).find_map(|index| load(&index.to_string()).err());
+    assert_fails(refusal.map_or(Ok(()), Err), ErrorKind::TooLarge, "allow more memory");
+    model.adapters().iter().for_each(|info| model.unload_adapter(&info.name).unwrap());
+    load("again").unwrap();
+    assert_is_peft("after unloading", &model, "again", &lora, Tolerance::FLOAT);
+}
