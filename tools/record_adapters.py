@@ -140,10 +140,10 @@ def record(name: str) -> None:
         raise SystemExit(f"{name}: one pair moves the logits by only {least}")
 
     config, kinds = model.peft_config["default"], {(one.r["default"], one.scaling["default"]) for one in adapted}
-    keys = {"general.architecture": architecture(model.config), "general.type": "adapter", "adapter.type": "lora"}
-    keys |= {"adapter.lora.alpha": float(config.lora_alpha)} | (
-        {"adapter.lora.use_rslora": True} if config.use_rslora else {}
-    )
+    keys: Json = {"general.architecture": architecture(model.config), "general.type": "adapter", "adapter.type": "lora"}
+    keys["adapter.lora.alpha"] = float(config.lora_alpha)
+    if config.use_rslora:
+        keys["adapter.lora.use_rslora"] = True
     # Doppler has one rank and one factor, and only for modules in layers.
     has_doppler = len(kinds) == 1 and "lm_head" not in layers(model)
     found = {
