@@ -1,10 +1,6 @@
 //! The models that have been downloaded to this machine.
 
-use std::{
-    fmt,
-    path::Path,
-    sync::Arc,
-};
+use std::{fmt, path::Path, sync::Arc};
 
 use blueshift_formats::{self as formats, adapter::PEFT_SETTINGS};
 use blueshift_store::{self as store, Entry, Location, Settings};

@@ -8,7 +8,11 @@ use anyhow::{Context, Result};
 use blueshift::{Canceller, Error, ErrorKind, Message};
 use rustyline::{Config, DefaultEditor, config::Behavior, error::ReadlineError};
 
-use crate::{output::note, prompt::{Input, Setting}, run::{self, Replier}};
+use crate::{
+    output::note,
+    prompt::{Input, Setting},
+    run::{self, Replier},
+};
 
 pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
     let model = &replier.model;
@@ -49,13 +53,13 @@ pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
         let asked = [&turns[..], &[Message::user(&line)]].concat();
         let input = if converses { Input::Conversation(setting.clone(), asked.clone()) } else { Input::Turn(line) };
         let stream = match replier.start(&input) {
-                Ok(stream) => stream,
-                Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::ContextLength) => {
-                    note(format_args!("error: {error}, or start over with /clear"));
-                    continue;
-                }
-                Err(error) => return Err(error),
-            };
+            Ok(stream) => stream,
+            Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::ContextLength) => {
+                note(format_args!("error: {error}, or start over with /clear"));
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.canceller());
         let reply = run::show(model, stream)?;
         note(format_args!("[{}]\n", run::statistics(&reply)));

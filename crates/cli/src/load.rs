@@ -1,6 +1,9 @@
 //! The options that every command with a model shares.
 
-use std::{num::NonZeroUsize, path::{Path, PathBuf}};
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use blueshift::{CacheType, Device, Loader, Model, WeightType};

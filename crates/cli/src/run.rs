@@ -8,7 +8,9 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use crate::{
-    WrongUsage, adapter::AdapterArgs, chat,
+    WrongUsage,
+    adapter::AdapterArgs,
+    chat,
     evaluate::token_text,
     load::{ModelArgs, Set},
     memory::{report_json, show_report},
@@ -207,7 +209,9 @@ pub fn statistics(reply: &Reply) -> String {
     };
     let drafted = match reply.usage {
         Usage { drafted_tokens: 0, .. } => String::new(),
-        Usage { drafted_tokens, accepted_tokens, .. } => format!(" ({accepted_tokens} of {drafted_tokens} drafted accepted)"),
+        Usage { drafted_tokens, accepted_tokens, .. } => {
+            format!(" ({accepted_tokens} of {drafted_tokens} drafted accepted)")
+        }
     };
     format!(
         "{} prompt tokens{cached}{}; {} new{drafted}{}; {}",

@@ -30,7 +30,13 @@ impl SnapshotArgs {
     }
 
     /// Reads the prompt and saves the state, if that was asked for. The reply finds it in the cache.
-    pub fn save(&self, model: &Model, adapter: Option<(&str, f32)>, after: Option<&Snapshot>, input: &Input) -> Result<()> {
+    pub fn save(
+        &self,
+        model: &Model,
+        adapter: Option<(&str, f32)>,
+        after: Option<&Snapshot>,
+        input: &Input,
+    ) -> Result<()> {
         let Some(path) = &self.save_snapshot else { return Ok(()) };
         let mut sequence = model.sequence();
         after.map(|snapshot| sequence.restore(snapshot)).transpose()?;

@@ -1,10 +1,6 @@
 //! The options of a conversion, and its steps in their order.
 
-use std::{
-    fmt,
-    path::Path,
-    sync::Arc,
-};
+use std::{fmt, path::Path, sync::Arc};
 
 use super::{
     Conversion, WeightType,

@@ -10,10 +10,7 @@ mod source;
 mod start;
 mod verify;
 
-use std::{
-    fmt,
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 use blueshift_cpu::Isa;
 use blueshift_formats::gguf::Metadata;

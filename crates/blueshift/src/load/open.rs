@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blueshift_formats::{Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata, rdrr::Check};
+use blueshift_formats::{
+    Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata, rdrr::Check,
+};
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
@@ -44,11 +46,7 @@ impl Families {
     }
 
     /// `quantize` has the types to give the weights, and the threads that encode them.
-    pub async fn open(
-        &self,
-        files: &Files,
-        quantize: Option<(Mix, usize)>,
-    ) -> Result<Opened> {
+    pub async fn open(&self, files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
         let wanted = |architecture: &str| self.0.contains_key(architecture);
         let raw = match files {
             _ if self.0.is_empty() => Ok(None),
@@ -69,7 +67,15 @@ impl Families {
         info.context = raw.context().map_or(info.context, |stated| stated.min(info.most_context()));
         let mut defaults = raw.generation;
         defaults.end_tokens.retain(|&id| (id as usize) < info.vocab);
-        Ok(Opened { graph: graph.optimized(), config: None, info, defaults, metadata: raw.metadata, samples, checks: Vec::new() })
+        Ok(Opened {
+            graph: graph.optimized(),
+            config: None,
+            info,
+            defaults,
+            metadata: raw.metadata,
+            samples,
+            checks: Vec::new(),
+        })
     }
 }
 
@@ -97,5 +103,13 @@ fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Resul
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
     let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
     let config = Some(checkpoint.config().clone());
-    Ok(Opened { graph: graph.optimized(), config, info, defaults, metadata: checkpoint.into_gguf_metadata(), samples, checks })
+    Ok(Opened {
+        graph: graph.optimized(),
+        config,
+        info,
+        defaults,
+        metadata: checkpoint.into_gguf_metadata(),
+        samples,
+        checks,
+    })
 }

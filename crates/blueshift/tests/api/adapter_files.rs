@@ -84,7 +84,8 @@ fn settings_of_older_versions_and_names_of_raw_checkpoints_are_read() {
 fn towers_and_the_copy_of_the_head_are_named_as_unused() {
     let (copy, tower) = ("base_model.model.lm_head.base_layer.weight", "base_model.model.model.vision_tower.q_proj");
     let more = Vec::from_iter([(copy.into(), [317, 96])].into_iter().chain(pair(tower, 4, [8, 8])));
-    let unused = assert_applies(&tiny("llama").load().unwrap(), with("llama-patterns", more.clone()), &lora("llama-patterns"));
+    let unused =
+        assert_applies(&tiny("llama").load().unwrap(), with("llama-patterns", more.clone()), &lora("llama-patterns"));
     assert_eq!(unused, Vec::from_iter(more.into_iter().map(|(name, _)| name)));
 }
 

@@ -59,7 +59,11 @@ fn check(path: Path, is_due: impl Fn(&str, &str) -> bool) {
                 assert_eq!(info.format, format);
                 match index {
                     0 => assert_is_peft(&what, &model, "it", &lora, tolerance),
-                    _ => lora.expected.assert_logits(&what, &logits(&model, "it", 1.0, &lora.expected.prompt_ids), tolerance),
+                    _ => lora.expected.assert_logits(
+                        &what,
+                        &logits(&model, "it", 1.0, &lora.expected.prompt_ids),
+                        tolerance,
+                    ),
                 }
                 model.unload_adapter("it").unwrap();
             }

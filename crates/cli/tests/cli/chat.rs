@@ -84,7 +84,8 @@ fn a_later_turn_reuses_the_cache_and_escapes_are_spelt_out() {
 fn a_chat_goes_on_from_a_snapshot_and_can_do_without_the_cache() {
     let desk = Desk::new("lfm2");
     desk.json("run folder ABC --save-snapshot state --max-tokens 0");
-    let mut terminal = Terminal::start(&desk, "run folder --max-tokens 2 --ignore-eos --snapshot state --prefix-cache 0");
+    let mut terminal =
+        Terminal::start(&desk, "run folder --max-tokens 2 --ignore-eos --snapshot state --prefix-cache 0");
     for line in ["Hi", "More"] {
         terminal.enter(line);
         // The start, the role, `user: ` in five tokens, and three capitals.

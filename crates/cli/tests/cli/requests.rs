@@ -33,18 +33,25 @@ fn an_adapter_gives_the_logits_and_tokens_of_peft() {
     let Lora { mut expected, scale, scaled_logits, .. } = desk.lora();
     let (prompt, count) = (listed(&expected.prompt_ids), expected.greedy_ids.len());
     let logits = |arguments: &str| {
-        from_value::<Vec<f32>>(desk.json(&format!("logits {arguments} --prompt-ids {prompt}"))["logits"].take()).unwrap()
+        from_value::<Vec<f32>>(desk.json(&format!("logits {arguments} --prompt-ids {prompt}"))["logits"].take())
+            .unwrap()
     };
     expected.assert_logits("logits", &logits("model.gguf --lora peft"), Tolerance::FLOAT);
-    let line = format!("run folder --lora lora.gguf --prompt-ids {prompt} --temperature 0 --ignore-eos --max-tokens {count}");
-    expected.assert_greedy("run", &from_value::<Vec<_>>(desk.json(&line)["token_ids"].take()).unwrap(), Tolerance::FLOAT);
+    let line =
+        format!("run folder --lora lora.gguf --prompt-ids {prompt} --temperature 0 --ignore-eos --max-tokens {count}");
+    expected.assert_greedy(
+        "run",
+        &from_value::<Vec<_>>(desk.json(&line)["token_ids"].take()).unwrap(),
+        Tolerance::FLOAT,
+    );
     expected.last_logits = scaled_logits;
     expected.assert_logits("scaled", &logits(&format!("folder --lora lora.gguf:{scale}")), Tolerance::FLOAT);
     desk.case.expected.assert_logits("at 0", &logits("folder --lora peft:0"), Tolerance::FLOAT);
 
     // The text is tokens 69 and 70.
     desk.write("text", "AB");
-    let logits: Vec<f64> = from_value(desk.json("logits folder --lora peft:2 --prompt-ids 69")["logits"].take()).unwrap();
+    let logits: Vec<f64> =
+        from_value(desk.json("logits folder --lora peft:2 --prompt-ids 69")["logits"].take()).unwrap();
     let surprise = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln() - logits[70];
     let perplexity = desk.json("perplexity folder text --lora peft:2")["perplexity"].as_f64().unwrap();
     assert!((perplexity.ln() - surprise).abs() < 1e-3);
@@ -153,7 +160,8 @@ fn bench_times_sequences_only_while_they_run_together() {
     for name in ["gemma3", "lfm2"] {
         let desk = Desk::new(name);
         desk.lora();
-        let line = "bench folder --prompt-tokens 9 --new-tokens 100 --depth 70 --repeats 1 --lora peft --prefix-cache 0";
+        let line =
+            "bench folder --prompt-tokens 9 --new-tokens 100 --depth 70 --repeats 1 --lora peft --prefix-cache 0";
         let output = desk.run(&format!("{line} --parallel 3 --json"), "");
         let speeds = document(&output);
         assert!(["prefill_tokens_per_s", "decode_tokens_per_s"].iter().all(|key| speeds[key].as_f64() > Some(0.0)));
@@ -171,7 +179,10 @@ fn tools_that_the_template_passes_over_get_a_warning() {
     for command in ["tokenize folder", "logits folder", "run folder --max-tokens 1"] {
         for (template, warns) in [("", true), (" --chat-template own.jinja", false)] {
             let output = desk.run(&format!("{command} Hi --tools tools.json{template}"), "");
-            assert!(output.status.success() && text(&output.stderr).contains("no use of --tools") == warns, "{output:?}");
+            assert!(
+                output.status.success() && text(&output.stderr).contains("no use of --tools") == warns,
+                "{output:?}"
+            );
         }
     }
 }
