@@ -88,21 +88,25 @@ fn families_match_peft_on_a_gpu() {
     check(Path::Gpu, |name, base| fast || full() || few.contains(&(name, base)));
 }
 
+/// On the oracle, since the rounding of the weights alone takes most of the bound.
 #[test]
-fn a_model_that_is_quantised_at_load_or_spread_out_takes_adapters() {
-    let lora = lora("llama-patterns");
-    let mut loaders = vec![(tiny("llama").quantize(WeightType::Q8_0), Tolerance::BLOCKS)];
-    if gpu_kind().is_some() {
-        let whole = tiny("llama").device(Device::Gpu).context(192);
-        let spread = whole.clone().memory(whole.plan().unwrap().gpu.total * 2 / 3);
-        assert!(spread.plan().unwrap().cpu_layers > 0);
-        loaders.push((spread, Tolerance::FLOAT));
-    }
-    for (loader, tolerance) in loaders {
-        let model = loader.load().unwrap();
+fn a_model_that_is_quantised_at_load_stays_near_peft() {
+    for lora in ["llama-patterns", "lfm2", "gpt2", "qwen35", "phi3"].map(lora) {
+        let model = Path::Oracle.loader(source(case(&lora.case).files())).quantize(WeightType::Q8_0).load().unwrap();
         model.load_adapter("it", source(lora.peft())).unwrap();
-        assert_is_peft(&model.plan().to_string(), &model, "it", &lora, tolerance);
+        let logits = logits(&model, "it", 1.0, &lora.expected.prompt_ids);
+        lora.expected.assert_logits(lora.name, &logits, Tolerance::BLOCKS);
     }
+}
+
+#[test]
+fn a_model_that_is_spread_over_two_devices_matches_peft() {
+    let Some(_) = gpu_kind() else { return };
+    let (whole, lora) = (tiny("llama").device(Device::Gpu).context(192), lora("llama-patterns"));
+    let model = whole.clone().memory(whole.plan().unwrap().gpu.total / 2).load().unwrap();
+    assert!(model.plan().cpu_layers > 0 && model.plan().gpu_layers > 0, "{}", model.plan());
+    model.load_adapter("it", source(lora.peft())).unwrap();
+    assert_is_peft("spread", &model, "it", &lora, Tolerance::FLOAT);
 }
 
 #[test]
