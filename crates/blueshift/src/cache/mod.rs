@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use blueshift_graph::PAGE_TOKENS;
 pub use history::{History, Origin, Purpose, Rotation};
+#[cfg(test)]
+pub use layout::Kind;
 pub use layout::Layout;
 pub use resume::{Query, common_len};
 pub use stock::{Pool, Stock};

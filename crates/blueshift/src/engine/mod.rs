@@ -126,6 +126,16 @@ impl Engine {
     }
 }
 
+/// Every task and pin has gone before, so a test that leaks a page or a slot fails here.
+#[cfg(debug_assertions)]
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.clear();
+        let is_empty = self.books().scheduler.cache.stock.pools.iter().all(|pool| pool.taken() == 0);
+        assert!(is_empty || std::thread::panicking(), "a page or a slot has leaked");
+    }
+}
+
 /// The use of the device. Giving it up wakes those who wait.
 struct Turn<'a> {
     device: Option<async_lock::MutexGuard<'a, Device>>,

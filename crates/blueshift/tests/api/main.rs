@@ -3,6 +3,8 @@
 
 mod adapter_files;
 mod adapters;
+mod batching;
+mod conversations;
 mod converting;
 mod families;
 mod loading;
@@ -13,5 +15,7 @@ mod rdrr;
 mod reference;
 mod replies;
 mod sequences;
+mod snapshots;
+mod speculation;
 mod support;
 mod writing;

@@ -1,20 +1,12 @@
-//! State across steps and requests: running ahead, later turns, streams side by side, and memory running out.
-
-use std::thread;
+//! State across steps and requests: running ahead, later turns, and memory running out.
 
 use blueshift::{
-    CacheType, Device, DeviceKind, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply, Stream,
+    Device, DeviceKind, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply,
     internal::Isa,
 };
 use blueshift_testkit::{Tolerance, relative_l2};
 
-use crate::support::{END, KINDS, Spy, Watch, assert_fails, gpu_kind, greedy, ids, spelled, spied, tiny};
-
-/// Draws under every rule that looks at earlier tokens. The log-probabilities show any difference in state.
-fn sampled(tokens: usize) -> Options {
-    let penalised = Options::new().repetition_penalty(1.3).presence_penalty(0.4).frequency_penalty(0.3);
-    penalised.seed(3).ignore_eos(true).logprobs(3).max_tokens(tokens)
-}
+use crate::support::{END, KINDS, Spy, Watch, assert_fails, gpu_kind, greedy, ids, sampled, spelled, spied, tiny};
 
 fn generate(model: &Model, prompt: &[u32], options: &Options) -> Reply {
     model.generate(Prompt::ids(prompt), options).unwrap()
@@ -156,51 +148,12 @@ fn a_repeated_request_gives_the_same_bits_cold_and_from_the_cache() {
 }
 
 #[test]
-fn streams_side_by_side_give_what_each_gives_alone() {
-    fn is_shareable<M: Send + Sync + Clone, S: Send + 'static>() {}
-    is_shareable::<Model, Stream>();
-
-    for name in KINDS {
-        let (model, spy) = spied(name, 3);
-        let streams =
-            || [1, 2, 3].map(|seed| model.stream(Prompt::ids(ids(seed, 40 * seed as usize)), &sampled(30)).unwrap());
-        let finish = |stream: Stream| output(stream.finish().unwrap());
-        let alone = streams().map(finish);
-
-        model.clear_cache();
-        let mut interleaved = streams();
-        (0..60).for_each(|turn| _ = interleaved[turn % 3].next());
-        assert_eq!(interleaved.map(finish), alone, "{name}");
-
-        model.clear_cache();
-        let threads = streams().map(|stream| thread::spawn(move || finish(stream)));
-        assert_eq!(threads.map(|thread| thread.join().unwrap()), alone, "{name}");
-        assert_eq!(spy.watch().open, 0);
-    }
-}
-
-#[test]
 fn a_sliding_layer_reuses_its_pages() {
     let (model, spy) = spied("gemma3", 3);
     generate(&model, &ids(1, 10), &greedy(500));
     let watch = spy.watch();
     let highest = |kind: usize| watch.steps.iter().flat_map(|step| &step.sequences[0].pages[kind].pages).max().copied();
     assert_eq!([highest(0), highest(1)], [Some(3), Some(7)]);
-}
-
-#[test]
-fn within_the_budget_kept_and_dropped_sequences_make_way_for_new_ones() {
-    let info = tiny("llama").inspect().unwrap();
-    let model = tiny("llama").memory(info.weight_bytes + info.cache_bytes(128, CacheType::F16)).load().unwrap();
-    assert_eq!(model.context(), 128);
-    let stream = |seed| model.stream(Prompt::ids(ids(seed, 100)), &greedy(28)).unwrap();
-    let mut first = stream(1);
-    first.next().unwrap().unwrap();
-    assert_fails(stream(2).finish(), ErrorKind::TooLarge, "fewer replies at once");
-    drop(first);
-    for seed in [2, 3] {
-        assert_eq!(stream(seed).finish().unwrap().token_ids.len(), 28);
-    }
 }
 
 #[test]

@@ -33,6 +33,12 @@ pub fn greedy(tokens: usize) -> Options {
     Options::new().temperature(0.0).repetition_penalty(1.0).ignore_eos(true).max_tokens(tokens)
 }
 
+/// Draws under every rule that looks at earlier tokens. The log-probabilities show any difference in state.
+pub fn sampled(tokens: usize) -> Options {
+    let penalised = Options::new().repetition_penalty(1.3).presence_penalty(0.4).frequency_penalty(0.3);
+    penalised.seed(3).ignore_eos(true).logprobs(3).max_tokens(tokens)
+}
+
 /// Random ordinary tokens of the tiny models.
 pub fn ids(seed: u64, len: usize) -> Vec<u32> {
     let mut rng = Rng::new(seed);
