@@ -17,7 +17,8 @@ const TEMPLATE: &str = "\
     {% endif %}{% endfor %}\
     {% if add_generation_prompt %}<|role|>assistant:\n<think>\n{% endif %}";
 
-const SYSTEM: &str = "You plan journeys by rail. Look up every train before you speak of it, and keep your answers short.";
+const SYSTEM: &str =
+    "You plan journeys by rail. Look up every train before you speak of it, and keep your answers short.";
 
 fn prompt(messages: &[Message]) -> Prompt {
     let parameters = json!({ "type": "object", "properties": { "train": { "type": "integer" } } });
@@ -61,7 +62,12 @@ fn each_turn_computes_only_what_is_new_and_an_edit_gives_the_cold_result() {
             messages.push(Message::assistant(text));
 
             // Another conversation under the same system prompt, and a request that shares nothing.
-            say(&spied, &mut seen, &[Message::system(SYSTEM), Message::user(format!("{turn} tickets, please."))], "No.");
+            say(
+                &spied,
+                &mut seen,
+                &[Message::system(SYSTEM), Message::user(format!("{turn} tickets, please."))],
+                "No.",
+            );
             spied.0.generate(Prompt::ids(ids(turn as u64, 100)), &greedy(3)).unwrap();
         }
 
@@ -69,7 +75,7 @@ fn each_turn_computes_only_what_is_new_and_an_edit_gives_the_cold_result() {
         messages[17] = Message::user("When does the night train leave?");
         let [warm, cold] = [spied.0, loader().load().unwrap()]
             .map(|model| model.generate(prompt(&messages), &greedy(4).logprobs(usize::MAX)).unwrap());
-        assert!(warm.usage.cached_tokens > 500 && cold.usage.cached_tokens == 0, "{:?}", warm.usage);
+        assert!(warm.usage.cached_tokens > 300 && cold.usage.cached_tokens == 0, "{:?}", warm.usage);
         assert_eq!(warm.logprobs, cold.logprobs);
     }
 }

@@ -1,8 +1,7 @@
 //! State across steps and requests: running ahead, later turns, and memory running out.
 
 use blueshift::{
-    Device, DeviceKind, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply,
-    internal::Isa,
+    Device, DeviceKind, ErrorKind, FinishReason, Logprobs, Message, Model, Options, Prompt, Reply, internal::Isa,
 };
 use blueshift_testkit::{Tolerance, relative_l2};
 
@@ -71,8 +70,8 @@ fn gpu_running_ahead_changes_nothing_either() {
 #[test]
 fn whatever_is_reused_the_result_is_a_cold_runs() {
     // For each kind: what is cached of a later turn, of one that trims the reply, and of one that edits the prompt.
-    let (full, sliding, recurrent) = ([289, 280, 128], [289, 280, 0], [289, 200, 0]);
-    for (name, expected) in KINDS.into_iter().zip([full, sliding, sliding, recurrent, recurrent, recurrent]) {
+    let (attention, recurrent) = ([289, 280, 150], [289, 264, 0]);
+    for (name, expected) in KINDS.into_iter().zip([[attention; 3], [recurrent; 3]].concat()) {
         let watch = Watch { rows: Some(64), steps_in_flight: Some(3), ..Watch::default() };
         let (model, _) = Spy::on(tiny(name).isa(Isa::Scalar), watch).unwrap();
         let prompt = ids(1, 200);
@@ -149,11 +148,12 @@ fn a_repeated_request_gives_the_same_bits_cold_and_from_the_cache() {
 
 #[test]
 fn a_sliding_layer_reuses_its_pages() {
-    let (model, spy) = spied("gemma3", 3);
-    generate(&model, &ids(1, 10), &greedy(500));
+    let (model, spy) = Spy::on(tiny("gemma3").context(2048), Watch::default()).unwrap();
+    generate(&model, &ids(1, 10), &greedy(2000));
     let watch = spy.watch();
     let highest = |kind: usize| watch.steps.iter().flat_map(|step| &step.sequences[0].pages[kind].pages).max().copied();
-    assert_eq!([highest(0), highest(1)], [Some(3), Some(7)]);
+    // The prompt's page, and those of the checkpoints in the reply's last 512 tokens.
+    assert!(highest(0) <= Some(12) && highest(1) == Some(31), "{:?}", highest(0));
 }
 
 #[test]

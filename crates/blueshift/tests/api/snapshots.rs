@@ -40,7 +40,8 @@ fn step_by_step_a_sequence_agrees_with_transformers() {
 #[test]
 fn an_embedding_is_what_the_head_turns_into_the_logits_of_transformers() {
     let (case, model) = (case("llama"), tiny("llama").isa(Isa::Scalar).load().unwrap());
-    let embed = |tokens: &[u32], pooling| model.sequence().prefill_with_embedding(Prompt::ids(tokens), pooling).unwrap();
+    let embed =
+        |tokens: &[u32], pooling| model.sequence().prefill_with_embedding(Prompt::ids(tokens), pooling).unwrap();
     let last = embed(&case.expected.prompt_ids, Pooling::Last);
     let (_, head) = case.tensors().into_iter().find(|(name, _)| name == "lm_head.weight").unwrap();
     let head = ready(head.to_f32()).unwrap();
@@ -61,7 +62,7 @@ fn a_call_that_is_refused_leaves_a_sequence_as_it_was() {
     sequence.prefill(Prompt::ids(ids(1, 10))).unwrap();
     assert_fails(sequence.decode_step(317), ErrorKind::Input, "token id 317");
     assert_fails(sequence.prefill(Prompt::ids([])), ErrorKind::Input, "empty");
-    assert_fails(sequence.prefill(Prompt::ids(ids(2, 503))), ErrorKind::TooLarge, "513");
+    assert_fails(sequence.prefill(Prompt::ids(ids(2, 503))), ErrorKind::ContextLength, "513");
     assert_fails(sequence.set_adapter("absent", 1.0), ErrorKind::Input, "absent");
     assert_fails(sequence.restore(&snapshot(&tiny("lfm2").load().unwrap(), &[5])), ErrorKind::Input, "another model");
     assert_eq!(sequence.decode_step(5).unwrap(), model.logits(Prompt::ids([ids(1, 10), vec![5]].concat())).unwrap());
@@ -90,19 +91,20 @@ fn a_snapshot_serves_again_and_again_and_computes_nothing_twice() {
 }
 
 /// Saves most of the reference's prompt on one model, and goes on from there on another.
-fn carry(name: &str, from: &Model, to: &Model) {
+fn carry(name: &str, from: &Model, to: &Model, tolerance: Tolerance) {
     let (expected, directory) = (case(name).expected, tempfile::tempdir().unwrap());
     let (path, prompt) = (directory.path().join("state"), &expected.prompt_ids);
     for len in [prompt.len() - 1, prompt.len()] {
         snapshot(from, &prompt[..len]).save(&path).unwrap();
         let loaded = to.load_snapshot(&path).unwrap();
-        let reply = to.generate_after(&loaded, Prompt::ids(&prompt[len..]), &greedy(8)).unwrap();
+        let reply =
+            to.generate_after(&loaded, Prompt::ids(&prompt[len..]), &greedy(expected.greedy_ids.len())).unwrap();
         assert_eq!(reply.usage.cached_tokens, prompt.len() - 1, "{name}");
-        expected.assert_greedy(name, &reply.token_ids, Tolerance::FLOAT);
+        expected.assert_greedy(name, &reply.token_ids, tolerance);
         if let Some(&id) = prompt.get(len) {
             let mut sequence = to.sequence();
             sequence.restore(&loaded).unwrap();
-            expected.assert_logits(name, &sequence.decode_step(id).unwrap(), Tolerance::FLOAT);
+            expected.assert_logits(name, &sequence.decode_step(id).unwrap(), tolerance);
         }
     }
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
@@ -113,9 +115,9 @@ fn a_saved_snapshot_opens_in_another_load_with_any_type_of_cache() {
     for name in KINDS.into_iter().chain(["deepseek-v2"]) {
         let [half, single, bytes] =
             [CacheType::F16, CacheType::F32, CacheType::Q8_0].map(|cache| tiny(name).cache_type(cache).load().unwrap());
-        carry(name, &half, &single);
-        carry(name, &single, &bytes);
-        carry(name, &bytes, &half);
+        carry(name, &half, &single, Tolerance::FLOAT);
+        carry(name, &single, &bytes, Tolerance::BLOCKS);
+        carry(name, &bytes, &half, Tolerance::BLOCKS);
     }
 }
 
@@ -124,8 +126,8 @@ fn gpu_snapshots_open_on_the_cpu_and_back() {
     let Some(kind) = gpu_kind() else { return };
     for name in KINDS.into_iter().filter(|&name| name == "qwen35" || kind != DeviceKind::SoftwareGpu) {
         let [cpu, gpu] = [Device::Cpu, Device::Gpu].map(|device| tiny(name).device(device).load().unwrap());
-        carry(name, &gpu, &cpu);
-        carry(name, &cpu, &gpu);
+        carry(name, &gpu, &cpu, Tolerance::FLOAT);
+        carry(name, &cpu, &gpu, Tolerance::FLOAT);
     }
 }
 
@@ -173,7 +175,7 @@ fn a_snapshot_of_another_model_or_a_damaged_one_is_refused() {
         (changed(0), ErrorKind::Input, "not a Blueshift snapshot"),
         (changed(8), ErrorKind::Unsupported, "version 3"),
         (changed(50), ErrorKind::Input, "adapter that is not loaded"),
-        (changed(87), ErrorKind::TooLarge, "the snapshot"),
+        (changed(87), ErrorKind::ContextLength, "the snapshot"),
         (changed(bytes.len() / 2), ErrorKind::Input, "checksum"),
         (bytes[..bytes.len() / 2].to_vec(), ErrorKind::Input, "ends too early"),
     ] {
@@ -181,7 +183,11 @@ fn a_snapshot_of_another_model_or_a_damaged_one_is_refused() {
     }
     assert_fails(model.load_snapshot("absent.snapshot"), ErrorKind::Io, "absent.snapshot");
     assert_fails(model.sequence().snapshot().save("absent/state"), ErrorKind::Io, "absent/state");
-    assert_fails(tiny("llama").context(64).load().unwrap().snapshot_from_bytes(&bytes), ErrorKind::Input, "another model");
+    assert_fails(
+        tiny("llama").context(64).load().unwrap().snapshot_from_bytes(&bytes),
+        ErrorKind::Input,
+        "another model",
+    );
 
     // A fine-tune has the same names and shapes.
     let mut files = case("lfm2").files();

@@ -63,7 +63,8 @@ fn a_reply_ends_within_a_draft_and_the_next_turn_goes_on_from_there() {
         let (prompt, draft) = (ids(1, 20), Draft::from(&model.clone()));
         let whole = cold.generate(Prompt::ids(&prompt[..]), &sampled(30)).unwrap().token_ids;
         let last = (8..30).find(|&at| !whole[..at].contains(&whole[at])).unwrap();
-        let reply = model.generate(Prompt::ids(&prompt[..]), &sampled(30).stop_token(whole[last]).draft(draft)).unwrap();
+        let reply =
+            model.generate(Prompt::ids(&prompt[..]), &sampled(30).stop_token(whole[last]).draft(draft)).unwrap();
         assert_eq!((&reply.token_ids[..], reply.finish_reason), (&whole[..=last], FinishReason::Eos));
 
         let next = Prompt::ids([&prompt, &whole[..=last], &[5]].concat());

@@ -138,7 +138,8 @@ impl Run {
 
 #[test]
 fn every_request_gives_what_it_gives_alone_within_the_budget_and_nothing_leaks() {
-    let layouts = [dense(), sliding(), hybrid(), layout(&[], 30), layout(&[Some(2)], 0), layout(&[Some(64), Some(200)], 90)];
+    let layouts =
+        [dense(), sliding(), hybrid(), layout(&[], 30), layout(&[Some(2)], 0), layout(&[Some(64), Some(200)], 90)];
     let (mut cached, mut accepted) = (0, 0);
     for (seed, layout) in (0..if blueshift_testkit::full() { 360 } else { 36 }).zip(layouts.iter().cycle()) {
         let mut rng = Rng::new(seed);

@@ -134,14 +134,16 @@ impl Backend for Pretend {
         let is_recurrent = self.layout.is_recurrent();
         self.grow(step.sequences.iter().flat_map(|sequence| {
             let tables = sequence.pages.iter().enumerate();
-            let pages = tables.flat_map(|(kind, table)| table.pages.iter().map(move |&number| Place::Page { kind, number }));
+            let pages =
+                tables.flat_map(|(kind, table)| table.pages.iter().map(move |&number| Place::Page { kind, number }));
             pages.chain(is_recurrent.then_some(Place::Slot(sequence.slots.write)))
         }))?;
 
         let rows: Vec<_> = step.sequences.iter().flat_map(|sequence| self.run(step, sequence)).collect();
         let outcomes = step.outputs.iter().map(|output| {
             let (id, hash) = rows[output.row];
-            let token = output.sample.as_ref().map(|sample| *self.cells.entry(sample.cell).insert_entry(drawn(hash, id)).get());
+            let token =
+                output.sample.as_ref().map(|sample| *self.cells.entry(sample.cell).insert_entry(drawn(hash, id)).get());
             Outcome { token, logits: output.logits.then(|| logits(hash)), hidden: None }
         });
         self.outcomes.push_back(outcomes.collect());
