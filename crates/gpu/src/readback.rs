@@ -58,14 +58,6 @@ impl Reading {
             Ok(value)
         })
     }
-
-    /// Gives the buffer back unread.
-    pub fn cancel(self) -> wgpu::Buffer {
-        if self.requested.is_some() {
-            self.buffer.unmap();
-        }
-        self.buffer
-    }
 }
 
 fn request(buffer: &wgpu::Buffer) -> Mapped {
