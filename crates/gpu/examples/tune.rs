@@ -118,6 +118,7 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
         "matvec_team_rows" => tuning.matvec_team_rows = number(value),
         "matvec_unroll" => tuning.matvec_unroll = number(value),
         "matvec_ahead" => tuning.matvec_ahead = number(value),
+        "patience" => tuning.patience = value.parse().ok(),
         "matmul" => tuning.matmul = tile(),
         "units" if value == "0" => tuning.matrix_units = None,
         "narrow" => units(tuning).narrow = tile(),

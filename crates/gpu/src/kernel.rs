@@ -17,8 +17,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
         "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
-        "macros" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "prefill" "ranks" "reduce" "route" "scan"
-        "shelf" "sort" "step" "store"
+        "macros" "mail" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "post" "prefill" "ranks" "reduce"
+        "route" "scan" "shelf" "sort" "step" "store"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -33,8 +33,10 @@ pub enum Resource {
     Growing(Growing),
     /// The adapters of a product, by the number of its site. A kernel is not compiled until its shelf exists.
     Shelf(usize),
-    /// What `reduce.wgsl` leaves for a product.
+    /// What `reduce.wgsl` leaves for a tiled product.
     Reduced,
+    /// The same for a product that streams, as `mail.wgsl` passes it on.
+    Mail,
 }
 
 impl From<&wgpu::Buffer> for Resource {
@@ -167,20 +169,6 @@ impl Kernel {
     /// The whole shader. `prelude` is `step.wgsl`, rendered.
     pub fn source(&self, prelude: &str) -> String {
         let body = render(&format!("{}.wgsl", self.template), minijinja::value::merge_maps(self.params.clone()));
-        // TEMP>
-        if let Ok(dir) = std::env::var("OLD_SHADERS") {
-            let mut old = Environment::new();
-            old.set_undefined_behavior(UndefinedBehavior::Strict);
-            old.set_auto_escape_callback(|_| AutoEscape::None);
-            old.set_loader(minijinja::path_loader(dir));
-            let old = old
-                .get_template(&format!("{}.wgsl", self.template))
-                .unwrap()
-                .render(minijinja::value::merge_maps(self.params.clone()))
-                .unwrap();
-            assert!(old.split_whitespace().eq(body.split_whitespace()), "{}", self.template);
-        }
-        // <TEMP
         [self.enables, prelude, &self.declarations, &body].join("\n")
     }
 }

@@ -49,13 +49,15 @@ pub struct Replay {
     pub pipelines: Pipelines,
     /// For each dispatch that has its buffers, its pipeline's index and its bind group.
     bound: Vec<Option<(usize, wgpu::BindGroup)>>,
+    /// The mail, if products must find it empty.
+    to_empty: Option<wgpu::Buffer>,
 }
 
 impl Replay {
     pub fn new(dispatches: Vec<Dispatch>, step_params: minijinja::Value) -> Self {
         let pipelines =
             Pipelines { known: HashMap::new(), distinct: Vec::new(), indices: vec![None; dispatches.len()] };
-        Self { dispatches, prelude: render("step.wgsl", step_params), pipelines, bound: Vec::new() }
+        Self { dispatches, prelude: render("step.wgsl", step_params), pipelines, bound: Vec::new(), to_empty: None }
     }
 
     /// The pipelines so far, and those that are missing for these shelves.
@@ -96,6 +98,7 @@ impl Replay {
                     Resource::Growing(id) => state.buffer(*id),
                     Resource::Shelf(site) => shelves.get(*site)?,
                     Resource::Reduced => &shelves.reduced,
+                    Resource::Mail => &shelves.mail,
                 };
                 entries.push(wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
             }
@@ -104,6 +107,7 @@ impl Replay {
             Some((index, device.creator().create_bind_group(&group)))
         };
         self.bound = self.dispatches.iter().zip(&self.pipelines.indices).map(bind).collect();
+        self.to_empty = shelves.is_awaited.then(|| shelves.mail.clone());
     }
 
     /// Records, as one pass, those of some dispatches that a step needs. `after` is called with the label of each.
@@ -114,6 +118,9 @@ impl Replay {
         shape: &Shape,
         mut after: impl FnMut(&mut wgpu::ComputePass, &str),
     ) {
+        if let Some(mail) = self.to_empty.as_ref().filter(|_| shape.is_adapted()) {
+            commands.clear_buffer(mail, 0, None);
+        }
         let mut pass = commands.begin_compute_pass(&Default::default());
         for (dispatch, bound) in self.dispatches[range.clone()].iter().zip(&self.bound[range]) {
             let Some((pipeline, bind_group)) = bound else { continue };

@@ -52,6 +52,10 @@ impl Shape {
         }
     }
 
+    pub fn is_adapted(&self) -> bool {
+        !self.ranks.is_empty()
+    }
+
     pub fn ranks(&self, site: usize) -> usize {
         self.ranks.get(site).copied().unwrap_or(0)
     }

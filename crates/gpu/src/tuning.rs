@@ -31,6 +31,9 @@ pub struct Tuning {
     pub matvec_unroll: usize,
     /// How many groups of weights a thread fetches ahead.
     pub matvec_ahead: usize,
+    /// With this, a matvec's own dispatch computes an adapter's `A · x`, and a workgroup asks so often for it before it
+    /// does that work by itself. It suits devices that run workgroups in order and fairly. Others take a dispatch more.
+    pub patience: Option<usize>,
     /// The tiles of a product of many rows, where `each` counts a thread's rows.
     pub matmul: Tile,
     /// Whether, and in what tiles, prefill uses the matrix units.
@@ -142,6 +145,8 @@ impl Tuning {
             matvec_team_rows: 4,
             matvec_unroll: 32,
             matvec_ahead: 4,
+            // Not measured: meant to outlast any posting, and to be spent in under a millisecond.
+            patience: discrete.then_some(1000),
             matmul: Tile { size: if roomy { [128, 64] } else { [64, 64] }, each: [8, 4] },
             matrix_units: None,
             lanes: 1,
@@ -173,7 +178,7 @@ impl Tuning {
         }
     }
 
-    /// Threads in a workgroup of `reduce.wgsl`.
+    /// Threads in a workgroup of `reduce.wgsl` or `post.wgsl`.
     pub(crate) fn reduce_threads(&self) -> usize {
         self.matvec_threads.min(256).next_multiple_of(16)
     }

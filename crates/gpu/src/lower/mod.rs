@@ -11,6 +11,7 @@ mod vectors;
 
 use std::collections::HashMap;
 
+use adapted::Mail;
 use blueshift_graph::{
     BackendError, Buffers, CELLS, CacheType, Graph, Linear, Node, Norm, Op, PAGE_TOKENS, Rows, Value,
 };
@@ -47,6 +48,7 @@ pub struct Program {
     pub seats: HashMap<usize, Seats>,
     /// The products that adapters may change.
     pub sites: Vec<Site>,
+    pub mail: Mail,
     pub deterministic: bool,
     /// A token for each output.
     pub drawn: wgpu::Buffer,
@@ -90,6 +92,8 @@ pub fn lower(
         (tuning.step_products / cost / products_per_row(graph)).min(tuning.step_rows.min(rows) as u64) as usize;
     let max_rows = (fitting(Rows::All, affordable) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
+    let streamed_rows = if deterministic { max_rows.max(max_outputs) } else { tuning.matvec_up_to };
+    let mail = Mail::new(graph, streamed_rows, tuning.patience.filter(|_| !deterministic));
     let mut lowering = Lowering {
         device,
         graph,
@@ -106,6 +110,7 @@ pub fn lower(
         dispatches: Vec::new(),
         seats: HashMap::new(),
         sites: Vec::new(),
+        mail,
         name: "",
     };
     let buffer =
@@ -128,7 +133,20 @@ pub fn lower(
     });
     let Lowering { dispatches, seats, sites, .. } = lowering;
     let (replay, vocab) = (Replay::new(dispatches, encoder.params()), graph.vocab());
-    Ok(Program { replay, starts, results, head, seats, sites, deterministic, drawn, vocab, max_rows, max_outputs })
+    Ok(Program {
+        replay,
+        starts,
+        results,
+        head,
+        seats,
+        sites,
+        mail,
+        deterministic,
+        drawn,
+        vocab,
+        max_rows,
+        max_outputs,
+    })
 }
 
 /// Whether adapters may change an op.
@@ -164,6 +182,7 @@ struct Lowering<'a> {
     dispatches: Vec<Dispatch>,
     seats: HashMap<usize, Seats>,
     sites: Vec<Site>,
+    mail: Mail,
     /// The node being lowered.
     name: &'a str,
 }

@@ -49,7 +49,7 @@ impl Lowering<'_> {
         let over = |kernel: Kernel, variant: &Variant, part: &Part, block_rows: usize| {
             let params =
                 context! { block_rows, matrix_rows, rows_first, gate => gate.as_deref(), biased => bias.is_some() };
-            let kernel = variant.equip(reading(kernel, part).with(params).input("add", add.clone()));
+            let kernel = reading(kernel, part).with(params).input("add", add.clone());
             let kernel = kernel.may_read("bias", "f32", variant.unshelved(&bias)).output(&out);
             let in_part = part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum();
             (kernel, if bank.is_some() { matrix_rows.div_ceil(block_rows) } else { in_part })
@@ -76,12 +76,12 @@ impl Lowering<'_> {
             for part in parts {
                 for variant in &variants {
                     let ((kernel, blocks), runs) = (over(tiled.clone(), variant, part, block_rows), variant.runs());
-                    self.push(kernel, move |step| [blocks, tiles(many(step)), runs(step)]);
+                    self.push(variant.tiled(kernel), move |step| [blocks, tiles(many(step)), runs(step)]);
                 }
             }
         }
 
-        for part in parts {
+        for (number, part) in parts.iter().enumerate() {
             let layouts = || part.runs.iter().map(|run| run.layout);
             let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
                 bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
@@ -96,9 +96,10 @@ impl Lowering<'_> {
                 let kernel =
                     kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
                 let ((kernel, blocks), runs) = (over(kernel, variant, part, teams * team_rows), variant.runs());
+                let (kernel, across) = variant.streaming(kernel, blocks, number == 0);
                 self.push(kernel, move |step| match few(step) * picks {
-                    rows if rows_first => [rows, blocks, runs(step)],
-                    rows => [blocks, rows, runs(step)],
+                    rows if rows_first => [rows, across(step), runs(step)],
+                    rows => [across(step), rows, runs(step)],
                 });
             }
         }

@@ -4,24 +4,25 @@
 {{ functions() }}
 {% set column = "n % " ~ matrix_rows ~ "u" if matrix_rows else "n" %}
 
-{% if shelf is defined %}
-{% include "shelf.wgsl" %}
+{% if shelf is defined %}{% include "shelf.wgsl" %}{% endif %}
 
+{# A product that streams has its adapter's change in its sums already. #}
+{% set reduced = shelf is defined and tile_rows is defined %}
+{% if reduced %}
 // What the row's adapter adds: a row of B times what `reduce.wgsl` has left.
 fn change(row: u32, n: u32) -> f32 {
-    let b_row = {% if gate %}n % 2u * {{ shelf.granule }}u + n / 2u{% else %}n{% endif %};
-    let update = listing(row, 1u + b_row / {{ shelf.granule }}u);
+    let b = b_row(row, n);
     var sums = vec4f();
-    for (var octet = 0u; octet < update.y; octet++) {
-        let b = shelf[update.x + b_row * update.y + octet];
-        let at = (update.z + 2u * octet) * ROW_CAPACITY + row;
-        sums += fractions(b.xy) * reduced[at] + fractions(b.zw) * reduced[at + ROW_CAPACITY];
+    for (var octet = b.first; octet < b.end; octet++) {
+        let bits = shelf[b.at + octet - b.first];
+        let at = 2u * octet * ROW_CAPACITY + row;
+        sums += fractions(bits.xy) * reduced[at] + fractions(bits.zw) * reduced[at + ROW_CAPACITY];
     }
     return dot(sums, vec4f(1.0));
 }
 {% endif %}
 
-{% macro changed(n, sum) %}biased({{ n }}, {{ sum }}{% if shelf is defined %} + change(row, {{ n }}){% endif %}){% endmacro %}
+{% macro changed(n, sum) %}biased({{ n }}, {{ sum }}{% if reduced %} + change(row, {{ n }}){% endif %}){% endmacro %}
 fn biased(n: u32, sum: f32) -> f32 {
     return sum{% if biased %} + {% if shelf is defined %}bitcast<f32>(shelf[{{ shelf.bias_at }}u + n / 4u][n % 4u]){% else %}bias[n]{% endif %}{% endif %};
 }
@@ -56,10 +57,21 @@ fn row_at(place: u32) -> u32 { return place; }
 
 {# A workgroup takes one block of weight rows, all of one type, to the kernel's `block_N` for that run of rows. It says
    where in the run the block starts, and where the rows end that the block may have.
-   With `rows_first` the rows lie along x, so that workgroups which read the same weights run at the same time. #}
+   With `rows_first` the rows lie along x, so that workgroups which read the same weights run at the same time.
+   With `posting`, all but the last `blocks` along x post a rank. They come first, since devices tend to start them so. #}
+{% set posting = blocks is defined %}
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) {{ "turned" if rows_first else "group" }}: vec3u, @builtin(local_invocation_index) thread: u32) {
-    {% if rows_first %}let group = turned.yxz;{% endif %}
+fn main({% if posting %}@builtin(num_workgroups) grid: vec3u, {% endif %}@builtin(workgroup_id) {{ "id" if rows_first or posting else "group" }}: vec3u, @builtin(local_invocation_index) thread: u32) {
+    {% if posting %}
+    let posters = grid.x - {{ blocks }}u;
+    if id.x < posters {
+        post(id.y, id.x, thread);
+        return;
+    }
+    let group = id - vec3u(posters, 0u, 0u);
+    {% elif rows_first %}
+    let group = id.yxz;
+    {% endif %}
     {% if matrix_rows %}
     {% if tiles is defined %}if places(group.y).y == 0u { return; }{% endif %}
     let top = matrix_of(group.y) * {{ matrix_rows }}u;

@@ -20,13 +20,14 @@ const BLOCK_ROWS = {{ block_rows }}u;
 var<workgroup> partial: array<array<f32, LANES + 1u>, BLOCK_ROWS + 1u>;
 var<workgroup> thread_squares: array<f32, THREADS>;
 var<private> squares: f32;
+{% if shelf is defined %}{% set exchange = "thread_squares" %}{% include "mail.wgsl" %}{% endif %}
 
 {# Defines x0, x1 and so on, from `first` on. All loads come before any use, or drivers wait for them one by one. #}
 {% macro inputs(count, first) %}
     {% for j in range(count) %}
     let plain{{ j }} = x_quad(row, {{ first }} + {{ j }}u);
-    {% set quad = "min(" ~ first ~ " + " ~ j ~ "u, " ~ (x.width - 1) // 4 ~ "u)" %}
-    {% if norm %}let factors{{ j }} = {% if shelf is defined %}bitcast<vec4f>(shelf[{{ quad }}]){% else %}factors[{{ quad }}]{% endif %};{% endif %}
+    {% if shelf is defined %}let factors{{ j }} = factors_of({{ first }} + {{ j }}u);
+    {% elif norm %}let factors{{ j }} = factors[min({{ first }} + {{ j }}u, {{ (x.width - 1) // 4 }}u)];{% endif %}
     {% endfor %}
     {% for j in range(count) %}
     let x{{ j }} = plain{{ j }}{% if norm %} * factors{{ j }}{% endif %};
@@ -145,10 +146,12 @@ fn block_{{ loop.index0 }}(first: u32, end: u32, row: u32, thread: u32) {
         partial[BLOCK_ROWS][lane] = sum;
     }
     {% endif %}
+    {% if shelf is defined %}let changed = changes(row, n, line < BLOCK_ROWS, thread);{% endif %}
     workgroupBarrier();
     if line < BLOCK_ROWS && first + line < end {
         let scale = {% if norm %}inverseSqrt(total(BLOCK_ROWS) / {{ x.width }}.0 + {{ norm.eps }}){% else %}1.0{% endif %};
-        finish(row, n, total(line) * scale{% if gate %}, total(line + 1u) * scale{% else %} + added{% endif %});
+        {% set sums = ["(total(line) + changed.x)", "(total(line + 1u) + changed.y)"] if shelf is defined else ["total(line)", "total(line + 1u)"] %}
+        finish(row, n, {{ sums[0] }} * scale{% if gate %}, {{ sums[1] }} * scale{% else %} + added{% endif %});
     }
 }
 {% endfor %}

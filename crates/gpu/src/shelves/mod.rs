@@ -10,21 +10,26 @@ pub use shelf::{OCTET, Site};
 use self::shelf::Shelf;
 use crate::{Device, Gpu, Result, lower::Program};
 
-/// The most workgroups along an axis.
-const MOST_RANKS: usize = 65_535;
+/// Half of the workgroups that an axis may have. The product's own share it.
+const MOST_RANKS: usize = 32_768;
 
 #[derive(Clone, Debug)]
 pub struct Shelves {
     /// For each site.
     shelves: Vec<Option<Shelf>>,
-    /// `A · x`, between a product's two dispatches.
+    /// `A · x` on its way to a tiled product.
     pub reduced: wgpu::Buffer,
+    /// The same for products that stream, `[rank / 8, rows, 8]`.
+    pub mail: wgpu::Buffer,
+    /// Whether they wait for their mail.
+    pub is_awaited: bool,
 }
 
 impl Shelves {
     /// Those of no adapter.
     pub fn new(device: &Device, program: &Program) -> Result<Self> {
-        let none = Self { shelves: vec![None; program.sites.len()], reduced: device.storage("the adapters", 0)? };
+        let (empty, is_awaited) = (device.storage("the adapters", 0)?, program.mail.patience.is_some());
+        let none = Self { shelves: vec![None; program.sites.len()], reduced: empty.clone(), mail: empty, is_awaited };
         none.with(device, program, 0, &vec![&[][..]; program.sites.len()])
     }
 
@@ -49,7 +54,7 @@ impl Shelves {
     /// The bytes of the shelves, and of their scratch space.
     pub fn bytes(&self) -> [(Held, u64); 2] {
         let shelved = self.shelves.iter().flatten().map(|shelf| shelf.buffer.size()).sum();
-        [(Held::Weights, shelved), (Held::Working, self.reduced.size())]
+        [(Held::Weights, shelved), (Held::Working, self.reduced.size() + self.mail.size())]
     }
 
     /// These shelves, but with some updates for each site under `number`.
@@ -73,7 +78,9 @@ impl Shelves {
             let problem = format!("the adapter has {ranks} ranks in one product, and a GPU takes {MOST_RANKS}");
             return Err(BackendError::Device(format!("{problem}; use the CPU")));
         }
-        new.reduced = device.storage("the adapters", 4 * (ranks * program.max_rows.max(program.max_outputs)) as u64)?;
+        let scratch = |rows: usize| device.storage("the adapters", 4 * ranks as u64 * rows as u64);
+        new.reduced = scratch(if program.deterministic { 0 } else { program.max_rows.max(program.max_outputs) })?;
+        new.mail = scratch(program.mail.rows)?;
         Ok(new)
     }
 
@@ -81,7 +88,7 @@ impl Shelves {
     fn apart_from<'a>(&'a self, others: &'a Self) -> impl Iterator<Item = &'a wgpu::Buffer> {
         let own =
             (0..self.shelves.len()).filter_map(|site| self.get(site).filter(|&own| others.get(site) != Some(own)));
-        own.chain([&self.reduced])
+        own.chain([&self.reduced, &self.mail])
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! factors, bias   the product's own, since its kernel has no bindings to spare
-//! directory       how many numbers it lists, a record for each, and a record of zeros
-//!   a record      [block, ranks], and for each granule of rows [where row 0 of B would be, its octets, its first rank / 4]
+//! directory       [numbers listed, the product's first row of mail], a record for each number, and one of zeros
+//!   a record      [block, ranks], and for each granule of rows [where row 0 of B would be, its octets, its first octet]
 //! blocks          for each adapter: an f32 unit for each rank, A as [ranks, in], and each update's B as [rows, rank]
 //! ```
 //!
@@ -11,7 +11,7 @@
 //! the product of both peaks. That is as small as f16, rounds less, and has no range to leave. Rows and ranks are padded
 //! with zeros to *octets*, which fill a quad.
 
-use blueshift_graph::{Rows, Update, Weight};
+use blueshift_graph::{Epilogue, Linear, Rows, Update};
 use minijinja::{Value, context};
 
 use crate::{Device, Result};
@@ -27,14 +27,21 @@ pub struct Site {
     granule: usize,
     /// In a record.
     entries: usize,
+    gated: bool,
     /// The norm's factors and the bias.
     vectors: [Option<wgpu::Buffer>; 2],
+    first_mail_row: usize,
 }
 
 impl Site {
-    pub fn new(weight: &Weight, vectors: [Option<wgpu::Buffer>; 2]) -> Self {
+    pub fn new(
+        Linear { weight, epilogue, .. }: &Linear,
+        vectors: [Option<wgpu::Buffer>; 2],
+        first_mail_row: usize,
+    ) -> Self {
         let granule = weight.segments.iter().map(|segment| segment.rows()).fold(0, gcd);
-        Self { cols: weight.cols(), granule, entries: 1 + weight.rows() / granule, vectors }
+        let gated = matches!(epilogue, Epilogue::Gated(_));
+        Self { cols: weight.cols(), granule, entries: 1 + weight.rows() / granule, gated, vectors, first_mail_row }
     }
 
     /// Where the bias and the directory start.
@@ -45,8 +52,9 @@ impl Site {
 
     /// What `shelf.wgsl` needs to know.
     pub fn params(&self, rows: Rows, row_capacity: usize) -> Value {
-        let ([bias_at, directory_at], &Self { granule, entries, .. }) = (self.places(), self);
-        context! { bias_at, directory_at, granule, entries, row_capacity, of_outputs => rows == Rows::Outputs }
+        let ([bias_at, directory_at], &Self { cols, granule, entries, gated, .. }) = (self.places(), self);
+        let (normed, of_outputs) = (self.vectors[0].is_some(), rows == Rows::Outputs);
+        context! { bias_at, directory_at, cols, granule, entries, gated, normed, row_capacity, of_outputs }
     }
 
     /// One adapter's block, as if it were at the start of the shelf, and its bytes.
@@ -58,7 +66,7 @@ impl Site {
         record[0][1] = ranks as u32;
         for Update { rows, rank, a, b, .. } in updates {
             let (octets, b_at) = (rank.div_ceil(OCTET), ranks / 4 + a_quads + all_b.len() / OCTET);
-            let entry = [b_at.wrapping_sub(rows.start * octets), octets, units.len() / 4, 0];
+            let entry = [b_at.wrapping_sub(rows.start * octets), octets, units.len() / OCTET, 0];
             record[1..][rows.start / self.granule..rows.end / self.granule].fill(entry.map(|word| word as u32));
 
             let mut b_peaks = vec![0.0; *rank];
@@ -136,7 +144,7 @@ impl Shelf {
         let [bias_at, directory_at] = site.places();
         let listed = blocks.iter().map(|block| block.number + 1).max().unwrap_or(0);
         let mut directory = vec![[0; 4]; 1 + (listed as usize + 1) * site.entries];
-        directory[0][0] = listed;
+        directory[0] = [listed, site.first_mail_row as u32, 0, 0];
         let mut end = directory_at + directory.len();
         let all_quads = blocks.iter().fold(end as u64, |sum, block| sum + block.quads as u64);
         let buffer = device.storage("the adapters", 16 * all_quads)?;

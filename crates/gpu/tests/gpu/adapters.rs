@@ -1,14 +1,14 @@
 //! What adapters meet only on a GPU or in a relay.
 
 use blueshift_cpu::Cpu;
-use blueshift_gpu::{Gpu, Setup};
+use blueshift_gpu::{Gpu, Setup, wgpu::Features};
 use blueshift_graph::{
-    Adapted, Adapter, Backend, BackendError, Graph, Held, Linear, Meter, Op, Step, Update, sampling::Rules,
+    Adapted, Adapter, Backend, BackendError, CacheType, Graph, Held, Linear, Meter, Op, Step, Update, sampling::Rules,
 };
-use blueshift_testkit::{Rng, drawing_step, relative_l2};
+use blueshift_testkit::{Missing, Rng, drawing_step, relative_l2, skip};
 use pollster::block_on;
 
-use crate::{SMALL, open, relay, run, shapes};
+use crate::{SMALL, conform_on, load, open, relay, run, shapes};
 
 /// An update for each segment of each product.
 pub fn everywhere(graph: &Graph, rank: usize) -> Adapter {
@@ -52,21 +52,58 @@ fn assert_adapts(backend: &mut dyn Backend, graph: &Graph) {
     }
 }
 
+fn conform_with(patience: usize) {
+    let Some(mut device) = open(true) else { return };
+    device.tuning.patience = Some(patience);
+    conform_on(device, &CacheType::F32.into(), |suite| suite.adapters());
+}
+
+#[test]
+fn ranks_are_posted_within_the_product() {
+    conform_with(1000);
+}
+
+#[test]
+fn a_workgroup_that_gets_no_mail_does_the_work_itself() {
+    conform_with(0);
+}
+
+#[test]
+fn adapters_cost_few_dispatches_and_steps_without_them_none() {
+    let Some(mut device) = open(false) else { return };
+    if !device.raw().features().contains(Features::TIMESTAMP_QUERY_INSIDE_PASSES) {
+        return skip(Missing::Hardware, "only a profile lists the dispatches");
+    }
+    let graph = shapes::llama(SMALL, 2);
+    let [plain, adapted] = [drawing_step(&graph, 0, 1, Rules::GREEDY), adapted(&graph, 1, 0)];
+    let first_layer = |gpu: &mut Gpu, step: &Step| {
+        let labels = block_on(gpu.profile(step)).unwrap().into_iter().map(|(label, _)| label);
+        // The last layer gathers its outputs from this one, under this one's name.
+        labels.filter(|label| label.starts_with("0.") && !label.contains(".outputs")).count()
+    };
+    for (patience, with_adapter) in [(Some(1000), 5), (None, 9)] {
+        device.tuning.patience = patience;
+        let mut gpu = load(&device, &graph, CacheType::F16);
+        block_on(gpu.load_adapter(0, &everywhere(&graph, 16))).unwrap();
+        assert_eq!([&plain, &adapted].map(|step| first_layer(&mut gpu, step)), [5, with_adapter]);
+    }
+}
+
 #[test]
 fn adapters_follow_the_nodes_into_a_relay() {
     let Some(device) = open(true) else { return };
     let graph = relay::graph("mixtral");
-    assert_adapts(&mut relay::relay(&device, &graph, [0, 1]), &graph);
+    assert_adapts(&mut relay::relay(&device, &graph, [0, 1], false), &graph);
 }
 
 #[test]
 fn adapters_span_the_parts_of_a_weight_and_give_their_memory_back() {
     let Some(mut device) = open(true) else { return };
-    device.tuning.binding_bytes = 400_000;
+    (device.tuning.binding_bytes, device.tuning.patience) = (400_000, Some(1000));
     let (graph, meter) =
         (shapes::llama(shapes::Shape { hidden: 256, inner: 1504, vocab: 3001, ..SMALL }, 1), Meter::default());
     let setup = Setup { meter: meter.clone(), ..Setup::default() };
-    let mut gpu = block_on(Gpu::load(&device, &graph, setup, &mut |_| {})).unwrap();
+    let mut gpu = load(&device, &graph, setup);
     let held = || meter.read().kinds[Held::Weights as usize].current;
     let (bare, bare_total) = (held(), meter.read().total.current);
     assert_adapts(&mut gpu, &graph);

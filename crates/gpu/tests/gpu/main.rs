@@ -2,6 +2,8 @@
 
 mod absent;
 mod adapters;
+mod batches;
+mod determinism;
 mod faults;
 mod relay;
 mod sampling;
@@ -9,7 +11,7 @@ mod shapes;
 
 use blueshift_cpu::Cpu;
 use blueshift_formats::{DType, Tensor};
-use blueshift_gpu::{Adapter, Device, Gpu, Kind};
+use blueshift_gpu::{Adapter, Device, Gpu, Kind, Setup};
 use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
     Missing, Rng,
@@ -26,8 +28,8 @@ fn open(baseline: bool) -> Option<Device> {
     Some(block_on(adapter.open(baseline)).unwrap())
 }
 
-fn load(device: &Device, graph: &Graph, cache_type: CacheType) -> Gpu {
-    block_on(Gpu::load(device, graph, cache_type, &mut |_| {})).unwrap_or_else(|error| panic!("{error}"))
+fn load(device: &Device, graph: &Graph, setup: impl Into<Setup>) -> Gpu {
+    block_on(Gpu::load(device, graph, setup, &mut |_| {})).unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
@@ -37,9 +39,13 @@ fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
 
 /// With all that the device offers, or within WebGPU's defaults, where an f32 cache makes everything exact.
 fn conform(baseline: bool, cache_type: CacheType, check: fn(&Suite)) {
-    let Some(mut device) = open(baseline) else { return };
+    let Some(device) = open(baseline) else { return };
+    conform_on(device, &cache_type.into(), check);
+}
+
+fn conform_on(mut device: Device, setup: &Setup, check: fn(&Suite)) {
     device.tuning.step_rows = 192;
-    let tolerances = match cache_type {
+    let tolerances = match setup.cache_type {
         CacheType::F32 => Tolerances::EXACT,
         CacheType::F16 => Tolerances::FAST,
         CacheType::Q8_0 => Tolerances::QUANTIZED_CACHE,
@@ -48,7 +54,7 @@ fn conform(baseline: bool, cache_type: CacheType, check: fn(&Suite)) {
     let tolerances =
         Tolerances { floats: device.tuning.matrix_units.map_or(tolerances.floats, |_| 2e-3), ..tolerances };
     check(&Suite {
-        subject: &|graph| Box::new(load(&device, graph, cache_type)),
+        subject: &|graph| Box::new(load(&device, graph, setup.clone())),
         oracle: &|graph| Box::new(block_on(Cpu::oracle(graph)).unwrap()),
         tolerances,
     });
@@ -62,7 +68,7 @@ macro_rules! conformance {
 }
 conformance!(
     light_ops products joined_products padded_products attention deep_attention convolutions recurrences experts models
-    steps hidden_states
+    steps hidden_states adapters
 );
 
 #[test]

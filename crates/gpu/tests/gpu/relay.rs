@@ -1,7 +1,7 @@
 //! A model whose middle is on the GPU, and whose ends are on the CPU.
 
 use blueshift_cpu::Cpu;
-use blueshift_gpu::Device;
+use blueshift_gpu::{Device, Setup};
 use blueshift_graph::{
     Backend, BackendError, CacheType, Graph, Meter, Output, Place, Placement, Relay, Slots, Step, sampling::Rules,
 };
@@ -16,11 +16,11 @@ pub fn graph(name: &str) -> Graph {
 }
 
 /// The GPU takes the nodes from one layer's first to another's, and two experts at a time.
-pub fn relay(device: &Device, graph: &Graph, layers: [usize; 2]) -> Relay {
+pub fn relay(device: &Device, graph: &Graph, layers: [usize; 2], deterministic: bool) -> Relay {
     let first = |layer| graph.nodes.iter().position(|node| node.layer() == Some(layer)).unwrap_or(graph.nodes.len());
     let division = graph.clone().divided(&Placement { nodes: first(layers[0])..first(layers[1]), seats: 2 });
     let host = block_on(Cpu::oracle(division.host.as_ref().unwrap())).unwrap();
-    let gpu = load(device, &division.device, CacheType::F32);
+    let gpu = load(device, &division.device, Setup { deterministic, ..CacheType::F32.into() });
     Relay::new(division, Box::new(gpu), Some(Box::new(host)), &Meter::default())
 }
 
@@ -45,7 +45,7 @@ fn state_has_the_order_of_the_whole_model_and_moves_in_its_turn() {
     let expected = run(&mut oracle, &next).remove(0);
 
     for layers in [[1, 3], [2, 4]] {
-        let mut relay = relay(&device, &graph, layers);
+        let mut relay = relay(&device, &graph, layers, false);
         let ticket = relay.submit(&prompt).unwrap();
         relay.copy_page(0, 0, 7).unwrap();
         for (place, expected) in [(page(7), &keys), (Place::Slot(0), &slot)] {
