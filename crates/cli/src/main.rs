@@ -36,7 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Answer a prompt, or chat if there is none
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Show the logits for the token after a prompt
     Logits(evaluate::Logits),
     /// Show the text and the token ids that a prompt comes to; needs no weights

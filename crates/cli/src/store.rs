@@ -37,7 +37,7 @@ impl Pull {
             Some(model) if json => print_json(&document(&model)),
             Some(model) => print_line(format_args!("{} is ready ({})", model.name, HumanBytes(model.bytes))),
             None if json => print_json(&json!({"name": path, "complete": true, "local": true})),
-            None => print_line(format_args!("{path} is a local model, and needs no download")),
+            None => print_line(format_args!("{path} is local, and needs no download")),
         }
     }
 }

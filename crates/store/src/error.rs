@@ -16,7 +16,10 @@ pub enum Error {
     NoSuchPath { path: String },
 
     /// A file is of another kind.
-    #[error("{path} is not a GGUF file; for another format give the folder that holds config.json or manifest.json")]
+    #[error(
+        "{path} is not a GGUF file; for another format give the folder that holds config.json, manifest.json or \
+        adapter_config.json"
+    )]
     NotGguf { path: String },
 
     /// A model's file is a symbolic link to nothing, as in a folder that was copied out of the cache.

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use blueshift::{Device, ErrorKind, Model, Options, Prompt, Reply, Source, WeightType};
-use blueshift_testkit::{Files, Lora, Tolerance, case, full, lora, loras};
+use blueshift_formats::{DType, Tensor};
+use blueshift_testkit::{
+    Files, Lora, Tolerance, case, full, lora, loras, random_tensor, ready, relative_l2, safetensors,
+};
+use serde_json::json;
 
 use crate::{
     reference::Path,
@@ -107,6 +111,43 @@ fn a_model_that_is_spread_over_two_devices_matches_peft() {
     assert!(model.plan().cpu_layers > 0 && model.plan().gpu_layers > 0, "{}", model.plan());
     model.load_adapter("it", source(lora.peft())).unwrap();
     assert_is_peft("spread", &model, "it", &lora, Tolerance::FLOAT);
+}
+
+/// No recorded adapter changes these, so the reference is the model with merged weights.
+#[test]
+fn routers_shared_experts_and_scans_change_as_if_merged() {
+    let values = |tensor: &Tensor| ready(tensor.to_f32()).unwrap();
+    for (name, modules) in [
+        ("mixtral", &["gate"][..]),
+        ("deepseek-v2", &["mlp.gate", "shared_experts.gate_proj", "shared_experts.down_proj"]),
+        ("qwen35-moe", &["mlp.gate", "shared_expert.up_proj", "shared_expert_gate"]),
+        ("mamba", &["dt_proj", "out_proj"]),
+    ] {
+        let (case, mut lora) = (case(name), lora("llama"));
+        let mut tensors = case.tensors();
+        (lora.settings, lora.tensors) = (json!({"peft_type": "LORA", "r": 1, "lora_alpha": 0.5}), Vec::new());
+        for (seed, module) in (0..).zip(modules) {
+            let (name, weight) = tensors.iter_mut().find(|it| it.0.ends_with(&format!(".{module}.weight"))).unwrap();
+            let [rows, cols] = [weight.shape[0], weight.shape[1]];
+            let halves = [[1, cols], [rows, 1]].map(|shape| random_tensor(DType::F32, shape, seed));
+            let [a, b, old] = [&halves[0], &halves[1], weight].map(values);
+            let merged = (0..old.len()).flat_map(|at| (old[at] + 0.5 * b[at / cols] * a[at % cols]).to_le_bytes());
+            *weight = Tensor::from_bytes(DType::F32, &[rows, cols], merged.collect());
+            let names = ["A", "B"]
+                .map(|half| format!("base_model.model.{}", name.replace(".weight", &format!(".lora_{half}.weight"))));
+            lora.tensors.extend(names.into_iter().zip(halves));
+        }
+        let (mut merged, prompt) = (case.files(), &case.expected.prompt_ids[..40]);
+        merged.retain(|name, _| !name.contains(".safetensors"));
+        merged.insert("model.safetensors".into(), safetensors(&tensors).into());
+        let due = Path::Oracle.loader(source(merged)).load().unwrap().logits(Prompt::ids(prompt)).unwrap();
+        for (base, files) in bases(name) {
+            let model = Path::Oracle.loader(files).load().unwrap();
+            model.load_adapter("it", source(lora.peft())).unwrap();
+            let [without, with] = [0.0, 1.0].map(|scale| relative_l2(&logits(&model, "it", scale, prompt), &due));
+            assert!(with < Tolerance::ORACLE.logits && without > 0.01, "{name} as {base}: {with}, and {without} at 0");
+        }
+    }
 }
 
 #[test]
