@@ -1,6 +1,7 @@
 //! A reply while it is made: ids become text here, and here it is decided why it ended.
 //!
-//! Whatever text was held back goes out with the last piece, so every way to end gives pieces that join to the reply.
+//! Whatever text was held back goes out with the last piece, so the pieces join to the reply. Only a reply that is
+//! cancelled while it waits for memory has no last piece, and then that text is in the reply alone.
 
 use std::{
     fmt,
@@ -49,7 +50,7 @@ pub struct Canceller {
 }
 
 impl Canceller {
-    /// Ends the reply with [`FinishReason::Cancelled`]: with its next piece, or at once if a prompt is being read.
+    /// Ends the reply with [`FinishReason::Cancelled`]: with its next piece, or at once if that is not near.
     /// What was computed stays in the cache.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
@@ -70,19 +71,22 @@ impl Writer {
         let is_end = self.end_tokens.contains(&id);
         *ending = is_end.then_some(FinishReason::Eos).or(*ending);
         let mut text = String::new();
-        if let Some(detokenizer) = &mut self.detokenizer {
-            if !is_end {
-                text = self.stops.push(&detokenizer.push(id));
-            }
-            if ending.is_some() {
-                text += &self.stops.push(&detokenizer.finish());
-                text += &self.stops.finish();
-            }
+        if let Some(detokenizer) = self.detokenizer.as_mut().filter(|_| !is_end) {
+            text = self.stops.push(&detokenizer.push(id));
+        }
+        if ending.is_some() {
+            text += &self.finish();
         }
         if self.stops.stopped() {
             *ending = Some(FinishReason::Stop);
         }
         text
+    }
+
+    /// The text that was held back.
+    fn finish(&mut self) -> String {
+        let Some(detokenizer) = &mut self.detokenizer else { return String::new() };
+        self.stops.push(&detokenizer.finish()) + &self.stops.finish()
     }
 }
 
@@ -214,7 +218,10 @@ impl Stream {
             Piece { id, text, logprobs }
         });
         match reason {
-            Some(reason) => self.reply.finish_reason = reason,
+            Some(reason) => {
+                self.reply.text.extend(piece.is_none().then(|| self.writer.finish()));
+                self.reply.finish_reason = reason;
+            }
             None => self.task = Some(task),
         }
         Ok(piece)

@@ -88,7 +88,8 @@ impl Tokenizer {
     }
 
     /// The lengths at which later prompts are likely to part from one: where another conversation with its system
-    /// prompt does, and before the generation prompt, after which templates rewrite what the model said.
+    /// prompt does, and after the user's last turn and before the generation prompt, from where templates rewrite what
+    /// the model said.
     pub(crate) fn marks(&self, prompt: &Prompt, whole: &Tokenized) -> Vec<usize> {
         /// Fewer tokens are not worth a step of their own.
         const LEAST_TOKENS: usize = 32;
@@ -108,9 +109,13 @@ impl Tokenizer {
         // The last token may join what follows it.
         let system =
             split(&another).and_then(|(head, _)| common_len(&self.encode(head).ok()?, &whole.ids).checked_sub(1));
-        let turn =
-            split(messages).and_then(|(_, tail)| whole.ids.len().checked_sub(self.encode(tail).ok()?.len().max(1)));
-        [system, turn].into_iter().flatten().filter(|&mark| mark >= LEAST_TOKENS).collect()
+        let after = |count| whole.ids.len().checked_sub(self.encode(split(&messages[..count])?.1).ok()?.len().max(1));
+        let asked = messages.iter().rposition(|message| message.role() == "user").map(|last| last + 1);
+        [system, asked.filter(|&count| count < messages.len()).and_then(after), after(messages.len())]
+            .into_iter()
+            .flatten()
+            .filter(|&mark| mark >= LEAST_TOKENS)
+            .collect()
     }
 
     fn render(&self, messages: &[Message], prompt: &Prompt, add_generation_prompt: bool) -> Result<String> {

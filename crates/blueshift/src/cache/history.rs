@@ -30,10 +30,19 @@ pub struct Origin {
 pub enum Purpose {
     /// Only while it is the newest, or an end of the prompt's last chunk.
     Passing,
-    /// Later prompts are likely to part from this one here.
+    /// It is or was one of the [`History::marks`].
     Mark,
     /// It is in a reply, which a template may spell otherwise. Enough stay to leave no gap of more than a page.
     Waypoint,
+}
+
+/// Which checkpoints stay besides the newest, when room is short.
+#[derive(Clone, Copy, Debug)]
+pub enum Spared {
+    /// The marks, and all from the prompt's last chunk on.
+    LastTurn,
+    Marks,
+    None,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +67,8 @@ pub struct Rotation {
 pub struct History {
     pub origin: Origin,
     pub rotation: Rotation,
+    /// The lengths at which later prompts are likely to part from the newest one.
+    pub marks: Vec<usize>,
     /// The tokens of the committed steps.
     tokens: Vec<u32>,
     /// For each kind, the page for each `PAGE_TOKENS` indices, unless it has been released.
@@ -186,21 +197,25 @@ impl History {
             newest_first.nth(most).map_or(0, |checkpoint| checkpoint.len)
         };
         let (mark, waypoint) = (oldest_kept(Purpose::Mark, MOST_MARKS), oldest_kept(Purpose::Waypoint, MOST_WAYPOINTS));
-        let first = self.checkpoints.first().map(|checkpoint| checkpoint.len);
+        let marks = self.marks.clone();
         self.retain(stock, |Checkpoint { len, purpose, .. }| match purpose {
-            _ if len == chunk.start || len == chunk.end => true,
+            _ if len == chunk.start || len == chunk.end || marks.contains(&len) => true,
             Purpose::Passing => false,
-            // The first is after the system prompt.
-            Purpose::Mark => len >= mark || Some(len) == first,
+            Purpose::Mark => len >= mark,
             Purpose::Waypoint => len >= waypoint,
         });
     }
 
-    /// Releases all checkpoints but the newest, and says whether there were any.
-    pub fn shed(&mut self, stock: &mut Stock) -> bool {
-        let before = self.checkpoints.len();
+    /// Releases the checkpoints that are not to be spared, and says whether there were any.
+    pub fn shed(&mut self, stock: &mut Stock, spared: Spared) -> bool {
+        let (before, marks) = (self.checkpoints.len(), self.marks.clone());
+        let turn = self.last_chunks.last().map_or(0, |chunk| chunk.start);
         if !stock.layout.rewinds() {
-            self.retain(stock, |_| false);
+            self.retain(stock, |Checkpoint { len, .. }| match spared {
+                Spared::LastTurn => len >= turn || marks.contains(&len),
+                Spared::Marks => marks.contains(&len),
+                Spared::None => false,
+            });
         }
         self.checkpoints.len() < before
     }

@@ -10,7 +10,7 @@ mod stock;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use blueshift_graph::PAGE_TOKENS;
-pub use history::{History, Origin, Purpose, Rotation};
+pub use history::{History, Origin, Purpose, Rotation, Spared};
 #[cfg(test)]
 pub use layout::Kind;
 pub use layout::Layout;
@@ -60,15 +60,31 @@ impl Cache {
         }
         self.forget(|older| older.origin == history.origin && history.tokens().starts_with(older.tokens()));
         self.kept.push_back(history);
+        self.trim();
+    }
 
-        let (mut counted, mut bytes) = (HashSet::new(), 0);
-        let fitting = self.kept.iter().rev().take(MOST_KEPT).take_while(|history| {
-            let fresh = history.holdings().filter(|&holding| counted.insert(holding));
-            bytes += fresh.map(|(pool, _)| self.stock.pools[pool].unit_bytes).sum::<u64>();
-            bytes <= self.kept_bytes
-        });
-        let surplus = self.kept.len().saturating_sub(fitting.count().max(ALWAYS_KEPT));
-        self.kept.drain(..surplus).for_each(|history| history.free(&mut self.stock));
+    /// Keeps the newest histories that fit. One that would take more than half of the room that is left first gives up
+    /// checkpoints, since a long conversation would otherwise push out all others, or be dropped whole.
+    fn trim(&mut self) {
+        let (mut counted, mut room, mut fitting) = (HashSet::new(), self.kept_bytes, 0);
+        for history in self.kept.iter_mut().rev().take(MOST_KEPT) {
+            let cost = |history: &History, stock: &Stock| {
+                let fresh = history.holdings().filter(|holding| !counted.contains(holding));
+                fresh.map(|(pool, _)| stock.pools[pool].unit_bytes).sum::<u64>()
+            };
+            let mut bytes = cost(history, &self.stock);
+            for spared in [Spared::LastTurn].into_iter().chain((fitting > 0).then_some(Spared::Marks)) {
+                if bytes > room / 2 && history.shed(&mut self.stock, spared) {
+                    bytes = cost(history, &self.stock);
+                }
+            }
+            if bytes > room && fitting >= ALWAYS_KEPT {
+                break;
+            }
+            counted.extend(history.holdings());
+            (room, fitting) = (room.saturating_sub(bytes), fitting + 1);
+        }
+        self.kept.drain(..self.kept.len() - fitting).for_each(|history| history.free(&mut self.stock));
     }
 
     /// Takes a history back for a pin, or for anyone if the pin has gone.
@@ -78,6 +94,17 @@ impl Cache {
             Some(pinned) => std::mem::replace(pinned, history).free(&mut self.stock),
             None => self.keep(history),
         }
+    }
+
+    /// Leaves a pin's history to later requests, unless it is from a file that none of them can name any more.
+    pub fn unpin(&mut self, pin: PinId) {
+        let Some(history) = self.pinned.remove(&pin) else { return };
+        let import = history.origin.import;
+        if import.is_none() || self.pinned.values().any(|other| other.origin.import == import) {
+            return self.keep(history);
+        }
+        history.free(&mut self.stock);
+        self.forget(|kept| kept.origin.import == import);
     }
 
     /// Frees some of the kept histories.

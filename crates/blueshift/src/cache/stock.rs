@@ -95,6 +95,11 @@ impl Stock {
         addressable && bytes <= self.budget_bytes.min(self.ceiling_bytes)
     }
 
+    /// What the pools have grown to.
+    pub fn bytes(&self) -> u64 {
+        self.pools.iter().map(|pool| pool.holders.len() as u64 * pool.unit_bytes).sum()
+    }
+
     /// The back end has taken all the numbers so far.
     pub fn confirm(&mut self) {
         self.pools.iter_mut().for_each(|pool| pool.granted = pool.holders.len());
@@ -107,10 +112,9 @@ impl Stock {
 
     /// The back end had no memory for the newest numbers, which are free again. Says whether there were any.
     pub fn refute(&mut self) -> bool {
-        let bytes = |pools: &[Pool]| pools.iter().map(|pool| pool.holders.len() as u64 * pool.unit_bytes).sum::<u64>();
-        let refused = bytes(&self.pools);
+        let refused = self.bytes();
         self.shrink();
-        let grew = bytes(&self.pools) < refused;
+        let grew = self.bytes() < refused;
         if grew {
             self.ceiling_bytes = refused - 1;
         }

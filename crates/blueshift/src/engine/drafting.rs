@@ -57,12 +57,14 @@ impl Drafters {
 }
 
 impl Engine {
-    /// Makes the drafts that are due. Of a prompt that a draft model has yet to read, this reads one chunk.
-    pub(super) async fn draft(&self) {
+    /// Makes the drafts that are due, until the `caller` is cancelled. Of a prompt that a draft model has yet to read,
+    /// this reads one chunk.
+    pub(super) async fn draft(&self, caller: JobId) {
         for (engine, id) in self.ask() {
-            loop {
-                engine.work(id, |scheduler| scheduler.has_ended(id)).await;
-                if engine.books().scheduler.is_ended_or_behind(id) {
+            while !self.books().scheduler.is_cancelled(caller) {
+                engine.work(id, |scheduler| scheduler.is_at_rest(id)).await;
+                let scheduler = &engine.books().scheduler;
+                if scheduler.is_at_rest(id) || scheduler.is_behind(id) {
                     break;
                 }
             }
@@ -88,11 +90,11 @@ impl Engine {
         drafts.map(|(task, _)| (task.engine.clone(), task.id)).collect()
     }
 
-    /// Hands in the drafts that are done. One that failed is empty, which leaves its request to go on unaided.
+    /// Hands in the drafts that are done, and as much as there is of those that failed or would have to wait.
     fn answer(&self) {
         let mut done = Vec::new();
         for (&id, Drafter { draft, vocab, .. }) in self.drafters.lock().iter_mut() {
-            let Some((task, len)) = draft.take_if(|(task, _)| task.engine.books().scheduler.has_ended(task.id)) else {
+            let Some((task, len)) = draft.take_if(|(task, _)| task.engine.books().scheduler.is_at_rest(task.id)) else {
                 continue;
             };
             let drawn = iter::from_fn(|| task.engine.books().scheduler.news(task.id).drawn);

@@ -6,7 +6,7 @@ use blueshift_graph::{Adapted, Adapter};
 
 use super::{Drafter, Engine};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     cache::{History, Origin, PinId},
     schedule::{Ending, JobId, News, Request, Tally},
 };
@@ -40,7 +40,7 @@ impl Task {
     pub async fn advance(&self) -> News {
         let Self { engine, id, .. } = self;
         if !engine.books().scheduler.has_news(*id) {
-            engine.draft().await;
+            engine.draft(*id).await;
             engine.work(*id, |scheduler| scheduler.has_news(*id)).await;
         }
         engine.books().scheduler.news(*id)
@@ -118,8 +118,7 @@ impl Pin {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        let cache = &mut self.engine.books().scheduler.cache;
-        cache.pinned.remove(&self.id).into_iter().for_each(|history| cache.keep(history));
+        self.engine.books().scheduler.cache.unpin(self.id);
     }
 }
 
@@ -151,17 +150,13 @@ impl Engine {
     pub async fn load_adapter(self: &Arc<Self>, adapter: &Adapter, fingerprint: [u8; 32]) -> Result<Arc<Resident>> {
         let bytes = adapter.updates.iter().map(|update| 2 * (update.a.len() + update.b.len()) as u64).sum();
         let (mut device, id) = (self.device().await, self.fresh_id());
-        let spare = self.books().scheduler.cache.stock.budget_bytes;
-        if bytes >= spare {
-            let message = format!("the adapter takes {bytes} bytes, and the budget leaves {spare}; allow more memory");
-            return Err(Error::new(ErrorKind::TooLarge, message));
+        while self.books().scheduler.is_abandoned() {
+            self.step(&mut device).await;
         }
-        let number = self.books().adapters.take();
-        let loaded = device.backend.load_adapter(number, adapter).await;
-        let mut books = self.books();
-        loaded.map_err(Error::backend).inspect_err(|_| books.adapters.give([number]))?;
-        books.scheduler.cache.stock.budget_bytes -= bytes;
-        Ok(Arc::new(Resident { engine: self.clone(), id, number, bytes, fingerprint }))
+        self.books().scheduler.set_aside(bytes, &mut *device.backend)?;
+        let resident = Resident { engine: self.clone(), id, number: self.books().adapters.take(), bytes, fingerprint };
+        device.backend.load_adapter(resident.number, adapter).await.map_err(Error::backend)?;
+        Ok(resident.into())
     }
 }
 

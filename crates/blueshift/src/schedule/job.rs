@@ -7,7 +7,7 @@ use std::{collections::VecDeque, mem, ops::Range, time::Duration};
 
 use blueshift_graph::{self as graph, Adapted, Outcome, Output, PAGE_TOKENS, Row, Sample, Step, Token};
 
-use super::{Drawn, Ending, Goal, JobId, MOST_GUESSES, News, Request, Reuse, Tally, Want};
+use super::{Drawn, Ending, Goal, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want};
 use crate::{
     Error, ErrorKind, Logprobs, Result,
     cache::{History, Layout, Pool, Purpose, Query, Stock, common_len},
@@ -32,6 +32,10 @@ pub struct Job {
     pub leader: Option<(JobId, usize)>,
     /// It has given up memory to an older job, and waits for one to end.
     pub is_paused: bool,
+    /// When a step was last planned, it got no row and had none in flight.
+    pub is_stalled: bool,
+    /// It ends with its next token, or as soon as it is stalled.
+    pub is_cancelled: bool,
     /// The length at which all state last had to be forgotten for it. From then on it holds no spare checkpoint.
     pub starved_at: Option<usize>,
     /// Counts the times that steps in flight were given up.
@@ -71,6 +75,8 @@ impl Job {
             tokens,
             leader: None,
             is_paused: false,
+            is_stalled: false,
+            is_cancelled: false,
             starved_at: None,
             epoch: 0,
             tally: Tally::default(),
@@ -133,18 +139,18 @@ impl Job {
     }
 
     /// How many guesses it wants after the tokens that the host has seen.
-    pub fn wanted_guesses(&mut self, layout: &Layout, runs_ahead: bool) -> usize {
+    pub fn wanted_guesses(&mut self, layout: &Layout, pace: Pace) -> usize {
         let (len, read) = (self.tokens.len(), self.history.len());
         let Goal::Write(writing) = &mut self.goal else { return 0 };
-        let due = read >= self.prompt_len && len - read <= MOST_UNREAD;
+        let due = read >= self.prompt_len && len - read <= MOST_UNREAD && !self.is_cancelled;
         let Some(speculation) = writing.speculation.as_mut().filter(|_| due) else { return 0 };
-        let count = speculation.count(&self.tokens, runs_ahead).min(writing.full_len.saturating_sub(len + 1));
+        let count = speculation.count(&self.tokens, pace).min(writing.full_len.saturating_sub(len + 1));
         rotated_alike(layout, read..len + count).end.saturating_sub(len)
     }
 
     /// Its guesses, or `None` while it must wait for them.
-    pub fn guesses(&mut self, layout: &Layout, runs_ahead: bool) -> Option<Vec<u32>> {
-        match (self.wanted_guesses(layout, runs_ahead), &self.goal) {
+    pub fn guesses(&mut self, layout: &Layout, pace: Pace) -> Option<Vec<u32>> {
+        match (self.wanted_guesses(layout, pace), &self.goal) {
             (1.., _) if self.history.in_flight() > 0 => None,
             (count @ 1.., Goal::Write(writing)) => writing.speculation.as_ref()?.guesses(&self.tokens, count),
             _ => Some(Vec::new()),
@@ -152,7 +158,7 @@ impl Job {
     }
 
     /// What it would put in a step with room for so many rows and outputs, at least one of each.
-    pub fn share(&mut self, stock: &mut Stock, runs_ahead: bool, rows: usize, outputs: usize) -> Option<Share> {
+    pub fn share(&mut self, stock: &mut Stock, pace: Pace, rows: usize, outputs: usize) -> Option<Share> {
         if self.history.planned() >= self.prompt_len && stock.layout.stretches.void_at(self.history.planned() + 1) {
             if self.history.in_flight() > 0 {
                 return None;
@@ -164,7 +170,7 @@ impl Job {
         if start < self.prompt_len {
             return Some(Share { rows: start..self.chunk_end(layout, rows, outputs), guesses: Vec::new() });
         }
-        let mut guesses = self.guesses(layout, runs_ahead)?;
+        let mut guesses = self.guesses(layout, pace)?;
         let own = rotated_alike(layout, start..start + self.unread().min(rows));
         guesses.truncate((rows - own.len()).min(outputs - 1));
         Some(Share { rows: own, guesses })
@@ -260,6 +266,7 @@ impl Job {
         }
 
         let right = self.tokens.len() - usize::from(self.tokens.len() > before);
+        self.history.marks = if self.holds_spares(&stock.layout) { self.marks.clone() } else { Vec::new() };
         self.history.commit(stock, &self.tokens[..right], self.prompt_len);
         if is_prompt {
             (self.tally.read, self.tally.read_at) = (self.tally.read.max(self.history.len()), now);
@@ -292,7 +299,7 @@ impl Job {
         self.cells.pop_front();
         self.tokens.push(id);
         self.drawn.push_back(Drawn { id, logprobs, at });
-        Ok((writing.ends)(id) || self.tokens.len() >= writing.full_len)
+        Ok((writing.ends)(id) || self.is_cancelled || self.tokens.len() >= writing.full_len)
     }
 
     pub fn has_news(&self) -> bool {

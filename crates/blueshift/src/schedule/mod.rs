@@ -20,10 +20,10 @@ use std::{
     time::Duration,
 };
 
-use blueshift_graph::{BackendError, Outcome, PAGE_TOKENS};
+use blueshift_graph::{BackendError, Limits, Outcome, PAGE_TOKENS};
 use job::{FEW_ROWS, Job};
 pub use request::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Want, Writing};
-pub use speculation::{MOST_GUESSES, Speculation};
+pub use speculation::{MOST_GUESSES, Pace, Speculation};
 
 use crate::{
     Error, Result,
@@ -43,8 +43,8 @@ pub struct Scheduler {
     /// The steps that were planned and are not concluded, oldest first.
     flights: VecDeque<Flight>,
     cells: Pool,
-    /// Whether the back end takes steps ahead of their results.
-    runs_ahead: bool,
+    /// The back end's, when a step was last planned.
+    limits: Option<Limits>,
     /// What the device last had no memory for.
     refusal: Option<String>,
     submitted: JobId,
@@ -73,7 +73,7 @@ impl Scheduler {
             ended: BTreeMap::new(),
             flights: VecDeque::new(),
             cells: Pool::default(),
-            runs_ahead: false,
+            limits: None,
             refusal: None,
             submitted: 0,
         }
@@ -122,13 +122,23 @@ impl Scheduler {
         self.jobs.get(&id).is_none_or(Job::has_news)
     }
 
-    pub fn has_ended(&self, id: JobId) -> bool {
-        !self.jobs.contains_key(&id)
+    /// Whether a job has ended, or waits for a seat or for memory.
+    pub fn is_at_rest(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_none_or(|job| job.is_stalled)
     }
 
-    /// Whether a job has ended, or has chunks to read.
-    pub fn is_ended_or_behind(&self, id: JobId) -> bool {
-        self.jobs.get(&id).is_none_or(|job| job.unread() > FEW_ROWS)
+    /// Whether a job has chunks to read.
+    pub fn is_behind(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_some_and(|job| job.unread() > FEW_ROWS)
+    }
+
+    pub fn is_cancelled(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_none_or(|job| job.is_cancelled)
+    }
+
+    /// Whether steps are in flight, and no job is left that would finish them.
+    pub fn is_abandoned(&self) -> bool {
+        self.jobs.is_empty() && !self.flights.is_empty()
     }
 
     pub fn tally(&self, id: JobId) -> Tally {
@@ -141,16 +151,12 @@ impl Scheduler {
 
     /// Ends a job: with its next token if that is near, and else at once. What it has computed is kept.
     pub fn cancel(&mut self, id: JobId) {
-        let is_near = self.jobs.values().all(|job| job.history.len() >= job.prompt_len && job.is_flowing());
-        match self.jobs.get_mut(&id) {
-            Some(Job { goal: Goal::Write(writing), is_paused: false, .. }) if is_near => {
-                writing.ends = Box::new(|_| true)
-            }
-            Some(_) => {
-                self.interrupt(|part| part.job == id || self.driver == Some(id));
-                self.end(id, Ok(Ending::Cancelled));
-            }
-            None => {}
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.is_cancelled = true;
+        let is_near = job.history.len() >= job.prompt_len && job.is_flowing();
+        self.interrupt(|part| is_near || part.job == id || self.driver == Some(id));
+        if !is_near {
+            self.end(id, Ok(Ending::Cancelled));
         }
     }
 
@@ -186,13 +192,18 @@ impl Scheduler {
 
     /// The tokens of a job that waits for a draft model, and how many guesses it wants.
     pub fn question(&mut self, id: JobId) -> Option<(&[u32], usize)> {
-        let (job, layout) = (self.jobs.get_mut(&id)?, &self.cache.stock.layout);
-        let waits = job.history.in_flight() == 0 && job.guesses(layout, self.runs_ahead).is_none();
-        let count = job.wanted_guesses(layout, self.runs_ahead);
+        let (pace, job, layout) = (self.pace(self.limits?), self.jobs.get_mut(&id)?, &self.cache.stock.layout);
+        let waits = job.history.in_flight() == 0 && job.guesses(layout, pace).is_none();
+        let count = job.wanted_guesses(layout, pace);
         waits.then_some((&job.tokens, count))
     }
 
-    /// The guesses that follow `len` tokens of a job. With none, it goes on unaided.
+    fn pace(&self, limits: Limits) -> Pace {
+        let share = limits.outputs.min(limits.rows) / self.jobs.len().max(1);
+        Pace { runs_ahead: limits.steps_in_flight > 1, most_guesses: share.saturating_sub(1) }
+    }
+
+    /// The guesses that follow `len` tokens of a job. With none, it goes on unaided for a while.
     pub fn answer(&mut self, id: JobId, len: usize, guesses: Vec<u32>) {
         if let Some(Job { goal: Goal::Write(writing), .. }) = self.jobs.get_mut(&id)
             && let Some(speculation) = &mut writing.speculation

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use blueshift_graph::{Backend, Limits, PAGE_TOKENS, Step};
 
-use super::{Flight, JobId, Part, Reuse, Scheduler, job::Job, reusable};
+use super::{Ending, Flight, JobId, Part, Reuse, Scheduler, job::Job, reusable};
 use crate::{Error, cache::CHUNKS_IN_FLIGHT};
 
 /// The rows of prompts in a step that also serves running replies, which wait for all of it.
@@ -27,11 +27,11 @@ impl Scheduler {
     /// `backend` is only asked to copy and forget pages.
     pub fn plan(&mut self, backend: &mut dyn Backend, now: Duration) -> Option<Step> {
         let limits = backend.limits();
-        self.runs_ahead = limits.steps_in_flight > 1;
+        self.limits = Some(limits);
         if self.flights.len() >= limits.steps_in_flight.max(1) {
             return None;
         }
-        let due = self.due(&limits);
+        let (due, pace) = (self.due(&limits), self.pace(limits));
         let mut spare = Spare::new(&limits, &due);
         let (mut step, mut parts) = (Step::default(), Vec::new());
         for (id, flows) in due {
@@ -43,7 +43,7 @@ impl Scheduler {
             if !flows && rows < job.unread().min(LEAST_ROWS) {
                 continue;
             }
-            let Some(share) = job.share(&mut self.cache.stock, self.runs_ahead, rows, 1 + spare.outputs) else {
+            let Some(share) = job.share(&mut self.cache.stock, pace, rows, 1 + spare.outputs) else {
                 continue;
             };
 
@@ -67,6 +67,10 @@ impl Scheduler {
             spare.spend(flows, rows, outputs);
             parts.push(Part { job: id, epoch: job.epoch, rows, outputs });
         }
+        self.jobs.values_mut().for_each(|job| job.is_stalled = job.history.in_flight() == 0);
+        while let Some((&id, _)) = self.jobs.iter().find(|(_, job)| job.is_cancelled && job.is_stalled) {
+            self.end(id, Ok(Ending::Cancelled));
+        }
         if parts.is_empty() {
             return None;
         }
@@ -84,11 +88,12 @@ impl Scheduler {
             let leader = job.leader.and_then(|(id, len)| Some((self.jobs.get(&id)?, len)));
             leader.is_some_and(|(leader, len)| leader.history.len() < len)
         };
-        let mut is_short = false;
+        // Prompts wait while memory is short, and for the last token of a cancelled reply.
+        let mut holds_back = self.jobs.values().any(|job| job.is_cancelled);
         let seated = self.jobs.iter().take(limits.outputs.min(limits.rows));
         let due = seated.filter(|(_, job)| {
-            is_short |= job.is_paused;
-            let may_read = || !is_short && job.history.in_flight() < CHUNKS_IN_FLIGHT && !awaits_leader(job);
+            holds_back |= job.is_paused;
+            let may_read = || !holds_back && job.history.in_flight() < CHUNKS_IN_FLIGHT && !awaits_leader(job);
             !job.is_paused && job.unread() > 0 && (job.is_flowing() || may_read())
         });
         due.map(|(&id, job)| (id, job.is_flowing())).collect()

@@ -3,7 +3,7 @@
 use blueshift_graph::Backend;
 
 use super::{JobId, Scheduler};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result, cache::Spared};
 
 impl Scheduler {
     /// Makes room for a job's next rows, and says whether there is. If not, the job waits. One that `is_alone`, with
@@ -27,9 +27,29 @@ impl Scheduler {
         }
     }
 
+    /// Takes an adapter's bytes out of the budget. If the pools have grown into those, all state is given up, which running
+    /// requests forbid.
+    pub fn set_aside(&mut self, bytes: u64, backend: &mut dyn Backend) -> Result<()> {
+        let (budget, grown) = (self.cache.stock.budget_bytes, self.cache.stock.bytes());
+        let spare = budget.saturating_sub(if self.jobs.is_empty() && self.flights.is_empty() { 0 } else { grown });
+        if bytes >= spare {
+            let remedy = if spare < budget { "try again when the running requests have ended, or " } else { "" };
+            let message =
+                format!("the adapter takes {bytes} bytes, and the budget leaves {spare}; {remedy}allow more memory");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        if grown + bytes > budget {
+            while self.cache.evict() || self.cache.evict_pinned() {}
+            backend.forget().map_err(Error::backend)?;
+            self.cache.stock.forget();
+        }
+        self.cache.stock.budget_bytes -= bytes;
+        Ok(())
+    }
+
     /// Takes the spare checkpoints of the youngest job that has any.
     fn shed(&mut self) -> bool {
-        self.jobs.values_mut().rev().any(|job| job.history.shed(&mut self.cache.stock))
+        self.jobs.values_mut().rev().any(|job| job.history.shed(&mut self.cache.stock, Spared::None))
     }
 
     /// Takes the end of the history of the youngest among some jobs.

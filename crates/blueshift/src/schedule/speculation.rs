@@ -21,6 +21,15 @@ const KEY: usize = 3;
 /// Checking a guess keeps a device from running ahead, which only a longer match is worth.
 const MATCH_IF_AHEAD: usize = 8;
 
+/// What the device and the other requests leave for guessing.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Whether the back end takes steps ahead of their results.
+    pub runs_ahead: bool,
+    /// One request's share of a step's outputs, less its own.
+    pub most_guesses: usize,
+}
+
 pub struct Speculation {
     source: Source,
     /// The length from which guessing goes on, and the next rest.
@@ -47,16 +56,17 @@ impl Speculation {
     }
 
     /// How many guesses are worth making after `tokens`.
-    pub(super) fn count(&mut self, tokens: &[u32], runs_ahead: bool) -> usize {
-        match &mut self.source {
+    pub(super) fn count(&mut self, tokens: &[u32], pace: Pace) -> usize {
+        let count = match &mut self.source {
             _ if tokens.len() < self.resumes_at => 0,
             Source::Model { count, .. } => *count,
             Source::Lookup(lookup) => {
                 lookup.follow(tokens);
-                let is_long = lookup.matched >= if runs_ahead { MATCH_IF_AHEAD } else { KEY };
+                let is_long = lookup.matched >= if pace.runs_ahead { MATCH_IF_AHEAD } else { KEY };
                 if is_long { MOST_GUESSES.min(lookup.matched + 1 - KEY) } else { 0 }
             }
-        }
+        };
+        count.min(pace.most_guesses)
     }
 
     /// At most `count` guesses, or `None` while a model has yet to make them.
@@ -71,10 +81,10 @@ impl Speculation {
         }
     }
 
-    /// A model's guesses after `len` tokens. With none, it is not asked again.
+    /// A model's guesses after `len` tokens. With none, it is left in peace for a while.
     pub(super) fn offer(&mut self, len: usize, guesses: Vec<u32>) {
         if guesses.is_empty() {
-            self.resumes_at = usize::MAX;
+            self.resumes_at = len + LONGEST_REST;
         }
         if let Source::Model { answer, .. } = &mut self.source {
             *answer = Some((len, guesses));

@@ -74,6 +74,9 @@ pub async fn read(model: &Model, from: &mut dyn Read) -> Result<State> {
         return Err(Error::new(ErrorKind::Input, message));
     }
     let (fingerprint, scale) = (from.array()?, f32::from_bits(from.word()?));
+    if !scale.is_finite() {
+        return Err(Error::new(ErrorKind::Input, "the snapshot is damaged: its adapter's scale is not finite"));
+    }
     let adapter = (fingerprint != NO_ADAPTER).then(|| {
         let message = "the snapshot was made with an adapter that is not loaded; load that first";
         let resident = model.0.adapters.with_fingerprint(&fingerprint);

@@ -254,3 +254,17 @@ fn a_cancelled_reply_keeps_its_text() {
     let reply = stream.finish().unwrap();
     assert_eq!((&reply.text[..], reply.finish_reason), ("aEN", FinishReason::Cancelled));
 }
+
+#[test]
+fn a_reply_that_is_cancelled_while_it_waits_for_memory_keeps_the_text_that_was_held_back() {
+    let (model, spy) = spied("llama", 1);
+    spy.watch().page_limit = Some(2);
+    let older = model.stream(Prompt::ids(ids(1, 5)), &greedy(50)).unwrap();
+    let mut stream = model.stream(Prompt::ids(ids(2, 64)), &greedy(50).stop("EEEND")).unwrap();
+    spy.watch().script.extend(spelled(&[b'E'; 9]));
+    assert_eq!(stream.next().unwrap().unwrap().text, "");
+    stream.canceller().cancel();
+    let reply = stream.finish().unwrap();
+    assert_eq!((&reply.text[..], reply.finish_reason), ("E", FinishReason::Cancelled));
+    assert_eq!(older.finish().unwrap().token_ids.len(), 50);
+}

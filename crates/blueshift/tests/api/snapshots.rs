@@ -175,6 +175,7 @@ fn a_snapshot_of_another_model_or_a_damaged_one_is_refused() {
         (changed(0), ErrorKind::Input, "not a Blueshift snapshot"),
         (changed(8), ErrorKind::Unsupported, "version 3"),
         (changed(50), ErrorKind::Input, "adapter that is not loaded"),
+        ([&bytes[..76], &f32::NAN.to_le_bytes(), &bytes[80..]].concat(), ErrorKind::Input, "not finite"),
         (changed(87), ErrorKind::ContextLength, "the snapshot"),
         (changed(bytes.len() / 2), ErrorKind::Input, "checksum"),
         (bytes[..bytes.len() / 2].to_vec(), ErrorKind::Input, "ends too early"),

@@ -73,9 +73,7 @@ impl Run {
     }
 
     fn unpin(&mut self, at: usize) {
-        let cache = &mut self.bench.scheduler.cache;
-        let history = cache.pinned.remove(&self.pins.swap_remove(at).0).unwrap();
-        cache.keep(history);
+        self.bench.scheduler.cache.unpin(self.pins.swap_remove(at).0);
     }
 
     fn step(&mut self) {

@@ -135,6 +135,10 @@ impl Bench {
         ([prompt, &drawn].concat(), tally.cached)
     }
 
+    fn has_ended(&self, id: JobId) -> bool {
+        !self.scheduler.jobs.contains_key(&id)
+    }
+
     fn taken(&self) -> Vec<usize> {
         self.scheduler.cache.stock.pools.iter().map(Pool::taken).collect()
     }

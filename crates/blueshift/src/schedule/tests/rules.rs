@@ -92,7 +92,7 @@ fn a_cancelled_prompt_keeps_its_finished_chunks() {
         let id = bench.submit(&text(1, 1000), 5);
         (0..2).for_each(|_| bench.step());
         bench.scheduler.cancel(id);
-        assert!(bench.scheduler.has_ended(id));
+        assert!(bench.has_ended(id));
         assert_eq!(bench.turn(&text(1, 1000), 5).1, 2 * LIMITS.rows);
     }
 }
@@ -141,7 +141,7 @@ fn drafts_grow_while_they_are_right_and_pause_while_they_are_wrong() {
         let (mut bench, prompt, mut counts) = (Bench::new(dense(), IN_TURN, u64::MAX), text(1, 10), Vec::new());
         let goal = writing(&prompt, 100, Some(Speculation::model()));
         let id = bench.scheduler.submit(Request::new(prompt.clone(), Reuse::Cache, goal));
-        while !bench.scheduler.has_ended(id) {
+        while !bench.has_ended(id) {
             if let Some((tokens, count)) = bench.scheduler.question(id) {
                 let (len, guesses) = (tokens.len(), lone_reply(None, tokens, count));
                 bench.scheduler.answer(id, len, if is_right { guesses } else { vec![VOCAB; count] });
@@ -157,4 +157,71 @@ fn drafts_grow_while_they_are_right_and_pause_while_they_are_wrong() {
     assert_eq!(asked(true)[..8], [4, 6, 8, 10, 12, 14, 15, 15]);
     let wrong = asked(false);
     assert!(wrong.starts_with(&[4, 3, 2, 1]) && wrong.len() < 15, "{wrong:?}");
+}
+
+#[test]
+fn drafts_share_the_outputs_of_a_step() {
+    let mut bench = Bench::new(dense(), IN_TURN, u64::MAX);
+    let mut asked = |more: u64| {
+        let request = |prompt: Vec<_>| {
+            Request::new(prompt.clone(), Reuse::Cache, writing(&prompt, 99, Some(Speculation::model())))
+        };
+        (0..more).for_each(|seed| _ = bench.scheduler.submit(request(text(seed, 10))));
+        bench.step();
+        bench.scheduler.question(1).map(|(_, count)| count)
+    };
+    assert_eq!([asked(2), asked(2), asked(4), asked(1)], [Some(4), Some(3), Some(1), None]);
+}
+
+#[test]
+fn a_cancelled_reply_waits_for_no_prompt_no_draft_and_no_memory() {
+    let ends_within = |bench: &mut Bench, id, steps| {
+        bench.scheduler.cancel(id);
+        (0..steps).for_each(|_| bench.step());
+        assert!(bench.has_ended(id));
+        bench.finish(id).drawn.len()
+    };
+    let (mut bench, prompt) = (Bench::new(dense(), IN_TURN, u64::MAX), text(1, 10));
+    let drafted = bench.scheduler.submit(Request::new(
+        prompt.clone(),
+        Reuse::Cache,
+        writing(&prompt, 99, Some(Speculation::model())),
+    ));
+    bench.submit(&text(2, 2000), 1);
+    bench.step();
+    assert_eq!((ends_within(&mut bench, drafted, 1), &bench.device.steps[1]), (2, &vec![1]));
+
+    let mut bench = Bench::new(dense(), IN_TURN, 400);
+    let [_, younger] = [70, 120].map(|len| bench.submit(&text(len, len as usize), 50));
+    (0..20).for_each(|_| bench.step());
+    assert_eq!(ends_within(&mut bench, younger, 1), 9);
+}
+
+#[test]
+fn a_conversation_gives_up_checkpoints_before_it_is_dropped() {
+    let layout = layout(&[None], 10_000);
+    let mut bench = Bench::roomy(layout.clone());
+    bench.scheduler.cache = Cache::new(Stock::new(layout, usize::MAX, u64::MAX), 130_000);
+    let mut tokens = text(0, 100);
+    for turn in 1..20 {
+        let (before, prompt) = (tokens.len(), [tokens, text(turn, 50)].concat());
+        let request = Request::new(prompt.clone(), Reuse::Cache, writing(&prompt, 100, None));
+        let id = bench.scheduler.submit(Request { marks: vec![90, prompt.len() - 5], ..request });
+        let Told { drawn, tally, .. } = bench.finish(id);
+        assert!(turn == 1 || tally.cached == before - 1, "{} of {before} in turn {turn}", tally.cached);
+        tokens = [prompt, drawn].concat();
+        (1..=2).for_each(|other| _ = bench.turn(&text(100 * other + turn, 100), 100));
+    }
+    assert!(bench.taken()[1] <= 13);
+}
+
+#[test]
+fn an_adapter_takes_memory_from_the_cache_but_not_from_running_requests() {
+    let mut bench = Bench::new(dense(), IN_TURN, 400);
+    let id = bench.submit(&text(1, 200), 20);
+    bench.step();
+    assert!(bench.scheduler.set_aside(100, &mut bench.device).unwrap_err().to_string().contains("running requests"));
+    assert_eq!(bench.finish(id).drawn.len(), 20);
+    bench.scheduler.set_aside(100, &mut bench.device).unwrap();
+    assert_eq!((bench.device.bytes(), bench.turn(&text(1, 150), 20).1), (0, 0));
 }
