@@ -4,9 +4,10 @@
 //! cargo run --release -p blueshift-gpu --example tune -- 1b.gguf decode:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
 //! ```
 //!
-//! The arguments are a GGUF file, steps (`decode:DEPTH`, `sample:DEPTH` or `ROWS:DEPTH`, joined by commas), and a list of
-//! changes for each tuning, where `-` is none. Each line has the microseconds of a whole step, and then the mean of each
-//! kind of dispatch, which includes a few microseconds for its timestamp.
+//! The arguments are a GGUF file, steps (`decode:DEPTH`, `sample:DEPTH`, `adapted:DEPTH` or `ROWS:DEPTH`, joined by
+//! commas), and a list of changes for each tuning, where `-` is none. `adapted` has rank 16 in every product. Each line has
+//! the microseconds of a whole step, and then the mean of each kind of dispatch, which includes a few microseconds for its
+//! timestamp.
 
 use std::{
     env, fs, mem,
@@ -17,8 +18,8 @@ use std::{
 
 use blueshift_formats::Checkpoint;
 use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning};
-use blueshift_graph::{Backend, CacheType, Graph, Step, sampling::Rules};
-use blueshift_testkit::drawing_step;
+use blueshift_graph::{Adapted, Backend, CacheType, Graph, Step, sampling::Rules};
+use blueshift_testkit::{conformance::everywhere, drawing_step};
 use pollster::block_on;
 
 const REPEATS: usize = 9;
@@ -42,6 +43,11 @@ fn main() {
         loads.into_iter().map(|load| load.join().unwrap()).collect()
     });
 
+    if steps.contains("adapted") {
+        let adapter = everywhere(&graph, 16);
+        models.iter_mut().flatten().for_each(|model| block_on(model.load_adapter(0, &adapter)).unwrap());
+    }
+
     // An idle GPU lowers its clock, and raises it only under a steady load.
     let first = models.iter_mut().flatten().next().expect("a tuning that loads");
     let largest = step(&format!("{}:0", first.limits().rows));
@@ -63,7 +69,9 @@ fn step(graph: &Graph, name: &str) -> Step {
     let (kind, depth) = name.split_once(':').expect("a step such as decode:64");
     let warm = Rules { temperature: 0.8, top_k: 50, top_p: 0.95, ..Rules::GREEDY };
     let rules = if kind == "sample" { warm } else { Rules::GREEDY };
-    drawing_step(graph, depth.parse().unwrap(), kind.parse().unwrap_or(1), rules)
+    let mut step = drawing_step(graph, depth.parse().unwrap(), kind.parse().unwrap_or(1), rules);
+    step.sequences[0].adapter = (kind == "adapted").then_some(Adapted { number: 0, scale: 1.0 });
+    step
 }
 
 /// Of each dispatch's median time, the mean over the layers.

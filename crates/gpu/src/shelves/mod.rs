@@ -21,7 +21,7 @@ pub struct Shelves {
     pub reduced: wgpu::Buffer,
     /// The same for products that stream, `[rank / 8, rows, 8]`.
     pub mail: wgpu::Buffer,
-    /// Whether they wait for their mail.
+    /// Whether they wait for their mail, and so must find it empty at first.
     pub is_awaited: bool,
 }
 

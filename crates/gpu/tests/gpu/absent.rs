@@ -2,10 +2,10 @@
 
 use blueshift_gpu::{Device, Gpu, Kind, MatrixUnits, Setup};
 use blueshift_graph::{Backend, CacheType};
-use blueshift_testkit::cases;
+use blueshift_testkit::{cases, conformance::everywhere};
 use pollster::block_on;
 
-use crate::{adapters::everywhere, relay::graph};
+use crate::relay::graph;
 
 fn large_gpu(matrix_units: MatrixUnits) -> Device {
     let (device, queue) = wgpu::Device::noop(&wgpu::DeviceDescriptor {

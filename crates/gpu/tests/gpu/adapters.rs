@@ -2,29 +2,11 @@
 
 use blueshift_cpu::Cpu;
 use blueshift_gpu::{Gpu, Setup, wgpu::Features};
-use blueshift_graph::{
-    Adapted, Adapter, Backend, BackendError, CacheType, Graph, Held, Linear, Meter, Op, Step, Update, sampling::Rules,
-};
-use blueshift_testkit::{Missing, Rng, drawing_step, relative_l2, skip};
+use blueshift_graph::{Adapted, Backend, BackendError, CacheType, Graph, Held, Meter, Step, sampling::Rules};
+use blueshift_testkit::{Missing, conformance::everywhere, drawing_step, relative_l2, skip};
 use pollster::block_on;
 
 use crate::{SMALL, conform_on, load, open, relay, run, shapes};
-
-/// An update for each segment of each product.
-pub fn everywhere(graph: &Graph, rank: usize) -> Adapter {
-    let (mut rng, mut updates) = (Rng::new(rank as u64), Vec::new());
-    let mut values = |len: usize, terms: usize| rng.normals(len).iter().map(|v| v / (terms as f32).sqrt()).collect();
-    for (node, op) in graph.nodes.iter().map(|node| &node.op).enumerate() {
-        let Op::Linear(Linear { weight, bank: None, .. }) = op else { continue };
-        let mut rows = 0..0;
-        for segment in &weight.segments {
-            rows = rows.end..rows.end + segment.rows();
-            let (a, b) = (values(rank * weight.cols(), weight.cols()), values(rows.len() * rank, rank));
-            updates.push(Update { node, rows: rows.clone(), rank, a, b });
-        }
-    }
-    Adapter { updates }
-}
 
 fn adapted(graph: &Graph, rows: usize, number: u32) -> Step {
     let mut step = drawing_step(graph, 0, rows, Rules::GREEDY);
@@ -52,20 +34,26 @@ fn assert_adapts(backend: &mut dyn Backend, graph: &Graph) {
     }
 }
 
-fn conform_with(patience: usize) {
-    let Some(mut device) = open(true) else { return };
-    device.tuning.patience = Some(patience);
-    conform_on(device, &CacheType::F32.into(), |suite| suite.adapters());
+fn conform_with(baseline: bool, patience: Option<usize>) {
+    let Some(mut device) = open(baseline) else { return };
+    device.tuning.patience = patience;
+    let cache_type = if baseline { CacheType::F32 } else { CacheType::F16 };
+    conform_on(device, &cache_type.into(), |suite| suite.adapters());
+}
+
+#[test]
+fn ranks_are_posted_ahead_of_the_product() {
+    conform_with(false, None);
 }
 
 #[test]
 fn ranks_are_posted_within_the_product() {
-    conform_with(1000);
+    conform_with(true, Some(1000));
 }
 
 #[test]
 fn a_workgroup_that_gets_no_mail_does_the_work_itself() {
-    conform_with(0);
+    conform_with(true, Some(0));
 }
 
 #[test]

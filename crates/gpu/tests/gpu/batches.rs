@@ -7,10 +7,10 @@ use blueshift_graph::{
     Adapted, Backend, CacheType, Graph, Output, PAGE_TOKENS, PageTable, Place, Row, Sample, Sequence, Slots, Step,
     Token, sampling::Rules,
 };
-use blueshift_testkit::{Rng, relative_l2};
+use blueshift_testkit::{Rng, conformance::everywhere, relative_l2};
 use pollster::block_on;
 
-use crate::{adapters::everywhere, load, open, relay, run};
+use crate::{load, open, relay, run};
 
 #[derive(Clone, Default)]
 struct History {

@@ -68,7 +68,7 @@ macro_rules! conformance {
 }
 conformance!(
     light_ops products joined_products padded_products attention deep_attention convolutions recurrences experts models
-    steps hidden_states adapters
+    steps hidden_states
 );
 
 #[test]

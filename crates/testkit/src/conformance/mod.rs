@@ -18,6 +18,7 @@ mod steps;
 
 use blueshift_graph::{Backend, Graph, Step};
 
+pub use self::adapters::everywhere;
 use self::script::{Plan, Script};
 use crate::relative_l2;
 
