@@ -13,6 +13,8 @@ pub struct Host {
     pub random: fn() -> u64,
     /// Asked once for each model that is loaded.
     pub machine: fn() -> Machine,
+    /// Awaited between the ops of a step on the CPU, if cancellations come on the thread that runs it.
+    pub pause: Option<blueshift_graph::Pause>,
 }
 
 /// What a process may use of its machine.
@@ -62,6 +64,7 @@ mod native {
             // Its keys come from the operating system, and differ for each instance.
             random: || RandomState::new().hash_one(()),
             machine,
+            pause: None,
         };
     }
 

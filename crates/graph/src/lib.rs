@@ -25,5 +25,5 @@ pub use ir::{
 };
 pub use meter::{Gauge, Held, Meter, Readings};
 pub use passes::{Buffers, CachedBank, Division, Placement};
-pub use relay::{Part, Relay};
+pub use relay::{Part, Pause, Relay};
 pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};

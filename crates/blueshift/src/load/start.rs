@@ -186,12 +186,15 @@ impl<'a> Start<'a> {
             Some(gpu) => gpu.load(&division.device, self.loader, plan, meters, &mut on_device).await?,
             None => on_cpu(&division.device, &mut on_device).await?,
         };
+        let pause = self.loader.host.pause;
+        let device_pause = pause.filter(|_| gpu.is_none());
         let host = match &division.host {
             Some(graph) => Some(on_cpu(graph, &mut |done| progress(device_bytes + done)).await?),
-            None if division.banks.is_empty() => return Ok(device),
+            None if division.banks.is_empty() && device_pause.is_none() => return Ok(device),
             None => None,
         };
-        Ok(Box::new(Relay::new(division, device, host, if gpu.is_some() { &meters.gpu } else { &meters.cpu })))
+        let relay = Relay::new(division, device, host, if gpu.is_some() { &meters.gpu } else { &meters.cpu });
+        Ok(Box::new(relay.pausing(device_pause, pause)))
     }
 }
 

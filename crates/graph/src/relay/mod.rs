@@ -1,4 +1,5 @@
-//! A back end for a model that does not fit its device: it hands each step from part to part.
+//! A back end for a model that does not fit its device: it hands each step from part to part. It also takes a CPU
+//! through a step node by node, where nothing else could cancel that step.
 
 mod experts;
 mod queue;
@@ -46,10 +47,25 @@ fn heed(step: &Step) -> Result<()> {
     if step.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
 }
 
+/// Lets a thread attend to other things.
+pub type Pause = fn() -> Pending<'static, ()>;
+
+/// Starts some nodes, with a pause after each if there is one.
+async fn run_nodes(part: &mut dyn Part, step: &Step, nodes: Range<usize>, pause: Option<Pause>) -> Result<()> {
+    let Some(pause) = pause else { return part.run(step, nodes) };
+    for node in nodes {
+        part.run(step, node..node + 1)?;
+        pause().await;
+    }
+    Ok(())
+}
+
 /// Runs a [`Division`].
 pub struct Relay {
     device: Box<dyn Part>,
     host: Option<Box<dyn Part>>,
+    /// For the device and for the host.
+    pauses: [Option<Pause>; 2],
     /// The device's.
     nodes: Range<usize>,
     /// The rows and the width of every node.
@@ -86,6 +102,7 @@ impl Relay {
         Self {
             device,
             host,
+            pauses: [None; 2],
             shapes: graph.nodes.iter().map(|node| (node.rows, node.width)).collect(),
             crossings: [read_by(nodes.clone(), 0..nodes.start), read_by(nodes.end..graph.nodes.len(), nodes.clone())],
             nodes,
@@ -99,6 +116,11 @@ impl Relay {
         }
     }
 
+    /// Has either part pause between its nodes.
+    pub fn pausing(self, device: Option<Pause>, host: Option<Pause>) -> Self {
+        Self { pauses: [device, host], ..self }
+    }
+
     fn parts(&mut self) -> impl Iterator<Item = &mut Box<dyn Part>> {
         self.host.iter_mut().chain([&mut self.device])
     }
@@ -110,6 +132,7 @@ impl Relay {
     async fn run(&mut self, step: &Step) -> Result<Vec<Outcome>> {
         heed(step)?;
         self.begin(step)?;
+        let [on_device, on_host] = self.pauses;
         let Self { device, host, nodes, shapes, crossings: [inward, outward], banks, .. } = self;
         let len = |node: usize| step.count(shapes[node].0) * shapes[node].1;
         let carry = async |nodes: &BTreeSet<usize>, from: &mut dyn Part, to: &mut dyn Part| {
@@ -119,7 +142,7 @@ impl Relay {
             heed(step)
         };
         if let Some(host) = host {
-            host.run(step, 0..nodes.start)?;
+            run_nodes(&mut **host, step, 0..nodes.start, on_host).await?;
             carry(inward, &mut **host, &mut **device).await?;
         }
 
@@ -129,7 +152,7 @@ impl Relay {
             if len(routes.node) == 0 {
                 continue;
             }
-            device.run(step, next..banks[0].bank.node)?;
+            run_nodes(&mut **device, step, next..banks[0].bank.node, on_device).await?;
             next = banks[0].bank.node;
             let rows = device.read(routes.node, len(routes.node)).await?;
             let picks = rows.chunks(shapes[routes.node].1).flat_map(|row| &row[routes.start..][..routes.width]);
@@ -142,7 +165,7 @@ impl Relay {
                 next = experts.bank.node + 1;
             }
         }
-        device.run(step, next..nodes.end)?;
+        run_nodes(&mut **device, step, next..nodes.end, on_device).await?;
 
         let Some(host) = host.as_mut().filter(|_| nodes.end < shapes.len()) else { return device.conclude(step).await };
         carry(outward, &mut **device, &mut **host).await?;
@@ -150,7 +173,7 @@ impl Relay {
             // Or all of a long prompt would queue up on the device, beyond the reach of a cancellation.
             device.read(nodes.end - 1, 0).await?;
         }
-        host.run(step, nodes.end..shapes.len())?;
+        run_nodes(&mut **host, step, nodes.end..shapes.len(), on_host).await?;
         host.conclude(step).await
     }
 
