@@ -1,0 +1,113 @@
+// Orders a wasm module's functions for gzip, which looks back only 32 kB, and so gains when alike ones lie together.
+
+/** Functions are compared by their runs of so many bytes, of which one in `SAMPLING` is looked at. */
+const RUN_BYTES = 6;
+const SAMPLING = 2;
+/** A run that more functions have is near wherever they lie. */
+const MOST_OWNERS = 100;
+/** The code that the next function should resemble. Gzip also spends fewer bits on what is near. */
+const WINDOW_BYTES = 8000;
+/** Between the most shared runs (0) and the greatest share of them (1). */
+const SIZE_EXPONENT = 0.7;
+
+const [CUSTOM, CODE, FUNCTION_NAMES] = [0, 10, 1];
+
+/** Names the functions so that Binaryen's `reorder-functions-by-name` puts each after those that it is most like. */
+export function nameByLikeness(module: Buffer): Buffer {
+  const all = sections(module.subarray(8));
+  const isNames = ({ id, content }: Section) => id === CUSTOM && String(new Cursor(content).bytes()) === "name";
+  const code = new Cursor(all.find(({ id }) => id === CODE)!.content);
+  const bodies = Array.from({ length: code.number() }, () => code.bytes());
+
+  const old = new Cursor(all.find(isNames)!.content);
+  old.bytes();
+  const named = new Cursor(sections(old.rest()).find(({ id }) => id === FUNCTION_NAMES)!.content);
+  const indices = Array.from({ length: named.number() }, () => [named.number(), named.bytes()][0] as number);
+  // Imports come first.
+  const first = indices.at(-1)! + 1 - bodies.length;
+
+  const names = new Array<Buffer>(bodies.length);
+  order(bodies).forEach((body, rank) => {
+    names[body] = Buffer.concat([leb(first + body), sized(Buffer.from(String(rank).padStart(6, "0")))]);
+  });
+  const table = encode({ id: FUNCTION_NAMES, content: Buffer.concat([leb(names.length), ...names]) });
+  const renamed = { id: CUSTOM, content: Buffer.concat([sized(Buffer.from("name")), table]) };
+  return Buffer.concat([module.subarray(0, 8), ...all.map((section) => encode(isNames(section) ? renamed : section))]);
+}
+
+/** Greedily takes the function that has the most in common with the last few. */
+function order(bodies: Buffer[]): number[] {
+  const [runs, owners] = [bodies.map(runsOf), new Map<number, number[]>()];
+  runs.forEach((own, body) => own.forEach((run) => (owners.get(run) ?? owners.set(run, []).get(run)!).push(body)));
+  const weights = runs.map(({ size }) => (size + 8) ** -SIZE_EXPONENT);
+
+  // How many of each function's runs are in the window, and how often each run is.
+  const [shared, inWindow] = [new Int32Array(bodies.length), new Map<number, number>()];
+  const move = (body: number, change: 1 | -1): number => {
+    for (const run of runs[body]!) {
+      const [before, others] = [inWindow.get(run) ?? 0, owners.get(run)!];
+      inWindow.set(run, before + change);
+      if (before * (before + change) > 0 || others.length > MOST_OWNERS) continue;
+      for (const other of others) shared[other]! += change;
+    }
+    return change * bodies[body]!.length;
+  };
+
+  const [left, placed] = [[...bodies.keys()], new Array<number>()];
+  const score = (body: number) => shared[body]! * weights[body]!;
+  for (let [oldest, windowBytes] = [0, 0]; left.length > 0;) {
+    const best = left.reduce((best, body) => (score(body) > score(best) ? body : best));
+    placed.push(...left.splice(left.indexOf(best), 1));
+    windowBytes += move(best, 1);
+    while (windowBytes > WINDOW_BYTES && oldest < placed.length - 1) windowBytes += move(placed[oldest++]!, -1);
+  }
+  return placed;
+}
+
+/** Their FNV-1a hashes. */
+function runsOf(body: Buffer): Set<number> {
+  const runs = new Set<number>();
+  for (let start = 0; start + RUN_BYTES <= body.length; start++) {
+    let hash = 0x811c9dc5;
+    for (let at = start; at < start + RUN_BYTES; at++) hash = Math.imul(hash ^ body[at]!, 0x1000193);
+    if ((hash >>> 8) % SAMPLING === 0) runs.add(hash);
+  }
+  return runs;
+}
+
+interface Section {
+  id: number;
+  content: Buffer;
+}
+
+class Cursor {
+  private at = 0;
+
+  constructor(private readonly all: Buffer) {}
+
+  /** In LEB128. */
+  number(): number {
+    const byte = this.all[this.at++]!;
+    return byte < 128 ? byte : byte - 128 + 128 * this.number();
+  }
+
+  /** After their length. */
+  bytes(): Buffer {
+    const length = this.number();
+    return this.all.subarray(this.at, (this.at += length));
+  }
+
+  rest(): Buffer {
+    return this.all.subarray(this.at);
+  }
+}
+
+function sections(bytes: Buffer): Section[] {
+  const [cursor, found] = [new Cursor(bytes), new Array<Section>()];
+  while (cursor.rest().length > 0) found.push({ id: cursor.number(), content: cursor.bytes() });
+  return found;
+}
+
+const leb = (n: number): Buffer => (n < 128 ? Buffer.of(n) : Buffer.of(128 + (n % 128), ...leb(n >> 7)));
+const sized = (bytes: Buffer): Buffer => Buffer.concat([leb(bytes.length), bytes]);
+const encode = ({ id, content }: Section): Buffer => Buffer.concat([Buffer.of(id), sized(content)]);
