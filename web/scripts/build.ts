@@ -19,7 +19,8 @@ const bindings: Plugin = {
     build.onResolve({ filter: /^bindings:/ }, ({ path }) => ({ path: path.split(":")[1], namespace: "bindings" }));
     build.onLoad({ filter: /./, namespace: "bindings" }, ({ path }) => {
       const script = readFileSync(join(BINDINGS, `${path}.js`), "utf8");
-      return { contents: `export default ({ reportPanic, queueMicrotask }) => { ${script}; return wasm_bindgen; }` };
+      const scope = "{ reportPanic, queueMicrotask, nextTask }";
+      return { contents: `export default (${scope}) => { ${script}; return wasm_bindgen; }` };
     });
   },
 };

@@ -1,12 +1,12 @@
 /** Why something failed. More codes may be added. */
 export type ErrorCode =
-  /** The `signal` of `load`, `inspect` or `prefillWithLogits` was aborted. */
+  /** The `signal` of a call was aborted. A reply ends with no error instead. */
   | "aborted"
   /** An argument or an option is not valid. */
   | "invalid-input"
   /** The prompt is longer than the context. */
   | "context-length"
-  /** The model, or a file that it needs, does not exist. */
+  /** The model, adapter or snapshot, or a file that it needs, does not exist. */
   | "not-found"
   /** The model is gated or private. */
   | "unauthorized"
@@ -16,7 +16,7 @@ export type ErrorCode =
   | "io"
   /** The storage that was asked for is absent or has failed. */
   | "storage"
-  /** The model's files are damaged, or do not belong together. */
+  /** The files of a model or an adapter are damaged, or do not belong together. */
   | "invalid-model"
   /** The model or the call needs something that is not implemented. */
   | "unsupported"
@@ -47,6 +47,10 @@ export class BlueshiftError extends Error {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+export function aborted(what = "the call", cause?: unknown): BlueshiftError {
+  return new BlueshiftError("aborted", `${what} was aborted`, { cause });
 }
 
 export function crash(cause: string): BlueshiftError {

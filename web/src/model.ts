@@ -1,18 +1,21 @@
 // A loaded model, on the caller's thread. Every way to generate is a view of one stream of events.
 
+import { additions } from "./additions.js";
 import type { Connection } from "./connection.js";
-import { BlueshiftError, messageOf, withCode } from "./errors.js";
+import { BlueshiftError, withCode } from "./errors.js";
+import { handles, snapshotId } from "./handles.js";
+import { toJson } from "./json.js";
+import type { Lender } from "./lender.js";
 import { checkCallbacks } from "./options.js";
 import type { Loaded, Progress, Token } from "./protocol.js";
 import type { GenerateOptions, Model, Prompt, PromptOptions, Result, Stats, StreamEvent } from "./types.js";
-
-/** Tokenizing takes some 60 bytes for each, and wasm memory is never given back. */
-const MOST_CHARACTERS = 2 ** 22;
 
 const NO_REPLY: Omit<Stats, "memory"> = {
   prefillTokens: 0,
   cachedTokens: 0,
   decodeTokens: 0,
+  draftedTokens: 0,
+  acceptedTokens: 0,
   prefillTimeMs: 0,
   decodeTimeMs: 0,
   totalTimeMs: 0,
@@ -27,13 +30,16 @@ interface Ending {
 }
 
 /** A plain object of closures, which still works inside a framework's proxy and when it is destructured. */
-export function createModel(connection: Connection, { memory, ...facts }: Loaded): Model {
+export function createModel(connection: Connection, lender: Lender, { memory, ...facts }: Loaded): Model {
   let stats: Stats = { ...NO_REPLY, memory };
 
   async function* reply(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<Token, Ending, void> {
-    const { signal, onToken, onProgress, ...settings } = options ?? {};
+    const { signal, onToken, onProgress, after, ...settings } = options ?? {};
     checkCallbacks(signal, { onToken, onProgress });
-    const json = toJson({ prompt, options: settings });
+    const request = {
+      json: toJson({ prompt, options: settings }),
+      after: after ? snapshotId(after, connection) : undefined,
+    };
 
     const stop = new AbortController();
     const abort = (): void => stop.abort();
@@ -46,9 +52,10 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
       events.push(event);
       wake();
     };
-    const ending = connection.call("generate", json, { signal: stop.signal, onEvent }).then(({ result, memory }) => {
-      const { promptTokens: prefillTokens, cachedTokens, completionTokens: decodeTokens } = result.usage;
-      stats = { ...result.performance, prefillTokens, cachedTokens, decodeTokens, memory };
+    const ending = connection.call("generate", request, { signal: stop.signal, onEvent }).then(({ result, memory }) => {
+      const { promptTokens, cachedTokens, completionTokens, draftedTokens, acceptedTokens } = result.usage;
+      const counts = { prefillTokens: promptTokens, cachedTokens, decodeTokens: completionTokens };
+      stats = { ...result.performance, ...counts, draftedTokens, acceptedTokens, memory };
       return { result, stats };
     });
     const settle = (): void => {
@@ -107,6 +114,8 @@ export function createModel(connection: Connection, { memory, ...facts }: Loaded
 
   return {
     ...facts,
+    ...handles(connection, facts.info.family, noteMemory),
+    ...additions(connection, lender, noteMemory),
     generate,
     chat: generate,
     generateText: async (prompt, options) => (await complete(prompt, options)).result.text,
@@ -153,24 +162,4 @@ function cutShort({ result, stats }: Ending, seen: Pick<Result, "text" | "tokens
     result: { ...result, ...seen, usage, finishReason: "aborted" },
     stats: { ...stats, decodeTokens: completionTokens },
   };
-}
-
-/** Keeps what JSON would lose or garble: infinities, typed arrays, and half of a surrogate pair. */
-function toJson(value: unknown): string {
-  const keep = (_: string, value: unknown): unknown => {
-    if (typeof value === "string") return value.toWellFormed();
-    if (typeof value === "number") return Number.isFinite(value) ? value : String(value);
-    if (typeof value === "bigint") return Number(value);
-    if (value instanceof Map) return Object.fromEntries(value);
-    return ArrayBuffer.isView(value) ? Array.from(value as Uint32Array) : value;
-  };
-  let json: string;
-  try {
-    json = JSON.stringify(value ?? null, keep);
-  } catch (error) {
-    throw new BlueshiftError("invalid-input", `a prompt and its options must be plain data: ${messageOf(error)}`);
-  }
-  if (json.length <= MOST_CHARACTERS) return json;
-  const message = `the input has ${json.length} characters, and the limit is ${MOST_CHARACTERS}; shorten it`;
-  throw new BlueshiftError("context-length", message);
 }

@@ -1,9 +1,9 @@
 // Checks what callers give, since most have no type checker to do it.
 
 import { BlueshiftError, messageOf } from "./errors.js";
-import type { Request } from "./protocol.js";
+import type { DraftRequest, Progress, Request, SourceRequest } from "./protocol.js";
 import { QUANTIZATIONS } from "./sources/address.js";
-import type { LoadOptions } from "./types.js";
+import type { DraftOptions, LoadOptions, OnProgress, SourceOptions } from "./types.js";
 
 function check(name: string, value: unknown, valid: boolean, expected: string): void {
   if (value === undefined || value === null || valid) return;
@@ -24,37 +24,76 @@ export function checkCallbacks(signal: AbortSignal | undefined, callbacks: Recor
   for (const [name, value] of Object.entries(callbacks)) check(name, value, typeof value === "function", "a function");
 }
 
-/** The options that the engine is sent. */
-export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "assets"> {
-  const { device, storage, context, cacheType, threads, quantize, memory, ...others } = options;
-  const { headers, hub, signal, onProgress, worker, gpu, ...rest } = others;
-  const [unknown] = Object.keys(rest);
-  if (unknown) throw new BlueshiftError("invalid-input", `there is no option "${unknown}"; check its spelling`);
+/** Passes the engine's reports on to `onProgress`, and what that throws to `fail`. */
+export function listener(onProgress: OnProgress | undefined, fail: (error: BlueshiftError) => void) {
+  return ({ report }: Progress): void => {
+    try {
+      onProgress?.(...report);
+    } catch (error) {
+      fail(new BlueshiftError("invalid-input", `onProgress threw: ${messageOf(error)}`, { cause: error }));
+    }
+  };
+}
 
-  const oneOf = <T extends string>(name: string, value: T | undefined, choices: [T, ...T[]]): T => {
-    check(name, value, choices.includes(value as T), `one of ${choices.join(", ")}`);
-    return value ?? choices[0];
-  };
-  const count = (name: string, value: number | undefined, most: number): number | undefined => {
-    check(name, value, Number.isInteger(value) && value! >= 1 && value! <= most, `a whole number from 1 to ${most}`);
-    return value ?? undefined;
-  };
+export function checkName(name: unknown): string {
+  check("the name", name ?? "", typeof name === "string" && name !== "", "a string that is not empty");
+  return (name as string).toWellFormed();
+}
+
+/** The first choice is the default. */
+export function oneOf<T extends string>(name: string, value: T | undefined, choices: [T, ...T[]]): T {
+  check(name, value, choices.includes(value as T), `one of ${choices.join(", ")}`);
+  return value ?? choices[0];
+}
+
+export function refuseOthers(options: object): void {
+  const [unknown] = Object.keys(options);
+  if (unknown) throw new BlueshiftError("invalid-input", `there is no option "${unknown}"; check its spelling`);
+}
+
+function count(name: string, value: number | undefined, most: number): number | undefined {
+  check(name, value, Number.isInteger(value) && value! >= 1 && value! <= most, `a whole number from 1 to ${most}`);
+  return value ?? undefined;
+}
+
+function bytes(name: string, value: number | undefined, least: number): number | undefined {
+  check(name, value, typeof value === "number" && value >= least, `a number of bytes from ${least} up`);
+  return typeof value === "number" ? Math.floor(value) : undefined;
+}
+
+// Each of these gives the options that the engine is sent.
+
+export function sourceOptions(options: SourceOptions): Omit<SourceRequest, "origin"> {
+  const { storage, headers, hub, signal, onProgress, ...others } = options;
+  refuseOthers(others);
   checkCallbacks(signal, { onProgress });
-  check("worker", worker, typeof worker === "boolean", "true or false");
-  check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
-  const type = QUANTIZATIONS.find((type) => typeof quantize === "string" && type === quantize.toLowerCase());
-  check("quantize", quantize, type !== undefined, `one of ${QUANTIZATIONS.join(", ")}`);
-  check("memory", memory, typeof memory === "number" && memory >= 1, "a number of bytes from 1 up");
   const base = (globalThis as { location?: Location }).location?.href;
   return {
-    device: oneOf("device", device, ["auto", "gpu", "cpu"]),
     storage: oneOf("storage", storage, ["auto", "opfs", "indexeddb", "disk", "memory"]),
-    context: count("context", context, 2 ** 30),
-    cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
-    threads: count("threads", threads, 64),
-    quantize: type,
-    memory: memory ? Math.floor(memory) : undefined,
     headers: parse("headers", () => [...new Headers(headers ?? {})]),
     hub: hub ? parse("hub", () => new URL(hub, base).href) : undefined,
+  };
+}
+
+export function draftOptions({ quantize, memory, ...others }: DraftOptions): Omit<DraftRequest, "origin"> {
+  const type = QUANTIZATIONS.find((type) => typeof quantize === "string" && type === quantize.toLowerCase());
+  check("quantize", quantize, type !== undefined, `one of ${QUANTIZATIONS.join(", ")}`);
+  return { ...sourceOptions(others), quantize: type, memory: bytes("memory", memory, 1) };
+}
+
+export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "assets"> {
+  const { device, context, cacheType, prefixCache, deterministic, threads, worker, gpu, ...others } = options;
+  for (const [name, value] of Object.entries({ worker, deterministic })) {
+    check(name, value, typeof value === "boolean", "true or false");
+  }
+  check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
+  return {
+    ...draftOptions(others),
+    device: oneOf("device", device, ["auto", "gpu", "cpu"]),
+    context: count("context", context, 2 ** 30),
+    cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
+    prefixCache: bytes("prefixCache", prefixCache, 0),
+    deterministic: deterministic ?? false,
+    threads: count("threads", threads, 64),
   };
 }

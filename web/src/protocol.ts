@@ -1,7 +1,7 @@
 // What the caller's thread and the engine ask of each other.
 
 import type { Call } from "./peer.js";
-import type { Inspection, LoadOptions, Model, OnProgress, Result, Stats, StreamEvent } from "./types.js";
+import type { AdapterInfo, Inspection, LoadOptions, Model, OnProgress, Result, Stats, StreamEvent } from "./types.js";
 
 export type Variant = "main" | "threads";
 
@@ -11,16 +11,22 @@ export type Assets = Record<Variant | "worker", string>;
 export type Origin =
   | { remote: string }
   | { path: string }
-  /** Files that stay with the caller. */
-  | { name: string; format: "gguf" | "folder"; sizes: Map<string, number> };
+  /** Files that stay with the caller, who knows them by the number `loan`. */
+  | { loan: number; name: string; format: "gguf" | "folder"; sizes: Map<string, number> };
 
-export interface Request extends Pick<LoadOptions, "context" | "threads" | "quantize" | "memory"> {
+export interface SourceRequest {
   origin: Origin;
-  device: NonNullable<LoadOptions["device"]>;
   storage: NonNullable<LoadOptions["storage"]>;
-  cacheType: NonNullable<LoadOptions["cacheType"]>;
   headers: [string, string][];
   hub?: string;
+}
+
+export interface DraftRequest extends SourceRequest, Pick<LoadOptions, "quantize" | "memory"> {}
+
+export interface Request extends DraftRequest, Pick<LoadOptions, "context" | "threads" | "prefixCache"> {
+  device: NonNullable<LoadOptions["device"]>;
+  cacheType: NonNullable<LoadOptions["cacheType"]>;
+  deterministic: boolean;
   assets: Assets;
 }
 
@@ -32,11 +38,46 @@ export type Loaded = Pick<
 > &
   Pick<Stats, "memory">;
 
+/** What a sequence gives for what it reads: no values, logits, or an embedding that is pooled so. */
+export type Reading = "nothing" | "logits" | "last" | "mean";
+
+/** Sequences and snapshots go by their `id`. The calls on one sequence must not overlap. */
+export interface HandleApi {
+  createSequence(nothing: undefined, call: Call): Promise<number>;
+  /** `added` has the sequence's tokens from index `known` on. */
+  read(
+    request: { id: number; json: string; gives: Reading; known: number },
+    call: Call,
+  ): Promise<{ values: Float32Array; added: Uint32Array; memory: Stats["memory"] }>;
+  reset(id: number, call: Call): Promise<void>;
+  setAdapter(request: { id: number; json: string }, call: Call): Promise<void>;
+  snapshot(id: number, call: Call): Promise<number>;
+  restore(request: { id: number; snapshot: number }, call: Call): Promise<void>;
+  toBytes(id: number, call: Call): Promise<Uint8Array<ArrayBuffer>>;
+  fromBytes(bytes: Uint8Array, call: Call): Promise<{ id: number; tokens: Uint32Array }>;
+  free(id: number, call: Call): Promise<void>;
+}
+
+/** What is loaded onto a model. */
+export interface AdditionApi {
+  loadAdapter(
+    request: SourceRequest & { name: string },
+    call: Call<Progress>,
+  ): Promise<Awaited<ReturnType<Model["loadAdapter"]>> & Pick<Stats, "memory">>;
+  listAdapters(nothing: undefined, call: Call): Promise<AdapterInfo[]>;
+  unloadAdapter(name: string, call: Call): Promise<Stats["memory"]>;
+  loadDraft(request: DraftRequest, call: Call<Progress>): ReturnType<Model["loadDraft"]>;
+  unloadDraft(nothing: undefined, call: Call): Promise<void>;
+}
+
 /** A `json` is parsed and checked by the wasm module. For a prompt it is `{ prompt, options }`. */
-export interface EngineApi {
+export interface EngineApi extends HandleApi, AdditionApi {
   inspect(request: Request, call: Call): Promise<Inspection>;
   load(request: Request, call: Call<Progress>): Promise<Loaded>;
-  generate(json: string, call: Call<Progress | Token>): Promise<{ result: Result; memory: Stats["memory"] }>;
+  generate(
+    request: { json: string; after?: number },
+    call: Call<Progress | Token>,
+  ): Promise<{ result: Result; memory: Stats["memory"] }>;
   logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
   keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
   tokenize(json: string, call: Call): Promise<Uint32Array>;
@@ -47,5 +88,5 @@ export interface EngineApi {
 }
 
 export interface CallerApi {
-  read(range: { name: string; offset: number; length: number }, call: Call): Promise<Uint8Array>;
+  read(range: { loan: number; name: string; offset: number; length: number }, call: Call): Promise<Uint8Array>;
 }

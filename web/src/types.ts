@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 // The public types. Objects that the package returns may gain fields, and unions may gain members.
 
 import type { BlueshiftError } from "./errors.js";
@@ -45,25 +46,13 @@ export interface ProgressDetail {
 /** `progress` goes from 0 to 1 within each phase. */
 export type OnProgress = (phase: Phase, progress: number, detail: ProgressDetail) => void;
 
-export interface LoadOptions {
-  /** `auto`, the default, is a real GPU, else the CPU. `gpu` also takes an adapter in software. */
-  device?: "auto" | "gpu" | "cpu";
+/** How the files of a model or an adapter are fetched. */
+export interface SourceOptions {
   /**
    * `auto`, the default, is OPFS, else IndexedDB, else memory. In Node it is the disk for a Hub id, and else memory.
    * Naming one that is not there is an error.
    */
   storage?: "auto" | StorageKind;
-  /** The most tokens in a prompt and its reply. The default is the model's own, or as much as fits. */
-  context?: number;
-  /** How attention's keys and values are stored. `q8_0` takes 56% of the memory of `f16`, the default. */
-  cacheType?: "f16" | "f32" | "q8_0";
-  /**
-   * The most bytes of weights and caches on the device. Beyond it, parts of the model stay on the CPU, and experts are
-   * read when they are needed.
-   */
-  memory?: number;
-  /** Gives the weights this type. Of a Hub id or a URL only that form is stored, and later loads read it as it is. */
-  quantize?: Quantization;
   /** Sent with each request for the model's files, such as `{ Authorization: "Bearer hf_…" }`. */
   headers?: HeadersInit;
   /** Cancels the call. What was downloaded is kept, and the next `load` resumes there. */
@@ -71,6 +60,30 @@ export interface LoadOptions {
   onProgress?: OnProgress;
   /** The address of the Hub that ids refer to, for a mirror. */
   hub?: string | URL;
+}
+
+/** What a draft model does not share with its main model. */
+export interface DraftOptions extends SourceOptions {
+  /**
+   * The most bytes of weights and caches on the device. Beyond it, parts of the model stay on the CPU, and experts are
+   * read when they are needed.
+   */
+  memory?: number;
+  /** Gives the weights this type. Of a Hub id or a URL only that form is stored, and later loads read it as it is. */
+  quantize?: Quantization;
+}
+
+export interface LoadOptions extends DraftOptions {
+  /** `auto`, the default, is a real GPU, else the CPU. `gpu` also takes an adapter in software. */
+  device?: "auto" | "gpu" | "cpu";
+  /** The most tokens in a prompt and its reply. The default is the model's own, or as much as fits. */
+  context?: number;
+  /** How attention's keys and values are stored. `q8_0` takes 56% of the memory of `f16`, the default. */
+  cacheType?: "f16" | "f32" | "q8_0";
+  /** The bytes of state that finished calls may leave for later ones: 256 MiB by default. With 0, none is reused. */
+  prefixCache?: number;
+  /** Gives logits the same bits whether a call is cold, cached or batched with others. Prompts are read more slowly. */
+  deterministic?: boolean;
   /** The most threads on the CPU. A page has more than one only if it is cross-origin isolated. */
   threads?: number;
   /** `false` runs the engine on the caller's thread. */
@@ -130,12 +143,29 @@ export interface StoredModel {
   id: string;
   /** The type in that ending. */
   quantize?: Quantization;
+  /** Whether it is an adapter, whose ending is `#adapter`. */
+  adapter?: true;
   /** The Hub that an id came from. `load` uses the stored copy only for the same one. */
   hub?: string;
   storage: StorageKind;
   /** What it takes up. */
   bytes: number;
   /** False for a download or a quantisation that was cut short. */
+  complete: boolean;
+}
+
+export interface StoredSnapshot {
+  /** What `loadSnapshot` and `deleteSnapshot` take. */
+  name: string;
+  /** The family of its model. */
+  family: string;
+  /** How many tokens it holds. */
+  seqLen: number;
+  /** In milliseconds since 1970. */
+  savedAt: number;
+  storage: StorageKind;
+  bytes: number;
+  /** False if saving was cut short. */
   complete: boolean;
 }
 
@@ -167,6 +197,27 @@ export interface PromptOptions {
   think?: boolean;
 }
 
+/** A LoRA adapter that a model has loaded. */
+export interface AdapterInfo {
+  /** What calls know it as. */
+  name: string;
+  /** `peft`, `gguf`, `doppler` or `rdrr`. */
+  format: string;
+  /** What its files call the model that it was trained on. */
+  baseModel: string | null;
+  /** The highest rank of its pairs. */
+  rank: number;
+  /** How many of the model's matrices it changes. */
+  matrices: number;
+  /** What it takes of the model's memory. */
+  bytes: number;
+  /** Its tensors that have no effect on text, such as those of a vision tower. */
+  unused: string[];
+}
+
+/** A loaded adapter by its name. The scale is 1 by default. */
+export type AdapterChoice = string | { name: string; scale?: number };
+
 /** A sampling value that is not given is the model's own, and else the default named here. */
 export interface GenerateOptions extends PromptOptions {
   /** The most new tokens. By default only the context limits a reply. */
@@ -194,6 +245,11 @@ export interface GenerateOptions extends PromptOptions {
   ignoreEos?: boolean;
   /** Reports each token's log-probability, and this many of the likeliest in its place. */
   logprobs?: number;
+  adapter?: AdapterChoice;
+  /** Guesses tokens ahead, from the text so far or with the model of `loadDraft`. It changes only the speed. */
+  draft?: "lookup" | "model";
+  /** The prompt follows this snapshot's tokens, and may be `{ tokenIds: [] }`. Its adapter applies unless one is named. */
+  after?: Snapshot;
   /** Ends the reply early, with no error: its `finishReason` is `aborted`. */
   signal?: AbortSignal;
   onToken?: (tokenId: number, text: string) => void;
@@ -211,6 +267,9 @@ export interface Usage {
   /** How many of those an earlier call had computed. */
   cachedTokens: number;
   completionTokens: number;
+  /** The guesses that `draft` made, and how many of them were right. */
+  draftedTokens: number;
+  acceptedTokens: number;
   totalTokens: number;
 }
 
@@ -245,10 +304,68 @@ export interface Stats extends Performance {
   prefillTokens: number;
   cachedTokens: number;
   decodeTokens: number;
+  draftedTokens: number;
+  acceptedTokens: number;
   memory: MemoryReport & { weightBytes: number; cacheBytes: number; wasmBytes: number };
 }
 
-/** A loaded model. Each call stands alone and takes the whole conversation. Calls that overlap take turns. */
+/** State in the engine. Garbage collection frees it too, but at no certain time. */
+export interface Handle extends Disposable {
+  /** All that was read. */
+  readonly tokens: number[];
+  /** What is running goes on, and later uses fail with `invalid-input`. It never rejects. */
+  free(): Promise<void>;
+}
+
+export interface ReadOptions extends PromptOptions {
+  /** Rejects the call with `aborted`. What it has computed is kept for a retry. */
+  signal?: AbortSignal;
+}
+
+/** `seqLen` counts all tokens of the sequence. */
+export interface Progressed {
+  seqLen: number;
+}
+
+/**
+ * A text that is read step by step. Its calls run in the order in which they are made, each from where the last one
+ * ended, and one that fails leaves it as it was. Logits have no sampling rule applied.
+ */
+export interface Sequence extends Handle {
+  /** Reads a prompt, and computes no logits. After the first tokens, plain text gets no start token. */
+  prefill(prompt: Prompt, options?: ReadOptions): Promise<Progressed>;
+  prefillWithLogits(prompt: Prompt, options?: ReadOptions): Promise<Progressed & { logits: Float32Array }>;
+  /** The hidden state after the final norm: of the prompt's `last` token by default, or the `mean` of all its tokens. */
+  prefillWithEmbedding(
+    prompt: Prompt,
+    options?: ReadOptions & { pooling?: "last" | "mean" },
+  ): Promise<Progressed & { embedding: Float32Array }>;
+  /** Reads one token, and gives the logits for the next. */
+  decodeStep(tokenId: number): Promise<Progressed & { logits: Float32Array }>;
+  /** Reads one token, and computes no logits. */
+  advance(tokenId: number): Promise<Progressed>;
+  advanceWithEmbedding(tokenId: number): Promise<Progressed & { embedding: Float32Array }>;
+  /** Goes back to no tokens. The adapter stays. */
+  reset(): Promise<void>;
+  /** `null` is none. The next call reads the tokens so far again. */
+  setAdapter(adapter: AdapterChoice | null): Promise<void>;
+  /** Its tokens, its adapter and its state as they are now. No state is copied. */
+  snapshot(): Promise<Snapshot>;
+  restore(snapshot: Snapshot): Promise<void>;
+}
+
+/** A sequence at one moment. It can be used any number of times, with the loaded model that made or opened it. */
+export interface Snapshot extends Handle {
+  /** What `snapshotFromBytes` and the Rust library read. */
+  toBytes(): Promise<Uint8Array<ArrayBuffer>>;
+  /**
+   * Stores it under a name, in place of any earlier one. In Node, a `file:` URL, an absolute path and one that starts
+   * with `./` or `../` name a file instead.
+   */
+  save(name: string | URL, options?: { storage?: "auto" | Exclude<StorageKind, "memory"> }): Promise<void>;
+}
+
+/** A loaded model. Each call stands alone and takes the whole conversation. Calls that overlap share each step. */
 export interface Model {
   readonly info: ModelInfo;
   readonly device: DeviceInfo;
@@ -274,8 +391,31 @@ export interface Model {
   /** The prompt's ids, and the logits after them with no sampling rule applied. */
   prefillWithLogits(
     prompt: Prompt,
-    options?: PromptOptions & { signal?: AbortSignal },
+    options?: ReadOptions & { adapter?: AdapterChoice },
   ): Promise<{ logits: Float32Array; tokens: number[]; seqLen: number }>;
+
+  /** A sequence with no tokens. */
+  createSequence(): Promise<Sequence>;
+  /** Opens what `Snapshot.save` stored. One of another model is refused, and so is one whose adapter is not loaded. */
+  loadSnapshot(name: string | URL): Promise<Snapshot>;
+  snapshotFromBytes(bytes: Uint8Array | ArrayBuffer): Promise<Snapshot>;
+
+  /** Loads a PEFT folder, a GGUF adapter or a Doppler manifest, for the calls that name it. */
+  loadAdapter(
+    name: string,
+    source: ModelSource,
+    options?: SourceOptions,
+  ): Promise<AdapterInfo & Pick<Model, "storage" | "warnings">>;
+  listAdapters(): Promise<AdapterInfo[]>;
+  /** Frees the name at once, and the memory when the last reply, sequence or snapshot with the adapter has ended. */
+  unloadAdapter(name: string): Promise<void>;
+
+  /** Loads a small model onto the same device for `draft: "model"`, in place of any other. Its vocabulary must agree. */
+  loadDraft(
+    source: ModelSource,
+    options?: DraftOptions,
+  ): Promise<Pick<Model, "info" | "plan" | "storage" | "warnings">>;
+  unloadDraft(): Promise<void>;
 
   /** The ids of a text, with nothing added. */
   encode(text: string): Promise<number[]>;

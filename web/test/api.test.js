@@ -5,20 +5,13 @@ import { execFileSync } from "node:child_process";
 import { openAsBlob, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
-import { BlueshiftError, inspect, load } from "../dist/index.js";
+import { inspect, load } from "../dist/index.js";
+import { coded } from "./support/errors.js";
 import { assertAgrees, expected, TINY, tinyModels } from "./support/models.js";
 import { llama, readerOf, readersOf, safetensors } from "./support/synthetic.js";
 
 const path = (name) => join(tinyModels(), name);
 const GREEDY = { temperature: 0, ignoreEos: true };
-const coded =
-  (code, message = /./) =>
-  (error) => {
-    assert.ok(error instanceof BlueshiftError, error);
-    assert.equal(error.code, code, error.message);
-    assert.match(error.message, message);
-    return true;
-  };
 
 async function collect(stream) {
   const items = [];
@@ -114,6 +107,8 @@ describe("loading", () => {
       [path("llama"), { device: "tpu" }, "invalid-input", /device is "tpu"/],
       [path("llama"), { contxt: 1 }, "invalid-input", /contxt/],
       [path("llama"), { context: 0.5 }, "invalid-input", /context is 0.5/],
+      [path("llama"), { prefixCache: true }, "invalid-input", /prefixCache is boolean.*bytes/],
+      [path("llama"), { deterministic: 1 }, "invalid-input", /deterministic is 1/],
       [path("llama"), { device: "gpu" }, "no-gpu", /gpu option/],
       [path("llama"), { onProgress: () => assert.fail("oops") }, "invalid-input", /onProgress threw: oops/],
     ]) {
@@ -262,6 +257,11 @@ describe("a model", () => {
       ["Hi", { topP: 2 }, "invalid-input", /top-p/],
       ["Hi", { seed: -1 }, "invalid-input", /seed is -1/],
       ["Hi", { stopSequences: "\n" }, "invalid-input", /stopSequences.*a list/],
+      ["Hi", { draft: true }, "invalid-input", /draft is true.*"lookup" or "model"/],
+      ["Hi", { draft: "model" }, "invalid-input", /loadDraft/],
+      ["Hi", { adapter: "pirate" }, "invalid-input", /no adapter.*pirate/],
+      ["Hi", { adapter: { name: "pirate", weight: 2 } }, "invalid-input", /name, scale/],
+      ["Hi", { after: {} }, "invalid-input", /not a snapshot/],
       ["Hi", { signal: true }, "invalid-input", /AbortSignal/],
     ]) {
       await assert.rejects(model.generateText(prompt, options), coded(code, message));

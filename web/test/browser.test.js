@@ -1,8 +1,10 @@
 // The engine in Chromium: its numbers on each device, and what happens when a device fails.
 
 import assert from "node:assert/strict";
+import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
+import { assertAdapted, assertDrafted, assertRestored, assertSameBits } from "./support/verdicts.js";
 import { assertAgrees, DIST, expected, TINY, tinyModels } from "./support/models.js";
 
 /** Software WebGPU is slow to compile kernels. */
@@ -13,7 +15,7 @@ const ON_GPU =
 
 let plain, isolated, withGpu, withoutGpu;
 before(async () => {
-  const folders = { "/dist/": DIST, "/models/": tinyModels() };
+  const folders = { "/dist/": DIST, "/models/": tinyModels(), "/support/": join(import.meta.dirname, "support") };
   [plain, isolated] = await Promise.all([serve(folders), serve(folders, ISOLATED)]);
   [withGpu, withoutGpu] = await Promise.all([launch({ webgpu: true }), launch()]);
 });
@@ -71,6 +73,36 @@ test("RDRR, and a model that is quantised here, agree with transformers on WebGP
     await check(page, "qwen3-rdrr", { device, quantize: "q8_0" });
   }
 });
+
+for (const [where, device, start] of [
+  ["WebGPU", "gpu", (t) => open(t, withGpu)],
+  ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
+]) {
+  test(`adapters, deterministic logits, snapshots and drafts on ${where}`, async (t) => {
+    const [base, adapted] = [expected("lfm2"), expected("adapters/lfm2")];
+    const outcomes = await (
+      await start(t)
+    ).evaluate(
+      async ([device, base, adapted]) => {
+        const scenarios = await import("/support/scenarios.js");
+        const model = await globalThis.blueshift.load("/models/lfm2", { device, threads: 2, deterministic: true });
+        await model.loadAdapter("a", "/models/adapters/lfm2");
+        await model.loadDraft("/models/lfm2.gguf");
+        return {
+          adapted: await scenarios.mixAdapters(model, "a", base, adapted),
+          bits: await scenarios.readInManyWays(model, base),
+          restored: await scenarios.carrySnapshot(model, model, base),
+          drafted: await scenarios.draftBothWays(model, base),
+        };
+      },
+      [device, base, adapted],
+    );
+    assertAdapted("lfm2", "lfm2", outcomes.adapted);
+    assertSameBits("lfm2", outcomes.bits);
+    assertRestored("lfm2", outcomes.restored);
+    assertDrafted("lfm2", outcomes.drafted);
+  });
+}
 
 for (const [name, share] of [
   ["llama", 2],
@@ -169,6 +201,7 @@ test("when the GPU's process dies, pending and later calls fail, and the next lo
   t.after(() => browser.close());
   await page.evaluate(async () => {
     globalThis.model = await globalThis.blueshift.load("/models/llama-odd", { device: "gpu", context: 4096 });
+    globalThis.sequence = await globalThis.model.createSequence();
     await new Promise((onToken) => {
       const reply = globalThis.model.generateText("Hi", { ignoreEos: true, onToken });
       globalThis.pending = reply.catch((error) => error.code);
@@ -180,6 +213,7 @@ test("when the GPU's process dies, pending and later calls fail, and the next lo
     await page.evaluate(() => globalThis.model.generateText("Hi").catch((error) => error.code)),
     "device-lost",
   );
+  assert.equal(await page.evaluate(() => globalThis.sequence.advance(5).catch((error) => error.code)), "device-lost");
   await check(page, "llama-odd", { device: "gpu" });
 });
 

@@ -102,7 +102,16 @@ test("importing it on a server touches no global", () => {
   assert.deepEqual(JSON.parse(inProject(process.execPath, "--input-type=module", "-e", script)), {
     touched: [],
     added: [],
-    exported: ["BlueshiftError", "deleteModel", "inspect", "listModels", "load", "storageUsage"],
+    exported: [
+      "BlueshiftError",
+      "deleteModel",
+      "deleteSnapshot",
+      "inspect",
+      "listModels",
+      "listSnapshots",
+      "load",
+      "storageUsage",
+    ],
   });
 });
 
@@ -112,6 +121,8 @@ test("its types stand alone", () => {
     `import { load, type Model } from "blueshift-llm";
     const model: Model = await load("owner/name", { onProgress: (phase, progress) => phase.length + progress });
     for await (const piece of model.generate([{ role: "user", content: "Hi" }])) piece.trim();
+    using sequence = await model.createSequence();
+    await model.generateText("Hi", { after: await sequence.snapshot(), adapter: { name: "a" }, draft: "lookup" });
     // @ts-expect-error
     await load("owner/name", { device: "tpu" });`,
   );

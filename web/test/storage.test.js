@@ -166,6 +166,50 @@ for (const storage of ["opfs", "indexeddb"]) {
       assert.equal((await load("a/padded", { storage })).storage, storage);
     });
 
+    test("a snapshot outlives its tab, and a failed save leaves the one before", async () => {
+      const tokenIds = expected("llama").prompt_ids;
+      const save = (tab, tokenIds) =>
+        tab.evaluate(
+          async ([tokenIds, storage]) => {
+            const model = await globalThis.api.load("/models/llama", {
+              storage: "memory",
+              context: 8192,
+              cacheType: "f32",
+            });
+            const sequence = await model.createSequence();
+            await sequence.prefill({ tokenIds });
+            return (await sequence.snapshot())
+              .save("a/b", { storage })
+              .catch(({ code, message }) => `${code}: ${message}`);
+          },
+          [tokenIds, storage],
+        );
+      const tab = await newTab();
+      assert.equal(await save(tab, tokenIds.slice(0, -1)), undefined);
+      await tab.close();
+      const before = await call(page, "listSnapshots");
+      assert.deepEqual(
+        before.map((it) => [it.name, it.family, it.seqLen, it.storage, it.complete]),
+        [["a/b", "llama", tokenIds.length - 1, storage, true]],
+      );
+
+      const devtools = await context.newCDPSession(page);
+      await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url, quotaSize: MIB });
+      assert.match(await save(page, Array(1000).fill(5)), /^storage: .*not saved.*quota is full/);
+      assert.deepEqual([await call(page, "listSnapshots"), await listed()], [before, []]);
+
+      const outcome = await page.evaluate(async (last) => {
+        const model = await globalThis.api.load("/models/llama", { storage: "memory" });
+        const [after, sequence] = [await model.loadSnapshot("a/b"), await model.createSequence()];
+        await sequence.restore(after);
+        const reply = await model.generateTokenIds({ tokenIds: [last] }, { after, temperature: 0, maxTokens: 4 });
+        return { ...reply, logits: [...(await sequence.decodeStep(last)).logits] };
+      }, tokenIds.at(-1));
+      assertAgrees("llama", outcome);
+      assert.equal(outcome.stats.cachedTokens, tokenIds.length - 1);
+      assert.deepEqual([await call(page, "deleteSnapshot", "a/b"), await call(page, "listSnapshots")], [true, []]);
+    });
+
     test("RDRR is stored once its shards are right", async () => {
       reset({ corruptAt: 5, only: /shard_00001/ });
       await assert.rejects(load(url("rdrr"), { storage }), { code: "invalid-model", message: /shard_00001\.bin/ });

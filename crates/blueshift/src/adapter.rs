@@ -94,6 +94,11 @@ impl Model {
     }
 }
 
+/// Opens every file that loading an adapter would, reads the headers, and says whether it is one.
+pub async fn is_adapter(files: &Files) -> Result<bool> {
+    Ok(open(files).await.map_err(Error::formats)?.is_some())
+}
+
 /// The adapter in `files`, if they hold one.
 pub(crate) async fn open(files: &Files) -> formats::Result<Option<Lora>> {
     match files {

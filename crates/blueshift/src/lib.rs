@@ -95,6 +95,7 @@ pub mod internal {
     pub use blueshift_text::open_files as open_tokenizer_files;
 
     pub use crate::{
+        adapter::is_adapter,
         convert::Conversion,
         host::{Host, Machine},
         load::{Files, verified},

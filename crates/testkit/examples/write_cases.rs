@@ -1,7 +1,12 @@
 //! Writes every tiny checkpoint into a directory, as a folder, a GGUF file and an RDRR folder, to try with other
-//! programs. The Llama is also written in three parts.
+//! programs. The Llama is also written in three parts, and `adapters` has some adapters in each of their formats.
 
-use std::{env, fs, io, path::PathBuf};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
+
+use blueshift_testkit::{Files, lora, loras};
 
 fn main() -> io::Result<()> {
     let directory = PathBuf::from(env::args_os().nth(1).ok_or_else(|| io::Error::other("give a directory"))?);
@@ -11,13 +16,25 @@ fn main() -> io::Result<()> {
             fs::write(directory.join(format!("{}.gguf", case.name)), case.gguf().bytes())?;
         }
         if case.has_rdrr() {
-            let folder = directory.join(format!("{}-rdrr", case.name));
-            fs::create_dir_all(&folder)?;
-            case.rdrr().files().iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), &**bytes))?;
+            write_files(&directory.join(format!("{}-rdrr", case.name)), &case.rdrr().files())?;
         }
     }
     for (ending, part) in blueshift_testkit::case("llama").gguf().split(3) {
         fs::write(directory.join(format!("split{ending}")), part.bytes())?;
     }
-    Ok(())
+
+    let (adapters, llama) = (directory.join("adapters"), lora("llama"));
+    loras().try_for_each(|lora| write_files(&adapters.join(lora.name), &lora.peft()))?;
+    write_files(&adapters.join("llama-doppler"), &llama.manifest_and_file())?;
+    write_files(&adapters.join("llama-rdrr"), &llama.rdrr().files())?;
+    fs::write(adapters.join("llama.gguf"), llama.gguf().bytes())?;
+    fs::write(adapters.join("llama.json"), llama.inline_manifest().to_string())
+}
+
+fn write_files(folder: &Path, files: &Files) -> io::Result<()> {
+    files.iter().try_for_each(|(name, bytes)| {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, &**bytes)
+    })
 }

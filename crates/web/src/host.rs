@@ -3,22 +3,29 @@
 use std::{cell::Cell, panic, time::Duration};
 
 use blueshift::internal::{Host, Machine};
-use js_sys::{Date, Math};
+use js_sys::{Date, Math, Promise};
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+
+/// How long a step on the CPU keeps messages waiting, but for the op that it is in.
+const BUSY_MS: f64 = 10.0;
 
 #[wasm_bindgen]
 extern "C" {
     #[wasm_bindgen(js_namespace = performance)]
     fn now() -> f64;
 
-    /// The package wraps the bindings in a function that has this name in scope.
+    // The package wraps the bindings in a function that has these names in scope.
     #[wasm_bindgen(js_name = reportPanic)]
     fn report_panic(message: &str);
+    #[wasm_bindgen(js_name = nextTask)]
+    fn next_task() -> Promise;
 }
 
 thread_local! {
     /// The memory that a model may have. It depends on the device, so each loader sets it.
     pub static MEMORY_BYTES: Cell<Option<u64>> = const { Cell::new(None) };
+    static RESUMED_MS: Cell<f64> = const { Cell::new(0.0) };
 }
 
 pub const HOST: Host = Host {
@@ -32,7 +39,20 @@ pub const HOST: Host = Host {
         memory_bytes: MEMORY_BYTES.get(),
         available_bytes: None,
     },
+    pause: Some(|| {
+        Box::pin(async {
+            if now() - RESUMED_MS.get() > BUSY_MS {
+                let_messages_in().await;
+            }
+        })
+    }),
 };
+
+/// Waits for the next turn of the event loop.
+pub async fn let_messages_in() {
+    _ = JsFuture::from(next_task()).await;
+    RESUMED_MS.set(now());
+}
 
 #[wasm_bindgen(start)]
 fn start() {

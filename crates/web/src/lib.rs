@@ -1,9 +1,12 @@
 //! Internal to Blueshift: the library as a WebAssembly module, for the npm package in `web/`.
 //!
-//! An instance holds one model. Requests and results cross as JSON, and `web/src/engine/bindings.ts` has their types.
+//! An instance holds one model, with its adapters and its draft model. Requests and results cross as JSON, and
+//! `web/src/engine/bindings.ts` has their types.
 
 #![cfg(target_family = "wasm")]
 
+mod abort;
+mod adapter;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
@@ -12,7 +15,9 @@ mod loader;
 mod memory;
 mod model;
 mod quantized;
+mod reply;
 mod request;
+mod sequence;
 
 use blueshift::ErrorKind;
 use sha2::Digest;
@@ -29,6 +34,10 @@ pub struct Failure {
 impl Failure {
     fn input(message: impl Into<String>) -> Self {
         Self { code: "invalid-input", message: message.into() }
+    }
+
+    fn aborted() -> Self {
+        Self { code: "aborted", message: "the call was aborted".into() }
     }
 
     fn to_json(&self) -> serde_json::Value {
@@ -48,6 +57,7 @@ impl From<blueshift::Error> for Failure {
             ErrorKind::Input => "invalid-input",
             ErrorKind::ContextLength => "context-length",
             ErrorKind::Numerics => "numerics",
+            ErrorKind::Cancelled => "aborted",
             _ => "internal",
         };
         Self { code, message: error.to_string() }

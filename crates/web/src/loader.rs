@@ -59,6 +59,15 @@ impl Loader {
         self.inner = self.inner.clone().memory(bytes as u64);
     }
 
+    #[wasm_bindgen(js_name = prefixCache)]
+    pub fn prefix_cache(&mut self, bytes: f64) {
+        self.inner = self.inner.clone().prefix_cache(bytes as u64);
+    }
+
+    pub fn deterministic(&mut self) {
+        self.inner = self.inner.clone().deterministic(true);
+    }
+
     pub fn quantize(&mut self, weight_type: &str) -> Result<()> {
         let weight_type = weight_type.parse()?;
         (self.inner, self.weight_type) = (self.inner.clone().quantize(weight_type), Some(weight_type));
@@ -93,7 +102,7 @@ impl Loader {
     }
 
     pub async fn load(&self, report: Function) -> Result<Model> {
-        Ok(Model(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
+        Ok(Model::new(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
     }
 
     /// Checks the model's hashes, and gives the file that has the weights as loading would make them.

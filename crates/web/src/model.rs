@@ -1,138 +1,122 @@
-//! A loaded model, and its replies.
+//! A loaded model.
 
-use std::time::Duration;
+use std::{cell::RefCell, pin::pin};
 
-use blueshift::{CacheType, FinishReason, Logprobs, Piece, Prompt};
+use blueshift::{CacheType, Draft, Prompt, internal::Reading};
 use js_sys::{Function, Promise};
-use serde_json::json;
 use wasm_bindgen::prelude::*;
-use wasm_bindgen_futures::JsFuture;
 
 use crate::{
-    Result,
+    Failure, Result,
+    abort::Abort,
     loader::reporter,
     memory,
+    reply::Reply,
     request::{Field, Request},
+    sequence::{Snapshot, go_on},
     to_js,
 };
 
 #[wasm_bindgen]
-pub struct Model(pub(crate) blueshift::Model, pub(crate) CacheType);
+pub struct Model {
+    pub(crate) inner: blueshift::Model,
+    cache_type: CacheType,
+    draft: RefCell<Option<blueshift::Model>>,
+}
+
+impl Model {
+    pub fn new(inner: blueshift::Model, cache_type: CacheType) -> Self {
+        Self { inner, cache_type, draft: RefCell::default() }
+    }
+
+    fn start(&self, request: &str, report: Function, aborted: Promise, after: Option<&Snapshot>) -> Result<Reply> {
+        let Request { prompt, mut options, adapter, wants_draft_model } = Request::parse(request)?;
+        if let Some((name, scale)) = adapter {
+            options = options.adapter(name, scale);
+        }
+        if wants_draft_model {
+            let absent = || Failure::input("no draft model is loaded; call loadDraft first, or use \"lookup\"");
+            options = options.draft(Draft::Model(self.draft.borrow().clone().ok_or_else(absent)?));
+        }
+        let stream = match after {
+            Some(snapshot) => self.inner.stream_after(&snapshot.0, prompt, &options),
+            None => self.inner.stream(prompt, &options),
+        };
+        Ok(Reply::new(stream?.progress(reporter(report)), Abort::new(aborted)))
+    }
+}
 
 #[wasm_bindgen]
 impl Model {
     pub fn plan(&self) -> JsValue {
-        to_js(&memory::plan(self.0.plan()))
+        to_js(&memory::plan(self.inner.plan()))
     }
 
     pub fn memory(&self) -> JsValue {
-        to_js(&memory::report(&self.0.memory()))
+        to_js(&memory::report(&self.inner.memory()))
     }
 
     pub fn timeline(&self) -> JsValue {
-        to_js(&self.0.load_timeline().iter().map(memory::sample).collect())
+        to_js(&self.inner.load_timeline().iter().map(memory::sample).collect())
     }
 
     #[wasm_bindgen(js_name = keepExperts)]
     pub async fn keep_experts(&self, request: &str) -> Result<()> {
         let request = Field::parse("the request", request)?;
         let (layer, experts) = (request.get("layer").whole()?, request.get("experts").list(Field::whole)?);
-        Ok(self.0.keep_experts_async(layer, &experts, request.get("pin").flag()?).await?)
+        Ok(self.inner.keep_experts_async(layer, &experts, request.get("pin").flag()?).await?)
     }
 
     #[wasm_bindgen(getter, js_name = hasTokenizer)]
     pub fn has_tokenizer(&self) -> bool {
-        self.0.tokenizer().is_ok()
+        self.inner.tokenizer().is_ok()
     }
 
     #[wasm_bindgen(js_name = cacheBytes)]
     pub fn cache_bytes(&self, tokens: usize) -> f64 {
-        self.0.info().cache_bytes(tokens, self.1) as f64
+        self.inner.info().cache_bytes(tokens, self.cache_type) as f64
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode(&Field::parse("the text", text)?.text()?)?)
+        Ok(self.inner.encode(&Field::parse("the text", text)?.text()?)?)
     }
 
     pub fn decode(&self, ids: &str) -> Result<String> {
-        Ok(self.0.decode(&Field::parse("tokenIds", ids)?.list(Field::whole)?)?)
+        Ok(self.inner.decode(&Field::parse("tokenIds", ids)?.list(Field::whole)?)?)
     }
 
     pub fn tokenize(&self, request: &str) -> Result<Vec<u32>> {
-        Ok(self.0.tokenize(Request::parse(request)?.prompt)?.ids)
+        Ok(self.inner.tokenize(Request::parse(request)?.prompt)?.ids)
     }
 
-    /// `go_on` is called before each step, and promises whether to take it.
-    pub async fn logits(&self, ids: Vec<u32>, go_on: Function) -> Result<Vec<f32>> {
-        let go_on = async || {
-            let answer = Promise::resolve(&go_on.call0(&JsValue::NULL).unwrap_or_default());
-            JsFuture::from(answer).await.is_ok_and(|answer| answer.is_truthy())
-        };
-        Ok(self.0.logits_async(Prompt::ids(ids), go_on).await?)
+    /// The logits after `ids`, which the request's prompt has come to.
+    pub async fn logits(&self, ids: Vec<u32>, request: &str, aborted: Promise) -> Result<Vec<f32>> {
+        let (prompt, adapter) = (Prompt::ids(ids), Request::parse(request)?.adapter);
+        let logits = pin!(async {
+            let Some((name, scale)) = adapter else { return self.inner.logits_async(prompt, go_on).await };
+            let mut sequence = self.inner.sequence();
+            sequence.set_adapter(&name, scale)?;
+            sequence.read_async(&prompt, Reading::Logits, go_on).await
+        });
+        Ok(Abort::new(aborted).unless(logits).await.ok_or_else(Failure::aborted)??)
     }
 
     /// `report` is told how much of the prompt is read.
-    pub fn reply(&self, request: &str, report: Function) -> Result<Reply> {
-        let Request { prompt, options } = Request::parse(request)?;
-        Ok(Reply(self.0.stream(prompt, &options)?.progress(reporter(report))))
-    }
-}
-
-#[wasm_bindgen]
-pub struct Reply(blueshift::Stream);
-
-#[wasm_bindgen]
-impl Reply {
-    #[wasm_bindgen(getter)]
-    pub fn running(&self) -> bool {
-        self.0.is_running()
+    pub fn reply(&self, request: &str, report: Function, aborted: Promise) -> Result<Reply> {
+        self.start(request, report, aborted, None)
     }
 
-    #[wasm_bindgen(getter, js_name = mostTokens)]
-    pub fn most_tokens(&self) -> usize {
-        self.0.most_tokens()
+    #[wasm_bindgen(js_name = replyAfter)]
+    pub fn reply_after(&self, request: &str, report: Function, aborted: Promise, after: &Snapshot) -> Result<Reply> {
+        self.start(request, report, aborted, Some(after))
     }
 
-    pub fn cancel(&self) {
-        self.0.canceller().cancel();
-    }
-
-    /// Gives a token event, or nothing after a chunk of the prompt.
-    pub async fn step(&mut self) -> Result<JsValue> {
-        let Some(Piece { id, text, logprobs, .. }) = self.0.step().await? else { return Ok(JsValue::UNDEFINED) };
-        let mut event = json!({ "type": "token", "token": text, "tokenId": id });
-        if let Some(Logprobs { chosen, top, .. }) = logprobs {
-            let top = top.into_iter().map(|(id, logprob)| json!({ "tokenId": id, "logprob": logprob }));
-            event["logprobs"] = json!({ "logprob": chosen, "top": top.collect::<Vec<_>>() });
-        }
-        Ok(to_js(&event))
-    }
-
-    pub async fn finish(self) -> Result<JsValue> {
-        let reply = self.0.finish_async().await?;
-        let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| time.as_secs_f64() * 1e3);
-        Ok(to_js(&json!({
-            "text": reply.text,
-            "tokens": reply.token_ids,
-            "finishReason": match reply.finish_reason {
-                FinishReason::Cancelled => "aborted".into(),
-                reason => reason.to_string(),
-            },
-            "usage": {
-                "promptTokens": usage.prompt_tokens,
-                "cachedTokens": usage.cached_tokens,
-                "completionTokens": usage.completion_tokens,
-                "totalTokens": usage.prompt_tokens + usage.completion_tokens,
-            },
-            "performance": {
-                "prefillTimeMs": ms(timings.prefill),
-                "decodeTimeMs": ms(timings.decode),
-                "totalTimeMs": ms(timings.first_token + timings.decode),
-                "timeToFirstToken": ms(timings.first_token),
-                "tokensPerSecond": reply.decode_tokens_per_s().unwrap_or(0.0),
-                "prefillTokensPerSecond": reply.prefill_tokens_per_s().unwrap_or(0.0),
-            },
-            "seed": reply.seed,
-        })))
+    /// Takes a draft model, or lets go of it. Replies keep the one that they began with.
+    #[wasm_bindgen(js_name = setDraft)]
+    pub fn set_draft(&self, draft: Option<Self>) -> Result<()> {
+        let draft = draft.map(|draft| draft.inner);
+        draft.iter().try_for_each(|draft| self.inner.check_draft(draft))?;
+        self.draft.replace(draft);
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! A caller's prompt and options, from JSON. Each mistake is refused by the name that the caller used.
 
-use blueshift::{Message, Options, Prompt};
+use std::mem;
+
+use blueshift::{Draft, Message, Options, Prompt};
 use serde_json::{Map, Value};
 
 use crate::{Failure, Result};
@@ -8,27 +10,55 @@ use crate::{Failure, Result};
 pub struct Request {
     pub prompt: Prompt,
     pub options: Options,
+    /// Its name and its scale.
+    pub adapter: Option<(String, f32)>,
+    pub wants_draft_model: bool,
 }
 
 impl Request {
-    /// `json` is `{ prompt, options }`. An option that is null is not given.
     pub fn parse(json: &str) -> Result<Self> {
-        let request = Field::parse("the request", json)?;
-        let given = request.get("options");
-        let templated = given.get("useChatTemplate");
-        let mut prompt = prompt(request.get("prompt"), templated.value.is_null() || templated.flag()?)?;
-        let mut options = Options::new();
-        for (name, _) in given.object()?.iter().filter(|(_, value)| !value.is_null()) {
-            let field = given.get(name);
-            match &name[..] {
-                "useChatTemplate" => {}
-                "chatTemplate" => prompt = prompt.template(field.text()?),
-                "tools" => prompt = prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
-                "think" => prompt = prompt.think(field.flag()?),
-                _ => options = set(options, &field)?,
+        let (mut options, mut chosen, mut wants_draft_model) = (Options::new(), None, false);
+        let prompt = prompt_with(json, &mut |field| {
+            match &field.name[..] {
+                "adapter" => chosen = adapter(field)?,
+                "draft" if field.value == "model" => wants_draft_model = true,
+                _ => options = set(mem::take(&mut options), field)?,
             }
+            Ok(())
+        })?;
+        Ok(Self { prompt, options, adapter: chosen, wants_draft_model })
+    }
+}
+
+/// `json` is `{ prompt, options }`. `other` takes the options that are not the prompt's. One that is null is not given.
+pub fn prompt_with(json: &str, other: &mut dyn FnMut(&Field) -> Result<()>) -> Result<Prompt> {
+    let request = Field::parse("the request", json)?;
+    let given = request.get("options");
+    let templated = given.get("useChatTemplate");
+    let mut prompt = prompt(request.get("prompt"), templated.value.is_null() || templated.flag()?)?;
+    for (name, _) in given.object()?.iter().filter(|(_, value)| !value.is_null()) {
+        let field = given.get(name);
+        match &name[..] {
+            "useChatTemplate" => {}
+            "chatTemplate" => prompt = prompt.template(field.text()?),
+            "tools" => prompt = prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
+            "think" => prompt = prompt.think(field.flag()?),
+            _ => other(&field)?,
         }
-        Ok(Self { prompt, options })
+    }
+    Ok(prompt)
+}
+
+/// A choice of adapter, as its name and its scale.
+pub fn adapter(field: &Field) -> Result<Option<(String, f32)>> {
+    match &field.value {
+        Value::Null => Ok(None),
+        Value::String(name) => Ok(Some((name.clone(), 1.0))),
+        Value::Object(fields) if fields.keys().all(|key| key == "name" || key == "scale") => {
+            let scale = field.get("scale");
+            Ok(Some((field.get("name").text()?, if scale.value.is_null() { 1.0 } else { scale.number()? })))
+        }
+        _ => Err(field.mistake("a name or { name, scale }")),
     }
 }
 
@@ -77,7 +107,9 @@ fn set(options: Options, field: &Field) -> Result<Options> {
         "stopTokenIds" => field.list(Field::whole)?.into_iter().fold(options, Options::stop_token),
         "ignoreEos" => options.ignore_eos(field.flag()?),
         "logprobs" => options.logprobs(field.whole()?),
-        name => return Err(Failure::input(format!("there is no option {name:?}; check its spelling"))),
+        "draft" if field.value == "lookup" => options.draft(Draft::Lookup),
+        "draft" => return Err(field.mistake("\"lookup\" or \"model\"")),
+        _ => return Err(field.unknown()),
     })
 }
 
@@ -124,6 +156,10 @@ impl Field {
 
     pub fn get(&self, name: &str) -> Self {
         Self { name: name.into(), value: self.value[name].clone() }
+    }
+
+    pub fn unknown(&self) -> Failure {
+        Failure::input(format!("there is no option {:?}; check its spelling", self.name))
     }
 
     fn mistake(&self, expected: &str) -> Failure {

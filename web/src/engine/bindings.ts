@@ -2,9 +2,9 @@
 
 import type { ErrorCode } from "../errors.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
-import type { Token } from "../protocol.js";
+import type { Reading, Token } from "../protocol.js";
 import type { Quantized, Reader } from "../sources/source.js";
-import type { ModelInfo, Quantization, Result } from "../types.js";
+import type { AdapterInfo, ModelInfo, Quantization, Result } from "../types.js";
 
 export interface Failure {
   code: ErrorCode;
@@ -27,12 +27,17 @@ export type Report = (done: number, total: number, isVerifying: boolean) => void
 export interface Loader {
   useGpu(gpu: Gpu): void;
   budget(bytes: number): void;
+  prefixCache(bytes: number): void;
+  deterministic(): void;
   quantize(type: Quantization): void;
   rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;
   load(report: Report): Promise<Model>;
   quantized(report: Report): Promise<Quantized>;
 }
+
+/** It resolves on an abort, and else after the call, which frees what listens to it. */
+export type Aborted = Promise<void>;
 
 export interface Model {
   readonly hasTokenizer: boolean;
@@ -44,8 +49,34 @@ export interface Model {
   encode(json: string): Uint32Array;
   decode(json: string): string;
   tokenize(json: string): Uint32Array;
-  logits(ids: Uint32Array, goOn: () => Promise<boolean>): Promise<Float32Array>;
-  reply(json: string, report: Report): Reply;
+  logits(ids: Uint32Array, json: string, aborted: Aborted): Promise<Float32Array>;
+  reply(json: string, report: Report, aborted: Aborted): Reply;
+  replyAfter(json: string, report: Report, aborted: Aborted, after: Snapshot): Reply;
+  sequence(): Sequence;
+  snapshotFromBytes(bytes: Uint8Array): Promise<Snapshot>;
+  loadAdapter(name: string, files: Files): Promise<AdapterInfo>;
+  adapters(): AdapterInfo[];
+  unloadAdapter(name: string): void;
+  /** Takes the draft model over, even if it refuses it. */
+  setDraft(draft?: Model): void;
+  free(): void;
+}
+
+/** While it reads, none of its other methods may be called. */
+export interface Sequence {
+  tokens(start: number): Uint32Array;
+  read(json: string, gives: Reading, aborted: Aborted): Promise<Float32Array>;
+  reset(): void;
+  setAdapter(json: string): void;
+  snapshot(): Snapshot;
+  restore(snapshot: Snapshot): void;
+  free(): void;
+}
+
+export interface Snapshot {
+  tokens(): Uint32Array;
+  toBytes(): Promise<Uint8Array<ArrayBuffer>>;
+  free(): void;
 }
 
 export interface Reply {
@@ -63,6 +94,7 @@ export interface Bindings {
     memory: WebAssembly.Memory;
   }>;
   Loader: new (files: Files, threads: number, cacheType: string, context?: number, memoryBytes?: number) => Loader;
+  isAdapter(files: Files): Promise<boolean>;
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
   /** In the `main` variant. */
   Gpu: { open(discrete: boolean, integerDots: boolean): Promise<Gpu> };
@@ -75,4 +107,5 @@ export interface Bindings {
 export type CreateBindings = (scope: {
   reportPanic: (message: string) => void;
   queueMicrotask: (task: () => void) => void;
+  nextTask: () => Promise<void>;
 }) => Bindings;

@@ -4,7 +4,7 @@ import main from "bindings:main";
 import threads from "bindings:threads";
 import { unless } from "../abort.js";
 import { BlueshiftError, crash, messageOf } from "../errors.js";
-import { node, onStrayTrap, spawn } from "../platform.js";
+import { nextTask, node, onStrayTrap, spawn } from "../platform.js";
 import type { Assets, Variant } from "../protocol.js";
 import type { Bindings, Failure } from "./bindings.js";
 
@@ -37,7 +37,9 @@ export class Instance {
       });
     // With threads they also run in promise callbacks. That variant has a worker to itself, so a stray trap is its own.
     if (variant === "threads") onStrayTrap((trap) => life.abort(translate(trap)));
-    const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded });
+    // A step that has paused stays so once the instance has ended.
+    const resume = (): Promise<void> => new Promise((go) => void nextTask().then(() => life.signal.aborted || go()));
+    const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded, nextTask: resume });
     try {
       const module = await compile(assets[variant]);
       return new Instance(bindings, (await bindings({ module_or_path: module })).memory, module, life);
@@ -86,7 +88,7 @@ export class Instance {
 
 /** The other end of `lend`. */
 export async function join({ module, memory }: Loan, ready: () => void): Promise<void> {
-  const bindings = threads({ reportPanic: console.error, queueMicrotask });
+  const bindings = threads({ reportPanic: console.error, queueMicrotask, nextTask });
   await bindings({ module_or_path: module, memory });
   ready();
   try {

@@ -3,14 +3,13 @@
 import { unless } from "../abort.js";
 import { BlueshiftError, withCode, type ErrorCode } from "../errors.js";
 import { nextTask } from "../platform.js";
-import type { CallerApi, Loaded, Request } from "../protocol.js";
-import { openGiven } from "../sources/given.js";
-import { openPath } from "../sources/path.js";
-import { openRemote } from "../sources/remote.js";
-import type { Outcome, Quantized, Reader, Source } from "../sources/source.js";
+import type { Loaded, Request } from "../protocol.js";
+import type { Report as DownloadReport } from "../sources/download.js";
+import type { Outcome, Quantized, Source } from "../sources/source.js";
 import type { Inspection, OnProgress, Phase } from "../types.js";
 import type { Model, Report } from "./bindings.js";
 import { startCpu, startGpu, type Host, type Target } from "./devices.js";
+import { openSource, type Access } from "./files.js";
 import type { Instance } from "./instance.js";
 import { rehearse, type Rehearsal } from "./rehearsal.js";
 
@@ -20,18 +19,17 @@ const GPU_FAILURES: ErrorCode[] = ["no-gpu", "device-lost", "out-of-memory"];
 const NO_TOKENIZER = "The model has no tokenizer, so it takes and gives token ids only.";
 
 export interface Ready {
-  instance: Instance;
+  request: Request;
+  target: Target;
   model: Model;
   facts: Omit<Loaded, "memory">;
   takeCause: Rehearsal["takeCause"];
 }
 
-export interface Surroundings extends Host {
-  /** Ends all work, and every instance. */
-  closed: AbortSignal;
+/** `closed` also ends every instance. */
+export interface Surroundings extends Host, Access {
   /** Has a source closed when the session is. */
   closeLater: (source: Source) => void;
-  read: (range: Parameters<CallerApi["read"]>[0]) => Promise<Uint8Array>;
 }
 
 export async function inspect(request: Request, surroundings: Surroundings): Promise<Inspection> {
@@ -50,27 +48,45 @@ export async function inspect(request: Request, surroundings: Surroundings): Pro
 }
 
 export function load(request: Request, surroundings: Surroundings, report: OnProgress): Promise<Ready> {
-  report("init", 0, {});
-  const reportBytes = (phase: Phase, loaded: number, total: number) => report(phase, loaded / total, { loaded, total });
-  // One download serves the GPU and, if that fails meanwhile, the CPU.
-  let isChecked = false;
-  let outcome: Outcome | undefined;
-  // Experts that come and go are read for as long as the model lives.
-  let readsOn = false;
-  const work = async (first: Rehearsal): Promise<Ready> => {
+  const loading = new Loading(request, surroundings.closed, report);
+  return onBestDevice(request, surroundings, (rehearsal) => loading.finish(rehearsal), loading);
+}
+
+export function downloadReport(report: OnProgress): DownloadReport {
+  return (detail) => report("download", detail.loaded / (detail.total || 1), detail);
+}
+
+/** What follows a rehearsal. One download serves the GPU and, if that fails meanwhile, the CPU. */
+export class Loading {
+  /** Whether the files are still needed. Experts that come and go are read for as long as the model lives. */
+  readsOn = false;
+  outcome?: Outcome;
+  private isChecked = false;
+
+  constructor(
+    private readonly request: Request,
+    private readonly closed: AbortSignal,
+    private readonly report: OnProgress,
+  ) {
+    report("init", 0, {});
+  }
+
+  async finish(first: Rehearsal): Promise<Ready> {
+    const { request, closed, report } = this;
+    const reportBytes = (phase: Phase, loaded: number, total: number) =>
+      report(phase, loaded / total, { loaded, total });
     const { target, source } = first;
     const { instance, device } = target;
     refuseUnfit(first);
-    if (!isChecked) {
+    if (!this.isChecked) {
       if ((await source.measure()).downloadBytes > 0) await first.run(() => first.loader.checkTokenizer());
       report("init", 1, {});
-      isChecked = true;
+      this.isChecked = true;
     }
-    const onDownload: Parameters<Source["download"]>[0] = (detail) =>
-      report("download", detail.loaded / (detail.total || 1), detail);
-    outcome ??= await unless(instance.ended, () => source.download(onDownload, () => quantized(first, reportBytes)));
-    const { storage, warning, successor } = outcome;
-    const last = successor && successor !== source ? await rehearse(request, target, successor) : first;
+    const download = () => source.download(downloadReport(report), () => quantized(first, reportBytes));
+    this.outcome ??= await unless(instance.ended, download);
+    const { storage, warning, successor } = this.outcome;
+    const last = successor && successor !== source ? await rehearse(request, target, successor, closed) : first;
     refuseUnfit(last);
 
     // What follows the last weight is the building of kernels and of the tokenizer.
@@ -87,10 +103,9 @@ export function load(request: Request, surroundings: Surroundings, report: OnPro
     const [plan, loadTimeline] = [model.plan(), model.timeline()];
     if (!plan.whole) warnings.push(`The model does not fit its device, and so runs more slowly: ${plan.summary}.`);
     const facts = { info: last.info, device, contextLength: plan.contextLength, plan, loadTimeline, storage, warnings };
-    readsOn = plan.cachedExperts !== null;
-    return { instance, model, facts, takeCause: last.takeCause };
-  };
-  return onBestDevice(request, surroundings, work, { successor: () => outcome?.successor, staysOpen: () => readsOn });
+    this.readsOn = plan.cachedExperts !== null;
+    return { request, target, model, facts, takeCause: last.takeCause };
+  }
 }
 
 function refuseUnfit({ source, problem }: Rehearsal): void {
@@ -119,7 +134,7 @@ async function onBestDevice<T>(
   request: Request,
   surroundings: Surroundings,
   work: (rehearsal: Rehearsal) => Promise<T>,
-  fate?: { successor(): Source | undefined; staysOpen(): boolean },
+  loading?: Loading,
 ): Promise<T> {
   const { closed } = surroundings;
   let source: Source | undefined;
@@ -130,8 +145,8 @@ async function onBestDevice<T>(
     closed.addEventListener("abort", () => instance.end(closed.reason as BlueshiftError));
     try {
       closed.throwIfAborted();
-      source ??= await open(request, surroundings, () => new current.bindings.Sha256());
-      return await work(await rehearse(request, target, fate?.successor() ?? source));
+      source ??= await openSource("model", request, surroundings, () => new current.bindings.Sha256());
+      return await work(await rehearse(request, target, loading?.outcome?.successor ?? source, closed));
     } catch (error) {
       instance.end(withCode(error, "internal"));
       throw error;
@@ -147,20 +162,7 @@ async function onBestDevice<T>(
       throw error.code === "no-gpu" ? new BlueshiftError("no-gpu", `${error.message}; use the device "auto"`) : error;
     });
   } finally {
-    if (source && fate?.staysOpen()) surroundings.closeLater(source);
+    if (source && loading?.readsOn) surroundings.closeLater(source);
     else await source?.close();
   }
-}
-
-async function open(
-  { origin, storage, quantize, headers, hub }: Request,
-  { closed: signal, read }: Surroundings,
-  sha256: Parameters<typeof openRemote>[1]["sha256"],
-): Promise<Source> {
-  if ("remote" in origin) return openRemote(origin.remote, { storage, quantize, headers, hub, signal, sha256 });
-  if ("path" in origin) return openPath(origin.path);
-  const reader = ([name, size]: [string, number]): [string, Reader] => {
-    return [name, { size, read: (offset, length) => read({ name, offset, length }) }];
-  };
-  return openGiven(origin.name, origin.format, new Map([...origin.sizes].map(reader)));
 }

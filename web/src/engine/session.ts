@@ -1,77 +1,81 @@
 // Answers the calls of one caller: one `inspect`, or one `load` and all that is then asked of the model.
 
-import { BlueshiftError } from "../errors.js";
+import { heeding } from "../abort.js";
+import { aborted, BlueshiftError } from "../errors.js";
 import type { Call } from "../peer.js";
-import { nextTask } from "../platform.js";
 import type { EngineApi, Progress, Token } from "../protocol.js";
 import type { Source } from "../sources/source.js";
-import type { OnProgress, Result, Stats } from "../types.js";
-import type { Model } from "./bindings.js";
+import type { Result } from "../types.js";
+import { additionApi } from "./additions.js";
+import type { Aborted, Report, Snapshot } from "./bindings.js";
+import { handleApi, Handles } from "./handles.js";
 import { inspect, load, type Ready, type Surroundings } from "./loading.js";
+import { memory, reporter, type Use } from "./use.js";
 
 export function createSession(host: Omit<Surroundings, "closed" | "closeLater">): EngineApi {
   const life = new AbortController();
-  let files: Source | undefined;
-  const surroundings: Surroundings = { ...host, closed: life.signal, closeLater: (source) => (files = source) };
+  const [sources, handles] = [new Array<Source>(), new Handles()];
+  const surroundings: Surroundings = { ...host, closed: life.signal, closeLater: (source) => sources.push(source) };
   let opening: Promise<unknown> | undefined;
   let ready: Ready | undefined;
 
-  const use = <T>(work: (model: Model, ready: Ready) => T | Promise<T>): Promise<T> => {
+  const use: Use = (work) => {
     const loaded = ready;
     if (!loaded) throw new BlueshiftError("unloaded", "no model is loaded");
-    return loaded.instance
+    return loaded.target.instance
       .run(() => work(loaded.model, loaded))
       .catch((error: BlueshiftError) => Promise.reject(loaded.takeCause() ?? error));
   };
 
   return {
+    ...handleApi(use, handles),
+    ...additionApi(use, surroundings),
     inspect: (request) => (opening = inspect(request, surroundings)),
     async load(request, { emit }) {
       ready = await (opening = load(request, surroundings, reporter(emit)));
-      return { ...ready.facts, memory: memory(ready, 0) };
+      return { ...ready.facts, memory: memory(ready) };
     },
-    generate: (json, call) =>
+    generate: ({ json, after }, call) =>
       use(async (_, ready) => {
-        const result = await generate(ready, json, call);
+        const snapshot = after === undefined ? undefined : handles.snapshot(after);
+        const result = await heeding(call.signal, (aborted) => generate(ready, json, snapshot, aborted, call));
         return { result, memory: memory(ready, result.usage.totalTokens) };
       }),
     logits: (json, { signal }) =>
       use(async (model, ready) => {
         const ids = model.tokenize(json);
-        const logits = await model.logits(ids, () => nextTask().then(() => !signal.aborted));
-        if (signal.aborted) throw new BlueshiftError("aborted", "the call was aborted");
+        const logits = await heeding(signal, (aborted) => model.logits(ids, json, aborted));
+        if (signal.aborted) throw aborted();
         return { ids, logits, memory: memory(ready, ids.length) };
       }),
-    keepExperts: (json) => use((model, ready) => model.keepExperts(json).then(() => memory(ready, 0))),
+    keepExperts: (json) => use((model, ready) => model.keepExperts(json).then(() => memory(ready))),
     tokenize: (json) => use((model) => model.tokenize(json)),
     encode: (json) => use((model) => model.encode(json)),
     decode: (json) => use((model) => model.decode(json)),
     async close() {
       life.abort(new BlueshiftError("aborted", "the engine was closed"));
       await opening?.catch(() => {});
-      await files?.close();
-      ready = opening = files = undefined;
+      await Promise.all(sources.splice(0).map((source) => source.close()));
+      handles.forget();
+      ready = opening = undefined;
     },
   };
 }
 
-function reporter(emit: (event: Progress) => void): OnProgress {
-  return (...report) => emit({ type: "progress", report });
-}
-
-function memory({ instance, model, facts }: Ready, tokens: number): Stats["memory"] {
-  const wasmBytes = instance.memory.buffer.byteLength;
-  return { weightBytes: facts.info.weightBytes, cacheBytes: model.cacheBytes(tokens), wasmBytes, ...model.memory() };
-}
-
-async function generate(ready: Ready, json: string, { signal, emit }: Call<Progress | Token>): Promise<Result> {
+/** Whoever waits for a step runs it, for all calls. One on the CPU lets messages in between its ops. */
+async function generate(
+  { model, target: { instance } }: Ready,
+  json: string,
+  after: Snapshot | undefined,
+  aborted: Aborted,
+  { signal, emit }: Call<Progress | Token>,
+): Promise<Result> {
   const report = reporter(emit);
-  const reply = ready.model.reply(json, (done, total) => report("prefill", done / total, {}));
+  const onPrefill: Report = (done, total) => report("prefill", done / total, {});
+  const reply = after ? model.replyAfter(json, onPrefill, aborted, after) : model.reply(json, onPrefill, aborted);
   try {
     for (let made = 0; reply.running;) {
-      // A step on the GPU waits anyway. One on the CPU would keep cancellations and other calls out.
-      if (ready.facts.device.kind === "cpu") await nextTask();
-      ready.instance.ended.throwIfAborted();
+      instance.ended.throwIfAborted();
       if (signal.aborted) reply.cancel();
       const token = await reply.step();
       if (!token) continue;
@@ -79,7 +83,7 @@ async function generate(ready: Ready, json: string, { signal, emit }: Call<Progr
       report("decode", reply.running ? ++made / reply.mostTokens : 1, {});
     }
   } catch (error) {
-    if (!ready.instance.ended.aborted) reply.free();
+    if (!instance.ended.aborted) reply.free();
     throw error;
   }
   return reply.finish();

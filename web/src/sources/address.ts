@@ -2,6 +2,7 @@
 
 import { BlueshiftError } from "../errors.js";
 import type { Quantization } from "../types.js";
+import { PEFT_FILE } from "./adapter.js";
 
 export const HUB = "https://huggingface.co";
 
@@ -33,10 +34,14 @@ export const QUANTIZATIONS = [
   ...(["f16", "bf16", "f32"] as const),
 ] satisfies Quantization[];
 
-/** A model that was quantised here is stored under its source's id, with `#` and the type. */
-export const storedId = (id: string, quantize?: Quantization) => (quantize ? `${id}#${quantize}` : id);
+/**
+ * A model that was quantised here is stored under its source's id, with `#` and the type. An adapter has an ending too,
+ * since one repository may hold both.
+ */
+export const storedId = (id: string, ending?: Quantization | "adapter") => (ending ? `${id}#${ending}` : id);
 
-export function splitStoredId(text: string): { id: string; quantize?: Quantization } {
+export function splitStoredId(text: string): { id: string; quantize?: Quantization; adapter?: true } {
+  if (text.endsWith("#adapter")) return { id: text.slice(0, text.lastIndexOf("#")), adapter: true };
   const quantize = QUANTIZATIONS.find((type) => text.toLowerCase().endsWith(`#${type}`));
   return quantize ? { id: text.slice(0, text.lastIndexOf("#")), quantize } : { id: text };
 }
@@ -63,7 +68,7 @@ export function parseAddress(text: string): HubAddress | UrlAddress {
     throw new BlueshiftError("invalid-input", "a model's URL cannot hold a password; send it in the option `headers`");
   }
   url.hash = "";
-  url.pathname = url.pathname.replace(FILE_OF_FOLDER, "");
+  url.pathname = url.pathname.replace(FILE_OF_FOLDER, "").replace(PEFT_FILE, "");
   if (/^(www\.)?(huggingface|hf)\.co$/.test(url.host)) {
     const page = parseHubPage(url.pathname);
     if (page) return { ...page, hub: HUB };

@@ -1,9 +1,10 @@
 // A model that is not stored yet. It is read from the network until `download` has put it somewhere.
 
-import { BlueshiftError, messageOf } from "../errors.js";
+import { BlueshiftError } from "../errors.js";
 import { lock } from "../storage/locks.js";
 import { MEMORY_LIMIT_BYTES, openMemory } from "../storage/memory.js";
 import { folderOf, type Manifest, type Shelf, StoreShelf } from "../storage/shelf.js";
+import { whyNotStored } from "../storage/store.js";
 import { download, Mender, type Report, survey } from "./download.js";
 import type { Origin, RemoteFile } from "./remote-file.js";
 import type { Original } from "./shrinking.js";
@@ -135,9 +136,4 @@ export class FetchedSource implements Original {
 function needsStorage(files: RemoteFile[], totalBytes: number): boolean {
   const isCostly = (file: RemoteFile) => file.ignoresRanges && file.about.size > MEMORY_LIMIT_BYTES / 8;
   return totalBytes > MEMORY_LIMIT_BYTES && files.some(isCostly);
-}
-
-export function whyNotStored(error: unknown): string {
-  const isFull = error instanceof Error && error.name === "QuotaExceededError";
-  return isFull ? "the storage quota is full" : `the storage has failed (${messageOf(error)})`;
 }

@@ -2,6 +2,7 @@
 
 import { BlueshiftError, messageOf } from "../errors.js";
 import type { ModelSource, RangeReader } from "../types.js";
+import { isNamedManifest, PEFT_SETTINGS } from "./adapter.js";
 import { isNamedGguf } from "./address.js";
 import { endingOf, ggufPath, isLaterPart } from "./parts.js";
 import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
@@ -19,9 +20,8 @@ const CONFIG = "config.json";
 
 /** Finds the one model in what the caller gave. */
 export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
-  if (isFile(source)) return single(["name" in source ? String(source.name) : "the GGUF file", source]);
-  // Hidden files include the `._name` twins that macOS leaves on other disks.
-  const entries = entriesOf(source).filter(([path]) => !baseName(path).startsWith("."));
+  if (isFile(source)) return single([nameOf(source), source]);
+  const entries = visibleEntries(source);
   if (entries.length === 0) throw invalid("no file was given; choose a GGUF file or a model's folder");
 
   const ggufs = entries.filter(([path]) => isNamedGguf(path) && !baseName(path).includes("mmproj"));
@@ -58,6 +58,33 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
   return { name: root.slice(0, -1) || "the given files", format: "folder", files };
 }
 
+/** Finds the one adapter in what the caller gave. */
+export function gatherAdapter(source: Exclude<ModelSource, string | URL>): Gathered {
+  const entries = isFile(source) ? [[nameOf(source), source] satisfies Entry] : visibleEntries(source);
+  const paths = entries.map(([path]) => path);
+  const named = (name: string) => paths.filter((path) => baseName(path) === name);
+  const ggufs = entries.filter(([path]) => isNamedGguf(path));
+  const jsons = ggufs.length > 0 ? [] : paths.filter(isNamedManifest);
+  const markers = [named(PEFT_SETTINGS), named(RDRR_MANIFEST), jsons].find((found) => found.length > 0);
+  if (!markers) {
+    if (ggufs.length > 0) return gatherGguf(ggufs);
+    if (entries.length === 1 && !paths[0]!.endsWith(".safetensors")) return single(entries[0]!);
+    const remedy = `choose the adapter's whole folder, with ${PEFT_SETTINGS} or a manifest, or its GGUF file`;
+    throw invalid(`there is no adapter among the files (${some(paths)}); ${remedy}`);
+  }
+  // Folders below an adapter's own, such as a trainer's checkpoints, are part of it.
+  const [marker, ...others] = markers.sort((a, b) => folderOf(a).length - folderOf(b).length) as [string, ...string[]];
+  const root = folderOf(marker);
+  if (others.some((other) => folderOf(other) === root || !other.startsWith(root))) {
+    throw invalid(`there are several adapters (${some(markers)}); choose one`);
+  }
+  const nameInside = (path: string) =>
+    path === marker && isNamedManifest(path) ? RDRR_MANIFEST : path.slice(root.length);
+  const inside = entries.filter(([path]) => path.startsWith(root));
+  const files = new Map(inside.map(([path, file]) => [nameInside(path), file]));
+  return { name: root.slice(0, -1) || "the given files", format: "folder", files };
+}
+
 /** One GGUF file, or the parts of one model. If the first part is absent, the engine says so. */
 function gatherGguf(ggufs: Entry[]): Gathered {
   const firsts = ggufs.filter(([path]) => !isLaterPart(path));
@@ -70,6 +97,11 @@ function gatherGguf(ggufs: Entry[]): Gathered {
     model.files.set(ending, file);
   }
   return model;
+}
+
+/** Hidden files include the `._name` twins that macOS leaves on other disks. */
+function visibleEntries(source: unknown): Entry[] {
+  return entriesOf(source).filter(([path]) => !baseName(path).startsWith("."));
 }
 
 function entriesOf(source: unknown): Entry[] {
@@ -99,6 +131,7 @@ const single = ([name, file]: Entry): Gathered => ({
   format: "gguf",
   files: new Map([[GGUF, file]]),
 });
+const nameOf = (file: Blob | RangeReader) => ("name" in file ? String(file.name) : "");
 const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 const folderOf = (path: string) => path.slice(0, path.lastIndexOf("/") + 1);
 const parentOf = (folder: string) => (folder ? folderOf(folder.slice(0, -1)) : "../");

@@ -9,7 +9,7 @@ export function locate(source: string | URL): { remote: string } | { path: strin
   const node = typeof globalThis.process?.getBuiltinModule === "function" ? process : undefined;
 
   if (node && text && !/^(https?|blob|data):/i.test(text)) {
-    const path = /^file:/i.test(text) ? pathOf(text) : node.getBuiltinModule("path").resolve(text);
+    const path = /^file:/i.test(text) ? pathOfUrl(text) : node.getBuiltinModule("path").resolve(text);
     // As on the command line, a folder that exists goes before a Hub id of the same spelling.
     if (node.getBuiltinModule("fs").existsSync(path) || !(base || parseHubId(text))) return { path };
   }
@@ -25,7 +25,7 @@ export function locate(source: string | URL): { remote: string } | { path: strin
   throw new BlueshiftError("invalid-input", `${shown} is neither a Hub id nor an HTTP URL; ${remedy}`);
 }
 
-function pathOf(url: string): string {
+export function pathOfUrl(url: string): string {
   try {
     return process.getBuiltinModule("url").fileURLToPath(url);
   } catch (cause) {

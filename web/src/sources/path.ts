@@ -2,13 +2,14 @@
 
 import type { FileHandle } from "node:fs/promises";
 import { BlueshiftError, messageOf } from "../errors.js";
+import { besideManifest, isNamedManifest, PEFT_FILE } from "./adapter.js";
 import { isNamedGguf } from "./address.js";
 import { localSource } from "./given.js";
 import { ggufPath } from "./parts.js";
-import { GGUF, type Reader, type Source } from "./source.js";
+import { GGUF, type Kind, type Reader, type Source } from "./source.js";
 
-export async function openPath(path: string): Promise<Source> {
-  const fs = process.getBuiltinModule("fs/promises");
+export async function openPath(path: string, kind: Kind = "model"): Promise<Source> {
+  const [fs, paths] = [process.getBuiltinModule("fs/promises"), process.getBuiltinModule("path")];
   const handles: FileHandle[] = [];
   const close = async () => void (await Promise.allSettled(handles.splice(0).map((handle) => handle.close())));
 
@@ -31,17 +32,24 @@ export async function openPath(path: string): Promise<Source> {
   }
 
   if ((await fs.stat(path).catch(() => undefined))?.isDirectory()) {
-    return { ...localSource(path, "folder", (name) => open(process.getBuiltinModule("path").join(path, name))), close };
+    return { ...localSource(path, "folder", (name) => open(paths.join(path, name))), close };
   }
   const file = await open(path);
   if (!file) throw new BlueshiftError("not-found", `${path} does not exist; give a folder, a GGUF file or a Hub id`);
+  if (kind === "adapter" && (PEFT_FILE.test(path) || isNamedManifest(path))) {
+    const openBeside = async (name: string) => {
+      const real = isNamedManifest(path) ? besideManifest(paths.basename(path), name) : name;
+      return real === undefined ? undefined : open(paths.join(paths.dirname(path), real));
+    };
+    return { ...localSource(path, "folder", openBeside), close };
+  }
   // The GGUF reader has the better words for a Git LFS pointer, and for a damaged file that was meant to be GGUF.
   const start = await file.read(0, Math.min(file.size, 32)).catch(() => undefined);
   if (!isNamedGguf(path) && !/^(GGUF|version https:\/\/git-lfs)/.test(new TextDecoder().decode(start))) {
     await close();
     throw new BlueshiftError(
       "invalid-model",
-      `${path} is not a GGUF file; for safetensors or RDRR, give the model's folder`,
+      `${path} is not a GGUF file; for safetensors or RDRR, give the ${kind}'s folder`,
     );
   }
   const openPart = async (name: string) => {

@@ -82,11 +82,12 @@ async function choose(
       return storedSource(small.manifest!, small.shelf!, signal);
   }
 
-  const { shelf, manifest } = await placeOf(address.id);
+  const ownId = storedId(address.id, options.kind === "adapter" ? "adapter" : undefined);
+  const { shelf, manifest } = await placeOf(ownId);
   const server = serverOf(address, manifest, options);
   const isStored = shelf && manifest && (await server.isCurrent());
   const stored = isStored ? storedSource(manifest, shelf, signal, () => server.open(manifest.hub?.commit)) : undefined;
-  if (!type || !small?.shelf) return stored ?? new FetchedSource(address.id, await server.open(), shelf, signal);
+  if (!type || !small?.shelf) return stored ?? new FetchedSource(ownId, await server.open(), shelf, signal);
 
   // An original that is not stored in its own right waits where its quantised form will be.
   const original = stored ?? new FetchedSource(id, await server.open(), small.shelf, signal, true);
@@ -102,12 +103,12 @@ interface Server {
 function serverOf(
   address: HubAddress | UrlAddress,
   stored: Contents | undefined,
-  { headers, signal, sha256, hub: mirror }: RemoteOptions,
+  { kind = "model", headers, signal, sha256, hub: mirror }: RemoteOptions,
 ): Server {
   const client = new Client(headers, signal);
   const whole = stored?.complete ? stored : undefined;
   if ("url" in address) {
-    const site = new Site(address, client, sha256, stored);
+    const site = new Site(address, kind, client, sha256, stored);
     const isCurrent = async () => {
       if (!whole) return false;
       // A server that is away, slow or unwilling leaves the stored copy in force.

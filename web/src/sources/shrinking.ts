@@ -3,9 +3,9 @@
 import { BlueshiftError, messageOf } from "../errors.js";
 import { lock } from "../storage/locks.js";
 import { folderOf, type Manifest, PIECE_BYTES, type Shelf } from "../storage/shelf.js";
+import { whyNotStored } from "../storage/store.js";
 import type { Quantization } from "../types.js";
 import type { Report } from "./download.js";
-import { whyNotStored } from "./fetched.js";
 import { keyOf } from "./remote-file.js";
 import { GGUF, type Outcome, type Quantized, type Quantizer, type RemoteOptions, type Source } from "./source.js";
 import { storedSource } from "./stored.js";
@@ -100,7 +100,7 @@ export function shrinking(
     measure: () => original.measure(),
     async download(report, quantize) {
       const release = await lock(folderOf(id), "quantize", signal);
-      return store(quantize, report).finally(release);
+      return store(quantize!, report).finally(release);
     },
     async close() {
       if (isLittered && !(await shelf.manifest())?.complete) await shelf.clear().catch(() => {});

@@ -2,15 +2,14 @@
 
 import { BlueshiftError, messageOf } from "../errors.js";
 import type { Contents } from "../storage/shelf.js";
+import { besideManifest, isNamedManifest, PEFT_SETTINGS } from "./adapter.js";
 import { isNamedGguf, type UrlAddress } from "./address.js";
 import { type Client, collect, type Reply, Unanswered } from "./http.js";
 import { endingOf, ggufPath } from "./parts.js";
 import { type Probe, probe, type Target } from "./probe.js";
 import { RDRR_MANIFEST, type Shard, shardsOf } from "./rdrr.js";
 import { KEPT_BYTES, keyOf, type Origin, RemoteFile } from "./remote-file.js";
-import { GGUF, type RemoteOptions } from "./source.js";
-
-const CONFIG = "config.json";
+import { GGUF, type Kind, type RemoteOptions } from "./source.js";
 
 export class Site {
   private readonly probes = new Map<string, Probe | undefined>();
@@ -19,13 +18,22 @@ export class Site {
   private readonly shards = new Map<string, Map<string, Shard>>();
   /** The name of a file that makes a folder a model. */
   private main?: string;
+  /** The file that is looked for before a manifest. */
+  private readonly config: string;
+  /** The name of an adapter's manifest, if the URL is that of one. */
+  private readonly named?: string;
 
   constructor(
     private readonly address: UrlAddress,
+    kind: Kind,
     private readonly client: Client,
     private readonly sha256: RemoteOptions["sha256"],
     private readonly stored: Contents | undefined,
-  ) {}
+  ) {
+    this.config = kind === "adapter" ? PEFT_SETTINGS : "config.json";
+    const last = address.url.pathname.split("/").pop()!;
+    if (kind === "adapter" && isNamedManifest(last)) this.named = last;
+  }
 
   async open(): Promise<Origin> {
     const format = await this.format();
@@ -44,7 +52,7 @@ export class Site {
   private async format(): Promise<Origin["format"]> {
     const path = this.address.url.pathname;
     if (isNamedGguf(path)) return "gguf";
-    if (path.endsWith("/")) return "folder";
+    if (path.endsWith("/") || this.named) return "folder";
     if (this.stored?.complete) return this.stored.format;
     const [file, folder] = await Promise.allSettled([this.require(GGUF), this.reach("folder")]);
     if (file.status === "fulfilled" && new TextDecoder().decode(file.value.start).startsWith("GGUF")) return "gguf";
@@ -52,7 +60,7 @@ export class Site {
     if (file.status === "rejected") {
       throw (file.reason as BlueshiftError).code === "unauthorized" ? file.reason : folder.reason;
     }
-    const problem = `is neither a GGUF file nor a folder with ${CONFIG} or ${RDRR_MANIFEST}`;
+    const problem = `is neither a GGUF file nor a folder with ${this.config} or ${RDRR_MANIFEST}`;
     throw new BlueshiftError("invalid-model", `${this.address.id} ${problem}`);
   }
 
@@ -60,9 +68,14 @@ export class Site {
   private async reach(format: Origin["format"]): Promise<void> {
     if (format === "gguf") return void (await this.require(GGUF));
     if (this.main) return;
+    if (this.named) {
+      await this.require(RDRR_MANIFEST);
+      this.main = RDRR_MANIFEST;
+      return void this.probes.set(this.config, undefined);
+    }
     try {
-      await this.require(CONFIG);
-      this.main = CONFIG;
+      await this.require(this.config);
+      this.main = this.config;
     } catch (error) {
       const { code, cause } = error as BlueshiftError;
       if (code !== "not-found" && cause !== 403 && !(cause instanceof Unanswered)) throw error;
@@ -71,7 +84,7 @@ export class Site {
         throw new BlueshiftError(code, messageOf(error).replace(/(?=; check the URL$)/, `, nor does ${RDRR_MANIFEST}`));
       });
       this.main = RDRR_MANIFEST;
-      if (await this.meansAbsent(error as BlueshiftError)) this.probes.set(CONFIG, undefined);
+      if (await this.meansAbsent(error as BlueshiftError)) this.probes.set(this.config, undefined);
     }
   }
 
@@ -152,7 +165,9 @@ export class Site {
     const within = (base: string | URL) => {
       const url = new URL(base);
       const path = name.split("/").map(encodeURIComponent).join("/");
-      url.pathname = ggufPath(url.pathname, name) ?? `${url.pathname.replace(/\/$/, "")}/${path}`;
+      const folder = url.pathname.replace(this.named ? /\/[^/]*$/ : /\/$/, "");
+      const file = (this.named && besideManifest(this.named, path)) ?? path;
+      url.pathname = ggufPath(url.pathname, name) ?? `${folder}/${file}`;
       return url.href;
     };
     const what = within(this.address.id);

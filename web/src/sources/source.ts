@@ -2,6 +2,9 @@
 
 import type { ProgressDetail, Quantization, StorageKind } from "../types.js";
 
+/** An adapter comes from the same places as a model, and has other files. */
+export type Kind = "model" | "adapter";
+
 export interface Reader {
   readonly size: number;
   /** Gives exactly `length` bytes. They are only looked at, and only until the next read. */
@@ -47,12 +50,14 @@ export interface Source {
   /** Counts the files that were opened. */
   measure(): Promise<{ totalBytes: number; downloadBytes: number; stored: boolean }>;
   /** Stores the files that were opened, if they are remote; or their quantised form, if that was asked for. */
-  download(report: (detail: Required<ProgressDetail>) => void, quantize: Quantizer): Promise<Outcome>;
+  download(report: (detail: Required<ProgressDetail>) => void, quantize?: Quantizer): Promise<Outcome>;
   /** Frees handles, locks and memory. It never fails. */
   close(): Promise<void>;
 }
 
 export interface RemoteOptions {
+  /** A model by default. */
+  kind?: Kind;
   storage: "auto" | StorageKind;
   quantize?: Quantization;
   headers: [string, string][];

@@ -9,6 +9,8 @@ const LOCKS = {
   download: ["download", "exclusive"],
   /** Held from before the download of an original until its quantised form is stored. */
   quantize: ["quantize", "exclusive"],
+  /** Held while a snapshot is saved, read or deleted. */
+  snapshot: ["use", "exclusive"],
 } as const;
 
 /** Waits for a model's lock, and gives what releases it. It fails only when `signal` is aborted. */

@@ -7,7 +7,7 @@
 // the files that did not change, and two writers that have no lock still write the same bytes.
 
 import { BlueshiftError } from "../errors.js";
-import type { Quantization, StorageKind } from "../types.js";
+import type { Quantization, StorageKind, StoredSnapshot } from "../types.js";
 import type { Store } from "./store.js";
 
 export const PIECE_BYTES = 4 * 2 ** 20;
@@ -37,6 +37,8 @@ export interface Manifest extends Contents {
   id: string;
   /** Of a model that was quantised here. `from` has the files that it was made of, which are not kept. */
   quantized?: { type: Quantization; version: number; from: Contents };
+  /** Set if this is no model, but a snapshot in one file. */
+  snapshot?: Pick<StoredSnapshot, "name" | "family" | "seqLen" | "savedAt">;
 }
 
 export interface Shelf {

@@ -1,5 +1,6 @@
 // What a storage back end offers: folders of entries of a few megabytes.
 
+import { messageOf } from "../errors.js";
 import type { StorageKind } from "../types.js";
 
 /** The name of the top directory, or of the database. A layout that this code cannot read takes another name. */
@@ -17,4 +18,9 @@ export interface Store {
   /** Removes one entry, or the whole folder. It need not exist. */
   remove(folder: string, name?: string): Promise<void>;
   close?(): void;
+}
+
+export function whyNotStored(error: unknown): string {
+  const isFull = error instanceof Error && error.name === "QuotaExceededError";
+  return isFull ? "the storage quota is full" : `the storage has failed (${messageOf(error)})`;
 }

@@ -27,10 +27,10 @@ export const TINY = [
   "gpt2",
 ].flatMap((name) => [name, `${name}.gguf`]);
 
-/** A folder that has each tiny model as `NAME/` and as `NAME.gguf`, and some as `NAME-rdrr/`. */
+/** A folder that has each tiny model as `NAME/` and as `NAME.gguf`, some as `NAME-rdrr/`, and their `adapters/`. */
 export function tinyModels() {
   const folder = join(TARGET, "cases");
-  if (!existsSync(folder)) {
+  if (!existsSync(join(folder, "adapters"))) {
     const args = ["run", "--locked", "--quiet", "--example=write_cases", "--", folder];
     execFileSync("cargo", args, { cwd: ROOT, stdio: "inherit" });
   }
@@ -65,9 +65,11 @@ export async function smollm2() {
   return folder;
 }
 
-/** The recording for a tiny model, with or without `.gguf` or `-rdrr`, or for `smollm2`. */
+/** The recording for a tiny model, with or without `.gguf` or `-rdrr`, for `adapters/NAME`, or for `smollm2`. */
 export function expected(name) {
-  const file = name === "smollm2" ? "smollm2.json" : `${name.replace(/(\.gguf|-rdrr)$/, "")}/expected.json`;
+  const file = /^(smollm2|adapters\/)/.test(name)
+    ? `${name}.json`
+    : `${name.replace(/(\.gguf|-rdrr)$/, "")}/expected.json`;
   return JSON.parse(readFileSync(join(ROOT, "crates/testkit/data", file)));
 }
 
@@ -78,20 +80,33 @@ export function relativeError(actual, reference) {
 }
 
 /** What `assertAgrees` wants of a loaded model. */
-export async function outputs(model, name) {
+export async function outputs(model, name, options) {
   const prompt = { tokenIds: expected(name).prompt_ids };
-  const { logits } = await model.prefillWithLogits(prompt);
-  const { tokenIds } = await model.generateTokenIds(prompt, { temperature: 0, ignoreEos: true, maxTokens: 6 });
+  const { logits } = await model.prefillWithLogits(prompt, options);
+  const { tokenIds } = await model.generateTokenIds(prompt, {
+    temperature: 0,
+    ignoreEos: true,
+    maxTokens: 6,
+    ...options,
+  });
   return { logits, tokenIds };
 }
 
 /** Holds a tiny model's logits and greedy tokens to the tolerances of ARCHITECTURE.md. */
-export function assertAgrees(name, { logits, tokenIds }, isQuantized = name.includes("quantized")) {
-  const { last_logits, greedy_ids, greedy_margins } = expected(name);
-  const [bound, lead] = isQuantized ? [0.08, 0.5] : [0.03, 0.15];
-  const error = relativeError(logits, last_logits);
-  assert.ok(error <= bound, `${name}: the logits are off by ${error}`);
+export function assertAgrees(name, { logits, tokenIds }, isQuantized) {
+  assertLogits(name, logits, "last_logits", isQuantized);
+  assertGreedy(name, tokenIds, isQuantized);
+}
+
+export function assertLogits(name, logits, recorded = "last_logits", isQuantized = name.includes("quantized")) {
+  const error = relativeError(logits, expected(name)[recorded]);
+  assert.ok(error <= (isQuantized ? 0.08 : 0.03), `${name}: the logits are off by ${error}`);
+}
+
+export function assertGreedy(name, tokenIds, isQuantized = name.includes("quantized")) {
+  const { greedy_ids, greedy_margins } = expected(name);
   assert.ok(tokenIds.length > 0);
   const parted = tokenIds.findIndex((id, step) => id !== greedy_ids[step]);
+  const lead = isQuantized ? 0.5 : 0.15;
   assert.ok(parted < 0 || greedy_margins[parted] < lead, `${name}: the greedy tokens part at ${parted}`);
 }

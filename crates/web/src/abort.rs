@@ -1,0 +1,28 @@
+//! Gives up work in the middle of a step, which may be a long one.
+
+use std::{future::poll_fn, pin::Pin, task::Poll};
+
+use js_sys::Promise;
+use wasm_bindgen_futures::JsFuture;
+
+/// A caller's wish to end a call.
+pub struct Abort(Option<JsFuture>);
+
+impl Abort {
+    /// The host settles the promise on an abort, and else after the call, which frees what listens to it.
+    pub fn new(aborted: Promise) -> Self {
+        Self(Some(aborted.into()))
+    }
+
+    /// The result of `work`, or `None` if that has to wait after the abort.
+    pub async fn unless<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+        poll_fn(|context| {
+            if let Poll::Ready(result) = work.as_mut().poll(context) {
+                return Poll::Ready(Some(result));
+            }
+            self.0.take_if(|aborted| Pin::new(aborted).poll(context).is_ready());
+            if self.0.is_some() { Poll::Pending } else { Poll::Ready(None) }
+        })
+        .await
+    }
+}

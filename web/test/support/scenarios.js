@@ -1,0 +1,48 @@
+// Uses of a model that run alike in Node and in a page. Each takes a recording, and `verdicts.js` judges what it gives.
+
+export const GREEDY = { temperature: 0, ignoreEos: true, maxTokens: 8 };
+
+const logitsOf = async (call) => [...(await call).logits];
+
+/** Calls with an adapter, with it at another scale and with none, all at once. */
+export async function mixAdapters(model, name, base, adapted) {
+  const run = async ({ prompt_ids: tokenIds }, adapter) => {
+    const [logits, reply] = await Promise.all([
+      logitsOf(model.prefillWithLogits({ tokenIds }, { adapter })),
+      model.generateTokenIds({ tokenIds }, { ...GREEDY, adapter }),
+    ]);
+    return { logits, tokenIds: reply.tokenIds };
+  };
+  return Promise.all([run(adapted, name), run(adapted, { name, scale: adapted.scale }), run(base)]);
+}
+
+/** The logits after one prompt: cold, in pieces beside a reply, and from the cache. */
+export async function readInManyWays(model, { prompt_ids: tokenIds }) {
+  const cold = await logitsOf(model.prefillWithLogits({ tokenIds }));
+  const [pieces, again] = [await model.createSequence(), await model.createSequence()];
+  const [, , , cut] = await Promise.all([
+    model.generateTokenIds({ tokenIds: [1, 7, 8] }, GREEDY),
+    pieces.prefill({ tokenIds: tokenIds.slice(0, 13) }),
+    pieces.prefill({ tokenIds: tokenIds.slice(13, -1) }),
+    logitsOf(pieces.decodeStep(tokenIds.at(-1))),
+  ]);
+  return [cold, cut, await logitsOf(again.prefillWithLogits({ tokenIds }))];
+}
+
+/** Takes the state before a prompt's last token from one model to another, and goes on from there. */
+export async function carrySnapshot(from, to, { prompt_ids: tokenIds }) {
+  const [source, sequence] = [await from.createSequence(), await to.createSequence()];
+  await source.prefill({ tokenIds: tokenIds.slice(0, -1) });
+  const after = await to.snapshotFromBytes(await (await source.snapshot()).toBytes());
+  const reply = await to.generateTokenIds({ tokenIds: tokenIds.slice(-1) }, { ...GREEDY, after });
+  await sequence.restore(after);
+  return { ...reply, logits: await logitsOf(sequence.decodeStep(tokenIds.at(-1))), tokens: sequence.tokens };
+}
+
+/** A reply with the model's draft model, and one that repeats its prompt, with lookup. */
+export async function draftBothWays(model, { prompt_ids: tokenIds }) {
+  return Promise.all([
+    model.generateTokenIds({ tokenIds }, { ...GREEDY, draft: "model" }),
+    model.generateTokenIds({ tokenIds: Array(20).fill(9) }, { ...GREEDY, draft: "lookup", logitBias: { 9: 100 } }),
+  ]);
+}
