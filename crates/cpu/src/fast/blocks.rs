@@ -1,4 +1,4 @@
-//! Products with block formats: spans are unpacked into groups, which meet one token at once or are laid into a tile.
+//! Products with block formats: spans are unpacked into groups, which meet a few tokens at once or are laid into a tile.
 
 use std::{marker::PhantomData, ops::Range};
 
@@ -6,7 +6,7 @@ use super::{
     ahead::Ahead,
     formats::{BlockFormat, Cursor, Piece},
     groups::Grouping,
-    input::{REMAINDER_SCALE, SCALED_TOGETHER, Tokens},
+    input::{Layout, REMAINDER_SCALE, SCALED_TOGETHER, Tokens},
     product::{BandRows, Method, prefetch},
 };
 use crate::{
@@ -24,7 +24,7 @@ impl<F: BlockFormat> Blocks<F> {
     /// For a row that ends at `col`: where its whole spans end, and where its blocks do.
     #[inline(always)]
     fn ends(col: usize) -> (usize, usize) {
-        let end = col.next_multiple_of(F::DTYPE.block_len());
+        let end = col.next_multiple_of(const { F::DTYPE.block_len() });
         (end - end % F::SPAN_LEN, end)
     }
 
@@ -39,54 +39,84 @@ impl<F: BlockFormat> Blocks<F> {
     }
 
     #[inline(always)]
-    fn dot_spans<S: Simd>(s: S, rows: BandRows, cols: Range<usize>, input: &Tokens, ahead: *const u8) -> S::Floats {
+    fn dot_spans<S: Simd, const LONE: bool>(
+        s: S,
+        rows: BandRows,
+        cols: Range<usize>,
+        input: &Tokens,
+        totals: &mut [S::Floats],
+        ahead: *const u8,
+    ) {
         let spans = cols.start / F::SPAN_LEN..cols.end / F::SPAN_LEN;
         let rows = rows.addresses(spans.end * Self::SPAN_BYTES);
-        let (row, layout) = input.quantized(0, 1);
+        let (x, layout) = input.quantized(0, totals.len());
         assert!(cols.end <= layout.cols);
-        let (mut totals, mut offsets) = ([s.splat(0.0); 2], s.splat(0.0));
         for span in spans {
             // SAFETY: `addresses` checked the length of the rows.
             let cursor = unsafe { Cursor::new(s, rows, span * Self::SPAN_BYTES, Self::SPAN_BYTES) };
             let ahead = ahead.wrapping_add(span * S::BANDS * Self::SPAN_BYTES);
-            let refined = layout.refined(row, span * F::SPAN_LEN);
-            let at = |start: usize, len: usize| s.anchor(row.as_ptr().wrapping_add(start + span * len));
-            let (x, remainders) = (at(0, F::SPAN_LEN), at(layout.remainders(), F::SPAN_LEN));
-            let factor_bytes = F::SPAN_LEN / F::GROUP_LEN * size_of::<f32>();
-            let steps = at(layout.scales(F::GROUP_LEN), factor_bytes);
-            let x_sums = at(layout.sums(F::GROUP_LEN), factor_bytes);
             unroll!(for index in 0..F::PIECES => {
-                let (piece, mut scales) = (Self::piece(cursor, index), s.splat(0.0));
-                unroll!(for group in 0..F::GROUPS => {
-                    // A line or two at a time, so that the waits for memory overlap with the arithmetic.
-                    let lines = (S::BANDS * Self::SPAN_BYTES).div_ceil(LINE_BYTES);
-                    let line = |group: usize| ((index * F::GROUPS + group) * lines).div_ceil(F::PIECES * F::GROUPS);
-                    prefetch(s, ahead, line(group)..line(group + 1));
-
-                    let number = index * F::GROUPS + group;
-                    if group.is_multiple_of(4) {
-                        // SAFETY: the group is within the columns. If fewer than four are left, other factors of
-                        // the row follow, and meet zeros.
-                        let (step, x_sum) = unsafe {
-                            (s.broadcast(steps.add(4 * number)), s.broadcast(x_sums.add(4 * number)))
-                        };
-                        offsets = s.mul_add(piece.offsets[group / 4], s.with_bits(x_sum), offsets);
-                        scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[group / 4], s.with_bits(step)))));
-                    }
-                    let (runs, col) = (&piece.runs[group * F::GROUP_LEN / 16..], number * F::GROUP_LEN);
-                    // SAFETY: the group is within the columns.
-                    let mut sum = unsafe { F::Groups::dot_runs(s, runs, x.add(col)) };
-                    if refined >> (col / SCALED_TOGETHER) & 1 == 1 {
-                        std::hint::cold_path();
-                        // SAFETY: the remainders are laid out as the values are.
-                        let rest = unsafe { F::Groups::dot_runs(s, runs, remainders.add(col)) };
-                        sum = s.mul_add(rest, s.splat(REMAINDER_SCALE), sum);
-                    }
-                    totals[group % 2] = s.mul_add(sum, s.spread(scales, group % 4), totals[group % 2]);
-                });
+                let lines = (S::BANDS * Self::SPAN_BYTES).div_ceil(LINE_BYTES);
+                let line = |group: usize| ((index * F::GROUPS + group) * lines).div_ceil(F::PIECES * F::GROUPS);
+                // A lone token waits for memory, so it asks for a line or two at a time, amid its arithmetic.
+                let beat = std::convert::identity(
+                    #[inline(always)]
+                    |group: usize| prefetch(s, ahead, line(group)..line(group + usize::from(LONE))),
+                );
+                if !LONE {
+                    prefetch(s, ahead, line(0)..line(F::GROUPS));
+                }
+                let (mut piece, col) = (Self::piece(cursor, index), span * F::SPAN_LEN + index * F::PIECE_LEN);
+                unroll!(for i in 0..2 => piece.offsets[i] = s.with_bits(negated(s, s.bits(piece.offsets[i]))));
+                let mut row = x.as_ptr();
+                for total in &mut *totals {
+                    // SAFETY: there is a row for each total, and the piece is within the columns.
+                    *total = s.add(*total, unsafe { Self::dot_piece(s, &piece, row, layout, col, beat) });
+                    row = row.wrapping_add(layout.stride());
+                }
             });
         }
-        s.sub(s.add(totals[0], totals[1]), offsets)
+    }
+
+    /// Multiplies a piece, whose offsets are negated, with the values from `col` on. Each group takes a `beat`.
+    ///
+    /// # Safety
+    /// `row` must point to a quantised row that has those columns.
+    #[inline(always)]
+    unsafe fn dot_piece<S: Simd>(
+        s: S,
+        piece: &Piece<S>,
+        row: *const u8,
+        layout: Layout,
+        col: usize,
+        beat: impl Fn(usize),
+    ) -> S::Floats {
+        let (x, factors) = (s.anchor(row.wrapping_add(col)), row.wrapping_add(col / F::GROUP_LEN * size_of::<f32>()));
+        let (mut total, mut scales) = (s.splat(0.0), s.splat(0.0));
+        // SAFETY: the caller vouches for the row. If fewer than four groups are left, other factors of the row follow,
+        // and meet zeros.
+        unsafe {
+            let refined = layout.refined(row, col);
+            unroll!(for group in 0..F::GROUPS => {
+                beat(group);
+                if group.is_multiple_of(4) {
+                    let four = |start: usize| factors.add(start + group * size_of::<f32>());
+                    let steps = s.with_bits(s.broadcast(four(layout.scales(F::GROUP_LEN))));
+                    let sums = s.with_bits(s.broadcast(four(layout.sums(F::GROUP_LEN))));
+                    total = s.mul_add(piece.offsets[group / 4], sums, total);
+                    scales = s.with_bits(s.pin(s.bits(s.mul(piece.scales[group / 4], steps))));
+                }
+                let (runs, start) = (&piece.runs[group * F::GROUP_LEN / 16..], group * F::GROUP_LEN);
+                let mut sum = F::Groups::dot_runs(s, runs, x.add(start));
+                if refined >> (start / SCALED_TOGETHER) & 1 == 1 {
+                    std::hint::cold_path();
+                    let rest = F::Groups::dot_runs(s, runs, x.add(layout.remainders() + start));
+                    sum = s.mul_add(rest, s.splat(REMAINDER_SCALE), sum);
+                }
+                total = s.mul_add(sum, s.spread(scales, group % 4), total);
+            });
+        }
+        total
     }
 
     #[inline(always)]
@@ -123,7 +153,7 @@ impl<F: BlockFormat> Blocks<F> {
                     let scales = transpose(s, [a.scales[quad], b.scales[quad], c.scales[quad], d.scales[quad]]);
                     let offsets = transpose(s, [a.offsets[quad], b.offsets[quad], c.offsets[quad], d.offsets[quad]]);
                     for i in 0..F::GROUPS.min(4) {
-                        let negated = s.xor(offsets[i], s.splat_int(i32::MIN));
+                        let negated = negated(s, offsets[i]);
                         s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4)..], s.with_bits(scales[i]));
                         s.write(&mut tile[place(4 * quad + i, F::GROUP_LEN / 4 + 1)..], s.with_bits(negated));
                     }
@@ -137,10 +167,18 @@ impl<F: BlockFormat> Method for Blocks<F> {
     type Tile = F::Groups;
 
     #[inline(always)]
-    fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats {
+    fn dot<S: Simd, const LONE: bool>(
+        s: S,
+        rows: BandRows,
+        input: &Tokens,
+        totals: &mut [S::Floats],
+        ahead: *const u8,
+    ) {
         let (whole, end) = Self::ends(input.cols);
-        let sums = Self::dot_spans(s, rows, 0..whole, input, ahead);
-        if Self::RAGGED { s.add(sums, Blocks::<F::Single>::dot_spans(s, rows, whole..end, input, ahead)) } else { sums }
+        Self::dot_spans::<S, LONE>(s, rows, 0..whole, input, totals, ahead);
+        if Self::RAGGED {
+            Blocks::<F::Single>::dot_spans::<S, LONE>(s, rows, whole..end, input, totals, ahead);
+        }
     }
 
     #[inline(always)]
@@ -159,6 +197,12 @@ impl<F: BlockFormat> Method for Blocks<F> {
             Blocks::<F::Single>::unpack_spans(s, rows, whole..end, half, rest, ahead);
         }
     }
+}
+
+/// Of floats.
+#[inline(always)]
+fn negated<S: Simd>(s: S, bits: S::Ints) -> S::Ints {
+    s.xor(bits, s.splat_int(i32::MIN))
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use super::{
     product::{BandRows, Method, Tile, prefetch},
 };
 use crate::{
-    memory::LINE_BYTES,
+    memory::{LINE_BYTES, Matrix},
     simd::{Simd, unroll},
 };
 
@@ -44,30 +44,39 @@ impl<F: FloatFormat> Method for Floats<F> {
     type Tile = FloatTile;
 
     #[inline(always)]
-    fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats {
-        let x = input.floats.row(0).as_chunks::<SPAN>().0;
-        let mut sums = [s.splat(0.0); 4];
+    fn dot<S: Simd, const LONE: bool>(
+        s: S,
+        rows: BandRows,
+        input: &Tokens,
+        totals: &mut [S::Floats],
+        ahead: *const u8,
+    ) {
+        let Matrix { data, stride, .. } = input.floats;
+        let x = data[..(totals.len() - 1) * stride + input.cols.next_multiple_of(SPAN)].as_ptr();
         Self::spans(
             s,
             rows,
             0..input.cols,
             #[inline(always)]
             |span, weights| {
-                let (bytes, mut quads) = (S::BANDS * Self::SPAN_BYTES, [s.splat(0.0); 2]);
-                let x = s.anchored(&x[span]);
-                unroll!(for quad in 0..SPAN / 4 => {
-                    let line = |quad: usize| (quad * bytes / LINE_BYTES).div_ceil(SPAN / 4);
-                    prefetch(s, ahead.wrapping_add(span * bytes), line(quad)..line(quad + 1));
-                    // SAFETY: the slice has four floats.
-                    let x = s.with_bits(unsafe { s.broadcast(x[4 * quad..][..4].as_ptr().cast()) });
-                    if quad.is_multiple_of(2) {
-                        quads = F::unpack(weights, quad / 2);
-                    }
-                    sums[quad % 4] = s.mul_add(quads[quad % 2], x, sums[quad % 4]);
+                let (bytes, mut quads) = (S::BANDS * Self::SPAN_BYTES, [[s.splat(0.0); 2]; SPAN / 8]);
+                unroll!(for index in 0..SPAN / 8 => {
+                    let line = |index: usize| (index * bytes.div_ceil(LINE_BYTES)).div_ceil(SPAN / 8);
+                    prefetch(s, ahead.wrapping_add(span * bytes), line(index)..line(index + 1));
+                    quads[index] = F::unpack(weights, index);
                 });
+                for (token, total) in totals.iter_mut().enumerate() {
+                    let (x, mut sums) = (s.anchor(x.wrapping_add(token * stride + span * SPAN)), [s.splat(0.0); 2]);
+                    unroll!(for quad in 0..SPAN / 4 => {
+                        // SAFETY: the input was cut to whole spans of these tokens.
+                        let x = s.with_bits(unsafe { s.broadcast(x.add(4 * quad).cast()) });
+                        let (weights, sum) = (quads[quad / 2][quad % 2], &mut sums[quad % 2]);
+                        *sum = if quad < 2 { s.mul(weights, x) } else { s.mul_add(weights, x, *sum) };
+                    });
+                    *total = s.add(*total, s.add(sums[0], sums[1]));
+                }
             },
         );
-        s.add(s.add(sums[0], sums[1]), s.add(sums[2], sums[3]))
     }
 
     #[inline(always)]

@@ -146,7 +146,9 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
     #[inline(always)]
     fn refine<S: Simd>(s: S, tile: &[f32], first_col: usize, input: &Tokens, token: usize, sums: &mut [f32]) {
         let (row, layout) = input.quantized(token, 1);
-        let (mut refined, mut totals) = (layout.refined(row, first_col), [s.splat(0.0); 2]);
+        assert!(first_col < layout.cols);
+        // SAFETY: the row has that column.
+        let (mut refined, mut totals) = (unsafe { layout.refined(row.as_ptr(), first_col) }, [s.splat(0.0); 2]);
         if refined == 0 {
             return;
         }

@@ -45,12 +45,12 @@ pub struct Tokens<'a> {
 }
 
 impl<'a> Tokens<'a> {
-    /// One of the rows.
+    /// Leaves out the rows before `row`.
     #[inline(always)]
-    pub fn only(&self, row: usize) -> Self {
+    pub fn skip(&self, row: usize) -> Self {
         let data = self.floats.data.get(row * self.floats.stride..).unwrap_or_default();
         let quantized = self.quantized.get(row * self.layout.stride()..).unwrap_or_default();
-        Self { floats: Matrix { data, rows: 1, ..self.floats }, quantized, ..*self }
+        Self { floats: Matrix { data, rows: self.floats.rows - row, ..self.floats }, quantized, ..*self }
     }
 
     /// Some quantised rows.
@@ -104,9 +104,13 @@ impl Layout {
     }
 
     /// A bit for each group of 32 from `col` to the next multiple of [`MASK_COLS`], set if it is refined.
+    ///
+    /// # Safety
+    /// `row` must point to a quantised row that has that column.
     #[inline(always)]
-    pub fn refined(self, row: &[u8], col: usize) -> u32 {
-        let mask = row[self.masks()..].as_chunks().0[col / MASK_COLS];
+    pub unsafe fn refined(self, row: *const u8, col: usize) -> u32 {
+        // SAFETY: the row has a mask for each of its columns.
+        let mask = unsafe { *row.add(self.masks()).cast::<[u8; 2]>().add(col / MASK_COLS) };
         u32::from(u16::from_le_bytes(mask)) >> (col % MASK_COLS / SCALED_TOGETHER)
     }
 

@@ -68,7 +68,7 @@ impl Down {
         self.values.reserve(rows.saturating_mul(self.stride), "the activations")
     }
 
-    /// A lone token `streams` the weights, or else takes tiles like any other.
+    /// Up to `streamed_tokens` tokens need no tile.
     pub fn run<'a, S: Simd>(
         &'a mut self,
         s: S,
@@ -76,9 +76,9 @@ impl Down {
         scratch: &mut [Buffer<f32>],
         changes: Changes<'a>,
         input: &Tokens,
-        streams: bool,
+        streamed_tokens: usize,
     ) -> Up<'a> {
-        self.plan(changes, streams, 2 * S::LANES);
+        self.plan(changes, streamed_tokens, 2 * S::LANES);
         let values = Disjoint::new(&mut self.values);
         pool.run_with(scratch, self.tasks.len(), |index, scratch| {
             let (change, task) = &self.tasks[index];
@@ -98,12 +98,12 @@ impl Down {
         }
     }
 
-    fn plan(&mut self, changes: Changes, streams: bool, tile_rows: usize) {
+    fn plan(&mut self, changes: Changes, streamed_tokens: usize, tile_rows: usize) {
         self.tasks.clear();
         for (number, change) in changes.iter().enumerate() {
             for first in change.tokens.clone().step_by(TOKENS_PER_TASK) {
                 let (tokens, mut col) = (first..change.tokens.end.min(first + TOKENS_PER_TASK), 0);
-                let streamed = streams && tokens.len() == 1;
+                let streamed = tokens.len() <= streamed_tokens;
                 // Few enough that two threads share the usual rank of 16.
                 let most_rows = if streamed { 8 } else { tile_rows };
                 for (segment, update) in change.updates.iter().enumerate() {

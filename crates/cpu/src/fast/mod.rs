@@ -1,7 +1,7 @@
 //! The fast kernels, written once over [`Simd`].
 //!
-//! A row's sums are added in an order that does not depend on the other rows, but for two shortcuts: a lone token streams
-//! the weights, and attention splits its pages among idle threads. Deterministic mode takes neither.
+//! A row's sums are added in an order that does not depend on the other rows, but for two shortcuts: many tokens take tiles
+//! of the weights, and attention splits its pages among idle threads. Deterministic mode takes neither.
 
 mod ahead;
 mod attention;
@@ -70,10 +70,10 @@ impl<S: Simd> Kernels for Fast<S> {
     }
 
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
-        let streams = !self.deterministic;
-        self.tasks.plan(operands, pool.threads(), 2 * S::LANES, streams);
+        let streamed_tokens = if self.deterministic { usize::MAX } else { S::STREAMED_TOKENS };
+        self.tasks.plan(operands, pool.threads(), 2 * S::LANES, streamed_tokens);
         let input = self.input.prepare(self.simd, pool, &mut self.scratch, operands, &self.tasks.order);
-        let up = self.down.run(self.simd, pool, &mut self.scratch, operands.changes, &input, streams);
+        let up = self.down.run(self.simd, pool, &mut self.scratch, operands.changes, &input, streamed_tokens);
         product::Job { simd: self.simd, operands, tasks: &self.tasks, input, up }.run(pool, &mut self.scratch, out);
     }
 

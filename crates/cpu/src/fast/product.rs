@@ -1,8 +1,8 @@
 //! Matrix products: the loops that all formats share. A *token* is a row of the input.
 //!
-//! One token streams the weights once, straight from where they are stored. For more, a *tile* of weights is unpacked
-//! into the first-level cache with one row in each lane, so that nothing is ever summed across lanes, and then meets a
-//! block of tokens. Weights are never repacked as a whole.
+//! A few tokens *stream* the weights, straight from where they are stored: each piece meets them all while it is in
+//! registers. For more, a *tile* of weights is unpacked into the first-level cache with one row in each lane, so that
+//! nothing is ever summed across lanes, and then meets a block of tokens. Weights are never repacked as a whole.
 
 use std::{marker::PhantomData, ops::Range};
 
@@ -17,7 +17,7 @@ use super::{
     input::Tokens,
     low_rank::Up,
     math,
-    tasks::{TOKENS_PER_TASK, Task, Tasks},
+    tasks::{MOST_STREAMED_TOKENS, TOKENS_PER_TASK, Task, Tasks},
 };
 use crate::{
     kernels::{Operands, interrupted},
@@ -39,9 +39,10 @@ const PREFETCH_BYTES: usize = 2048;
 pub trait Method {
     type Tile: Tile;
 
-    /// Multiplies the first token with the row in each band, and leaves each result spread over its band. It prefetches
-    /// from `ahead` as many bytes as it reads.
-    fn dot<S: Simd>(s: S, rows: BandRows, input: &Tokens, ahead: *const u8) -> S::Floats;
+    /// Multiplies the first tokens with the row in each band, and adds each result, spread over its band, to the token's
+    /// total. It prefetches from `ahead` as many bytes as it reads. `LONE` says that there is one token, and changes
+    /// no bit of its result.
+    fn dot<S: Simd, const LONE: bool>(s: S, rows: BandRows, input: &Tokens, totals: &mut [S::Floats], ahead: *const u8);
 
     /// Fills one half of a tile from a vector's worth of rows. Band `b` of `rows[i]` goes to lane `4b + i`.
     /// It takes half as many beats as [`Tile::multiply`].
@@ -202,8 +203,16 @@ pub fn sums<S: Simd>(s: S, segment: &Segment, task: &Task, input: &Tokens, tile:
 }
 
 fn multiply<S: Simd, M: Method>(s: S, rows: Rows, input: &Tokens, task: &Task, tile: &mut [f32], sums: &mut [f32]) {
-    if task.streamed {
-        vectorized!(s, stream::<S, M>(s, rows, input.only(task.tokens.start), sums));
+    if task.streamed && task.tokens.len() == 1 {
+        vectorized!(s, stream::<S, M, true>(s, rows, input.skip(task.tokens.start), &mut [s.splat(0.0)], sums));
+    } else if task.streamed {
+        let (stride, together) = (sums.len() / task.tokens.len(), MOST_STREAMED_TOKENS);
+        for (first, sums) in task.tokens.clone().step_by(together).zip(sums.chunks_mut(together * stride)) {
+            vectorized!(s, {
+                let totals = &mut [s.splat(0.0); MOST_STREAMED_TOKENS][..sums.len() / stride];
+                stream::<S, M, false>(s, rows, input.skip(first), totals, sums);
+            });
+        }
     } else {
         let unpack: Unpack<S> =
             |s, rows, cols, half, tile, ahead| vectorized!(s, M::unpack(s, rows, cols, half, tile, ahead));
@@ -227,15 +236,26 @@ fn multiply_tiles<S: Simd, T: Tile>(
     vectorized!(s, tiles::<S, T>(s, rows, unpack, *input, tokens.clone(), tile, sums));
 }
 
+/// Takes a token for each of `totals`, which must be zeros.
 #[inline(always)]
-fn stream<S: Simd, M: Method>(s: S, rows: Rows, input: Tokens, sums: &mut [f32]) {
-    for (first, sums) in (0..rows.count).step_by(S::BANDS).zip(sums.chunks_exact_mut(S::BANDS)) {
+fn stream<S: Simd, M: Method, const LONE: bool>(
+    s: S,
+    rows: Rows,
+    input: Tokens,
+    totals: &mut [S::Floats],
+    sums: &mut [f32],
+) {
+    let stride = sums.len() / totals.len();
+    for first in (0..rows.count).step_by(S::BANDS) {
         let ahead = rows.bytes.as_ptr().wrapping_add((first + S::BANDS) * rows.row_bytes + PREFETCH_BYTES);
-        let spread = M::dot(s, rows.bands(first, 1), &input, ahead);
-        let pairs = s.add(s.add(spread, s.spread(spread, 1)), s.add(s.spread(spread, 2), s.spread(spread, 3)));
-        let mut lanes = [0.0; MOST_LANES];
-        s.write(&mut lanes, pairs);
-        unroll!(for band in 0..S::BANDS => sums[band] += lanes[4 * band]);
+        M::dot::<S, LONE>(s, rows.bands(first, 1), &input, totals, ahead);
+        for (token, total) in totals.iter_mut().enumerate() {
+            let spread = std::mem::replace(total, s.splat(0.0));
+            let pairs = s.add(s.add(spread, s.spread(spread, 1)), s.add(s.spread(spread, 2), s.spread(spread, 3)));
+            let (mut lanes, sums) = ([0.0; MOST_LANES], &mut sums[token * stride + first..][..S::BANDS]);
+            s.write(&mut lanes, pairs);
+            unroll!(for band in 0..S::BANDS => sums[band] += lanes[4 * band]);
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use crate::{kernels::Operands, simd::MOST_LANES};
 /// Tokens that meet one unpacked tile: enough to pay for the unpacking, and few enough to stay in the second-level
 /// cache.
 pub const TOKENS_PER_TASK: usize = 128;
+/// Tokens that meet one stream of weights. A task with more streams its rows again.
+pub const MOST_STREAMED_TOKENS: usize = 8;
 
 #[derive(Default)]
 pub struct Tasks {
@@ -23,7 +25,7 @@ pub struct Task {
     pub tokens: Range<usize>,
     /// The column of the result that the first row gives.
     pub col: usize,
-    /// Whether its one token meets the weights where they lie, with no tile.
+    /// Whether its tokens meet the weights where they lie, with no tile.
     pub streamed: bool,
 }
 
@@ -36,8 +38,8 @@ struct Run {
 }
 
 impl Tasks {
-    /// A tile has `tile_rows` rows of weights. Unless a lone token `streams`, it takes tiles too.
-    pub fn plan(&mut self, operands: &Operands, threads: usize, tile_rows: usize, streams: bool) {
+    /// A tile has `tile_rows` rows of weights. Up to `streamed_tokens` tokens need none.
+    pub fn plan(&mut self, operands: &Operands, threads: usize, tile_rows: usize, streamed_tokens: usize) {
         let product = operands.product;
         self.order.clear();
         self.order.extend(operands.seated());
@@ -53,13 +55,15 @@ impl Tasks {
             let width: usize = product.segments[segments.clone()].iter().map(|segment| segment.rows).sum();
             // A task writes whole cache lines, and each thread gets several so that they can even out.
             let rows_per_task = match tokens.len() {
-                1 if streams => (width * self.order.len() / (8 * threads)).clamp(1, 128).next_multiple_of(MOST_LANES),
+                len if len <= streamed_tokens.min(MOST_STREAMED_TOKENS) => {
+                    (width * (self.order.len() / len) / (8 * threads)).clamp(1, 128).next_multiple_of(MOST_LANES)
+                }
                 _ => tile_rows,
             };
             for block in
                 tokens.chunks(tokens.len().div_ceil(tokens.len().div_ceil(TOKENS_PER_TASK)).next_multiple_of(8))
             {
-                let (mut col, streamed) = (0, streams && block.len() == 1);
+                let (mut col, streamed) = (0, block.len() <= streamed_tokens);
                 for segment in segments.clone() {
                     let rows = product.segments[segment].rows;
                     let whole = Task { segment, rows: 0..rows, tokens: first..first + block.len(), col, streamed };

@@ -28,6 +28,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const BANDS: usize = 4;
     const INT_TILE_TOKENS: usize = 4;
     const FLOAT_TILE_ROWS: usize = 8;
+    const STREAMED_TOKENS: usize = 8;
     const NARROW_SUMS: bool = !VNNI;
 
     #[inline(always)]

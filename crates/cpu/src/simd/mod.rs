@@ -49,6 +49,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const INT_TILE_TOKENS: usize;
     /// The same for rows of float sums: 4, 6 or 8.
     const FLOAT_TILE_ROWS: usize;
+    /// The most tokens that are done sooner without a tile. On a Zen 5, tiles catch up at about 5 with AVX2, and at
+    /// about 9 with AVX-512.
+    const STREAMED_TOKENS: usize = 4;
     /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
     const NARROW_SUMS: bool;
     /// Whether it takes several instructions to convert f16.

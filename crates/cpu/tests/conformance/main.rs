@@ -67,6 +67,7 @@ macro_rules! conformance {
             fn deterministic_mode() {
                 check_with(Options { isa: $isa, threads: 3, cache_type: CacheType::F16, deterministic: true }, |suite| {
                     suite.determinism();
+                    suite.products();
                     suite.adapters();
                 });
             }

@@ -30,7 +30,16 @@ impl Suite<'_> {
     /// Products with everything fused, where the sequences of a step have different adapters and scales, or none.
     pub fn adapters(&self) {
         use DType::*;
-        let settings = [([BF16, F32], 41), ([Q4_K, Q6_K], 256), ([Q8_0, F16], 160)];
+        self.adapt([([BF16, F32], 41), ([Q4_K, Q6_K], 256), ([Q8_0, F16], 160)]);
+    }
+
+    /// The same on each type of weights.
+    pub fn adapters_on_every_type(&self) {
+        self.adapt(DType::ALL.map(|dtype| ([dtype; 2], 256)));
+    }
+
+    /// Takes two types of weights and the input's width for each case.
+    fn adapt(&self, settings: impl IntoIterator<Item = ([DType; 2], usize)>) {
         report(settings.into_iter().filter_map(|(dtypes, cols)| {
             let base = if dtypes[0].is_quantized() { 2.0 * self.tolerances.blocks } else { self.tolerances.floats };
             let case = Case::new(format!("adapted {dtypes:?}"), layer(dtypes, cols), PLAN, base + HALF_PRECISION);

@@ -56,7 +56,7 @@ impl Tolerances {
 }
 
 /// One sequence's steps: a single row, a few, and numbers on either side of the usual tile sizes.
-const ROW_COUNTS: Plan = &[&[1], &[2], &[3], &[5], &[17], &[64], &[70], &[130]];
+const ROW_COUNTS: Plan = &[&[1], &[2], &[3], &[5], &[8], &[11], &[17], &[64], &[70], &[130]];
 /// Three sequences that prefill and decode side by side, across the edges of pages.
 const RAGGED: Plan = &[&[1], &[2, 70], &[1, 1], &[5, 17, 3], &[0, 1], &[130, 1, 61], &[1, 1, 1], &[0, 64, 2], &[1]];
 
@@ -77,6 +77,7 @@ impl Suite<'_> {
         self.hidden_states();
         self.interruptions();
         self.moved_state();
+        self.adapters_on_every_type();
         self.adapters();
     }
 

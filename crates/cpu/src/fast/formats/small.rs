@@ -44,7 +44,7 @@ impl<F: SmallFormat, const BLOCKS: usize> BlockFormat for Small<F, BLOCKS> {
         let s = span.simd;
         let (mut piece, mut heads) = (Piece::zero(s), [s.splat_int(0); 4]);
         unroll!(for block in 0..BLOCKS => {
-            let start = block * F::DTYPE.block_bytes();
+            let start = block * const { F::DTYPE.block_bytes() };
             heads[block] = span.at(start);
             [piece.runs[2 * block], piece.runs[2 * block + 1]] = F::runs(span, start, heads[block]);
         });
