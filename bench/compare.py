@@ -58,7 +58,7 @@ def run(*command: object) -> Finished:
 
 
 def workload(args: argparse.Namespace) -> list[str]:
-    names = ("threads", "prompt_tokens", "new_tokens", "depth", "repeats")
+    names = ("threads", "prompt_tokens", "new_tokens", "depth", "parallel", "repeats")
     return [f"--{name.replace('_', '-')}={getattr(args, name)}" for name in names]
 
 
@@ -133,12 +133,15 @@ def main() -> None:
     add("--prompt-tokens", type=positive, default=512, help="tokens to prefill")
     add("--new-tokens", type=positive, default=128, help="tokens to decode")
     add("--depth", type=int, default=0, help="tokens in the cache beforehand")
+    add("--parallel", type=positive, default=1, help="sequences that run together, whose speeds are summed")
     add("--repeats", type=positive, default=3, help="measurements in one run of an engine")
     add("--rounds", type=positive, default=3, help="runs of each engine")
     add("--footprint", action="store_true", help="measure our start-up time and memory instead")
     args = parser.parse_args()
     if args.device == "gpu" and not args.llama_bench and not args.footprint:
         parser.error("--device gpu needs --llama-bench")
+    if args.llama_bench and args.parallel > 1:
+        parser.error("llama-bench runs one sequence, so --parallel needs the CPU and no --llama-bench")
     (footprint if args.footprint else compare)(args)
 
 
