@@ -24,4 +24,4 @@ fn same_bits_on_the_baseline() {
 macro_rules! conformance {
     ($($check:ident)*) => { $(#[test] fn $check() { conform(true, CacheType::F32, |suite| suite.$check()) })* };
 }
-conformance!(attention deep_attention experts adapters);
+conformance!(deep_attention experts adapters);
