@@ -9,6 +9,9 @@ import { draftBothWays, GREEDY, readInManyWays } from "./support/scenarios.js";
 import { llama, readerOf, readersOf } from "./support/synthetic.js";
 import { assertDrafted, assertSameBits } from "./support/verdicts.js";
 
+/** A chunk of a prompt takes it long enough to be aborted in the middle. */
+const SLOW = llama({ layers: 8, hidden: 512, inner: 3072, heads: 8, kvHeads: 2, vocab: 256 });
+
 const text = (length, seed) => ({ tokenIds: Array.from({ length }, (_, index) => 4 + ((index * seed + seed) % 251)) });
 
 for (const name of ["llama", "gemma3", "qwen35"]) {
@@ -64,7 +67,7 @@ test("calls at one time compute a common prefix once, unless prefixCache is 0", 
 
 test("an abort ends a step that has begun", async (t) => {
   // Each prompt is one long step. Had that been finished, a retry would find it in the cache.
-  const model = await loadFor(t, llama({ layers: 8, hidden: 512, inner: 3072, heads: 8, kvHeads: 2, vocab: 256 }));
+  const model = await loadFor(t, SLOW);
   const cached = async (prompt) => (await model.chatText(prompt, { maxTokens: 1 })).usage.cachedTokens;
   const soon = (controller) => setTimeout(() => controller.abort(), 20);
 
@@ -77,6 +80,17 @@ test("an abort ends a step that has begun", async (t) => {
   await assert.rejects(sequence.prefill(text(64, 5), { signal: second.signal }), coded("aborted"));
   assert.deepEqual([sequence.tokens, await cached(text(64, 5))], [[], 0]);
   assert.equal((await sequence.advance(5)).seqLen, 1);
+});
+
+test("a reply can be aborted while it waits for a step that another call runs", async (t) => {
+  const model = await loadFor(t, SLOW);
+  const [sequence, controller] = [await model.createSequence(), new AbortController()];
+  const onToken = () => setTimeout(() => controller.abort(), 20);
+  const [, { finishReason }] = await Promise.all([
+    sequence.prefill(text(256, 3)),
+    model.chatText(text(2, 5), { ignoreEos: true, signal: controller.signal, onToken }),
+  ]);
+  assert.deepEqual([finishReason, sequence.tokens.length], ["aborted", 256]);
 });
 
 test("a draft model that is refused or aborted leaves the one before, until that is unloaded", async (t) => {

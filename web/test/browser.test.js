@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
-import { assertAdapted, assertDrafted, assertRestored, assertSameBits } from "./support/verdicts.js";
+import { assertAdapted, assertDrafted, assertRestored, assertSameBits, assertUndisturbed } from "./support/verdicts.js";
 import { assertAgrees, DIST, expected, TINY, tinyModels } from "./support/models.js";
 
 /** Software WebGPU is slow to compile kernels. */
@@ -78,7 +78,7 @@ for (const [where, device, start] of [
   ["WebGPU", "gpu", (t) => open(t, withGpu)],
   ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
 ]) {
-  test(`adapters, deterministic logits, snapshots and drafts on ${where}`, async (t) => {
+  test(`aborts, adapters, deterministic logits, snapshots and drafts on ${where}`, async (t) => {
     const [base, adapted] = [expected("lfm2"), expected("adapters/lfm2")];
     const outcomes = await (
       await start(t)
@@ -89,6 +89,7 @@ for (const [where, device, start] of [
         await model.loadAdapter("a", "/models/adapters/lfm2");
         await model.loadDraft("/models/lfm2.gguf");
         return {
+          aborted: await scenarios.abortBeside(model, base),
           adapted: await scenarios.mixAdapters(model, "a", base, adapted),
           bits: await scenarios.readInManyWays(model, base),
           restored: await scenarios.carrySnapshot(model, model, base),
@@ -97,6 +98,7 @@ for (const [where, device, start] of [
       },
       [device, base, adapted],
     );
+    assertUndisturbed("lfm2", outcomes.aborted);
     assertAdapted("lfm2", "lfm2", outcomes.adapted);
     assertSameBits("lfm2", outcomes.bits);
     assertRestored("lfm2", outcomes.restored);

@@ -16,9 +16,15 @@ const ADAPTERS = [
 ];
 
 /** Shaders that are only included by others, and the one for matrix units, which browsers do not have. */
-const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "ranks", "step", "matmul_units"];
+const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "mail", "ranks", "shelf", "step", "matmul_units"];
 
-async function compileAll([{ vendor, threads, sharedBytes }, models]) {
+/** A LoRA adapter brings kernels of its own, and deterministic runs choose others. */
+const WITH_LORA = { "llama-quantized.gguf": "llama-quantized", gemma3: "gemma3", lfm2: "lfm2", gpt2: "gpt2" };
+const LOADS = [...TINY.map((name) => [name, false]), ["llama-quantized.gguf", true], ["qwen35-moe", true]].map(
+  ([name, deterministic]) => ({ name, deterministic, lora: WITH_LORA[name] }),
+);
+
+async function compileAll([{ vendor, threads, sharedBytes }, loads]) {
   const pretend = (object, fields) => {
     for (const [name, value] of Object.entries(fields)) Object.defineProperty(object, name, { value });
   };
@@ -44,8 +50,9 @@ async function compileAll([{ vendor, threads, sharedBytes }, models]) {
     return createShaderModule.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
   };
   const { load } = await import("/dist/index.js");
-  for (const name of models) {
-    const model = await load(`/models/${name}`, { device: "gpu", worker: false });
+  for (const { name, deterministic, lora } of loads) {
+    const model = await load(`/models/${name}`, { device: "gpu", worker: false, deterministic });
+    if (lora) await model.loadAdapter(lora, `/models/adapters/${lora}`);
     await Promise.all(checks);
     await model.unload();
   }
@@ -62,7 +69,7 @@ test("every shader variant compiles in Chromium", async (t) => {
   for (const adapter of ADAPTERS) {
     const page = await browser.newPage();
     await page.goto(server.url);
-    compiled.push(...(await page.evaluate(compileAll, [adapter, TINY])));
+    compiled.push(...(await page.evaluate(compileAll, [adapter, LOADS])));
   }
   t.diagnostic(`${compiled.length} shaders`);
   assert.deepEqual(compiled.filter(([, messages]) => messages.length > 0).slice(0, 3), []);

@@ -184,6 +184,9 @@ for (const storage of ["opfs", "indexeddb"]) {
           },
           [tokenIds, storage],
         );
+      // IndexedDB does not notice a quota that changes after its first write.
+      const devtools = await context.newCDPSession(page);
+      await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url, quotaSize: MIB });
       const tab = await newTab();
       assert.equal(await save(tab, tokenIds.slice(0, -1)), undefined);
       await tab.close();
@@ -193,8 +196,6 @@ for (const storage of ["opfs", "indexeddb"]) {
         [["a/b", "llama", tokenIds.length - 1, storage, true]],
       );
 
-      const devtools = await context.newCDPSession(page);
-      await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url, quotaSize: MIB });
       assert.match(await save(page, Array(1000).fill(5)), /^storage: .*not saved.*quota is full/);
       assert.deepEqual([await call(page, "listSnapshots"), await listed()], [before, []]);
 

@@ -14,14 +14,14 @@ impl Abort {
         Self(Some(aborted.into()))
     }
 
-    /// The result of `work`, or `None` if that has to wait after the abort.
+    /// The result of `work`, or `None` the first time that it has to wait after the abort.
     pub async fn unless<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
         poll_fn(|context| {
             if let Poll::Ready(result) = work.as_mut().poll(context) {
                 return Poll::Ready(Some(result));
             }
-            self.0.take_if(|aborted| Pin::new(aborted).poll(context).is_ready());
-            if self.0.is_some() { Poll::Pending } else { Poll::Ready(None) }
+            let told = self.0.take_if(|aborted| Pin::new(aborted).poll(context).is_ready());
+            if told.is_some() { Poll::Ready(None) } else { Poll::Pending }
         })
         .await
     }

@@ -26,6 +26,7 @@ impl Reply {
         if let Some(piece) = self.abort.unless(step.as_mut()).await {
             return piece;
         }
+        // Only once: it wakes all who wait, this reply too, which would then never let a paused step go on.
         canceller.cancel();
         // A GPU cannot give up a chunk of the prompt, but nobody has to wait for it.
         if self.has_tokens { step.await } else { Ok(None) }
@@ -42,10 +43,6 @@ impl Reply {
     #[wasm_bindgen(getter, js_name = mostTokens)]
     pub fn most_tokens(&self) -> usize {
         self.stream.most_tokens()
-    }
-
-    pub fn cancel(&self) {
-        self.stream.canceller().cancel();
     }
 
     /// Gives a token event, or nothing after a step that made none.

@@ -82,7 +82,6 @@ export interface Snapshot {
 export interface Reply {
   readonly running: boolean;
   readonly mostTokens: number;
-  cancel(): void;
   step(): Promise<Token | undefined>;
   /** Frees the reply too. */
   finish(): Promise<Result>;

@@ -68,7 +68,7 @@ async function generate(
   json: string,
   after: Snapshot | undefined,
   aborted: Aborted,
-  { signal, emit }: Call<Progress | Token>,
+  { emit }: Call<Progress | Token>,
 ): Promise<Result> {
   const report = reporter(emit);
   const onPrefill: Report = (done, total) => report("prefill", done / total, {});
@@ -76,7 +76,6 @@ async function generate(
   try {
     for (let made = 0; reply.running;) {
       instance.ended.throwIfAborted();
-      if (signal.aborted) reply.cancel();
       const token = await reply.step();
       if (!token) continue;
       emit(token);

@@ -16,6 +16,21 @@ export async function mixAdapters(model, name, base, adapted) {
   return Promise.all([run(adapted, name), run(adapted, { name, scale: adapted.scale }), run(base)]);
 }
 
+/** Calls that are aborted while they run the steps, and one that shares those steps. */
+export async function abortBeside(model, { prompt_ids: tokenIds }) {
+  const [controller, sequence] = [new AbortController(), await model.createSequence()];
+  const { signal } = controller;
+  const long = (id) => ({ tokenIds: Array(500).fill(id) });
+  const onProgress = () => setTimeout(() => controller.abort());
+  const [{ finishReason }, code, reply] = await Promise.all([
+    model.chatText(long(5), { signal, onProgress }),
+    sequence.prefill(long(6), { signal }).catch(({ code }) => code),
+    model.generateTokenIds({ tokenIds }, GREEDY),
+  ]);
+  const logits = await logitsOf(sequence.prefillWithLogits({ tokenIds }));
+  return { endings: [finishReason, code], tokenIds: reply.tokenIds, logits };
+}
+
 /** The logits after one prompt: cold, in pieces beside a reply, and from the cache. */
 export async function readInManyWays(model, { prompt_ids: tokenIds }) {
   const cold = await logitsOf(model.prefillWithLogits({ tokenIds }));

@@ -9,6 +9,11 @@ export function assertAdapted(name, adapter, [full, scaled, plain]) {
   assertAgrees(name, plain);
 }
 
+export function assertUndisturbed(name, { endings, ...outcome }) {
+  assert.deepEqual(endings, ["aborted", "aborted"]);
+  assertAgrees(name, outcome);
+}
+
 export function assertSameBits(name, [first, ...others]) {
   assertLogits(name, first);
   for (const logits of others) assert.deepEqual(logits, first);
