@@ -1,6 +1,6 @@
 //! A text that is read step by step, by a caller who does the rest.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use crate::{
     Error, ErrorKind, Model, Prompt, Result, Snapshot,
@@ -118,7 +118,7 @@ impl Sequence {
 
     /// Its tokens, its adapter and all its state, as they are now. No state is copied.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot(Arc::new(self.0.fork()))
+        Snapshot(self.0.fork().into())
     }
 
     /// Becomes what a snapshot of this model holds.
