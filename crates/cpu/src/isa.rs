@@ -20,6 +20,8 @@ pub enum Isa {
     Avx512,
     /// The same, with VNNI's integer dot product.
     Avx512Vnni,
+    /// AArch64 with the integer dot product.
+    Neon,
     /// WebAssembly with SIMD.
     Simd128,
     /// The same, with the dot product and the fused multiply-add of relaxed SIMD.
@@ -28,8 +30,16 @@ pub enum Isa {
 
 impl Isa {
     /// Every instruction set, slowest first.
-    pub const ALL: [Self; 7] =
-        [Self::Scalar, Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Simd128, Self::RelaxedSimd];
+    pub const ALL: [Self; 8] = [
+        Self::Scalar,
+        Self::Portable,
+        Self::Avx2,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Neon,
+        Self::Simd128,
+        Self::RelaxedSimd,
+    ];
 
     /// The fastest that this processor has.
     pub fn best() -> Self {
@@ -57,6 +67,8 @@ impl Isa {
             Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(|simd| Fast::boxed(simd, deterministic)),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => simd::neon::Neon::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_feature = "simd128")]
             simd::wasm::ISA => Some(Fast::boxed(simd::wasm::Wasm::new(), deterministic)),
             _ => None,
@@ -72,6 +84,7 @@ impl fmt::Display for Isa {
             Self::Avx2 => "AVX2",
             Self::Avx512 => "AVX-512",
             Self::Avx512Vnni => "AVX-512 VNNI",
+            Self::Neon => "NEON",
             Self::Simd128 => "SIMD128",
             Self::RelaxedSimd => "relaxed SIMD",
         })

@@ -22,7 +22,7 @@ pub trait Grouping: Tile {
     /// Pairs of vectors that a group takes in a tile.
     const PAIRS: usize = Self::LEN / 4 + 2;
 
-    /// Whole bytes overflow a 16-bit sum at once. They are then made signed, which halves them.
+    /// Whether `q` is made signed. Whole bytes would overflow a 16-bit sum at once, or be misread by a signed product.
     fn signed<S: Simd>() -> bool;
 
     /// `Σ q·x` of one group, spread over each band.
@@ -37,7 +37,7 @@ impl<const LEN: usize, const BITS: usize> Grouping for Groups<LEN, BITS> {
 
     #[inline(always)]
     fn signed<S: Simd>() -> bool {
-        S::NARROW_SUMS && BITS == 8
+        (S::NARROW_SUMS || S::SIGNED_DOT) && BITS == 8
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl<const LEN: usize, const BITS: usize> Groups<LEN, BITS> {
     /// Adds the products of round `round` of `rounds`. After the last, the total is in `dot.wide`.
     #[inline(always)]
     fn accumulate<S: Simd>(s: S, dot: &mut Dot<S>, q: S::Ints, x: S::Ints, round: usize, rounds: usize) {
-        dot.partial = s.pin(if Self::signed::<S>() { s.dot_signed(q, x) } else { s.dot(dot.partial, q, x) });
+        dot.partial = s.pin(if S::NARROW_SUMS && BITS == 8 { s.dot_signed(q, x) } else { s.dot(dot.partial, q, x) });
         if round + 1 == rounds || S::NARROW_SUMS && (round + 1).is_multiple_of(Self::NARROW_DEPTH.max(1)) {
             *dot = Dot { wide: s.add_ints(dot.wide, s.widen(dot.partial)), partial: s.splat_int(0) };
         }

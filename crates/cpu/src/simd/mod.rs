@@ -7,7 +7,7 @@
 //! instructions.
 
 /// Implements methods of [`Simd`] with intrinsics.
-#[cfg(any(target_arch = "x86_64", target_feature = "simd128"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 macro_rules! intrinsics {
     ($self:ident; $($($keyword:ident)+ ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
@@ -23,6 +23,8 @@ macro_rules! intrinsics {
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
 #[cfg(any(test, not(target_feature = "simd128")))]
 pub mod portable;
 #[cfg(target_feature = "simd128")]
@@ -54,6 +56,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const STREAMED_TOKENS: usize = 4;
     /// Whether [`dot`](Self::dot) keeps 16-bit sums, which overflow after a few calls.
     const NARROW_SUMS: bool;
+    /// Whether it takes the bytes of both operands as signed.
+    const SIGNED_DOT: bool = false;
     /// Whether it takes several instructions to convert f16.
     const SLOW_HALVES: bool = false;
 
@@ -113,13 +117,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn interleave(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
 
     /// Adds to each lane of `sums` the products of its four unsigned and four signed bytes. With narrow sums, the
-    /// unsigned ones must be under 128.
+    /// unsigned ones must be under 128. See also [`SIGNED_DOT`](Self::SIGNED_DOT).
     fn dot(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// Turns what [`dot`](Self::dot) gave into 32-bit integers.
     fn widen(self, sums: Self::Ints) -> Self::Ints;
     /// As one [`dot`](Self::dot) from zero, but all bytes are signed, and none of `b` is −128. Only for narrow sums.
     fn dot_signed(self, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
-        unreachable!("wide sums take any unsigned byte")
+        unreachable!("wide sums need no other product")
     }
 
     /// Makes the compiler compute all of `values` by here, where [`pin`](Self::pin) cannot do that for each.

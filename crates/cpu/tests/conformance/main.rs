@@ -85,10 +85,8 @@ conformance!(relaxed_simd: Isa::RelaxedSimd);
 #[cfg(all(target_feature = "simd128", not(target_feature = "relaxed-simd")))]
 conformance!(simd128: Isa::Simd128);
 #[cfg(not(target_feature = "simd128"))]
-conformance!(
-    scalar: Isa::Scalar,
-    portable: Isa::Portable,
-    avx2: Isa::Avx2,
-    avx512: Isa::Avx512,
-    avx512_vnni: Isa::Avx512Vnni
-);
+conformance!(scalar: Isa::Scalar, portable: Isa::Portable);
+#[cfg(target_arch = "x86_64")]
+conformance!(avx2: Isa::Avx2, avx512: Isa::Avx512, avx512_vnni: Isa::Avx512Vnni);
+#[cfg(target_arch = "aarch64")]
+conformance!(neon: Isa::Neon);
