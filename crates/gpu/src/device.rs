@@ -26,6 +26,8 @@ pub struct Device {
     pub(crate) queue: wgpu::Queue,
     /// How kernels are chosen. It is public for the tests and for tuning runs.
     pub tuning: Tuning,
+    /// Is shown each shader before it is compiled. It is for the tests.
+    pub on_shader: Option<fn(&Self, &str)>,
     pub(crate) lost: Arc<OnceLock<String>>,
     created: Arc<AtomicU64>,
 }
@@ -39,7 +41,7 @@ impl Device {
         let integer_dots = !baseline && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Dx12);
         let kind = Info::new(info, features, &limits).kind;
         let tuning = Tuning::choose(kind, integer_dots, &limits, max_binding_bytes(&limits));
-        Self { raw: device, queue, tuning, lost: Arc::default(), created: Arc::default() }
+        Self { raw: device, queue, tuning, on_shader: None, lost: Arc::default(), created: Arc::default() }
     }
 
     /// Chooses kernels anew, for a host that knows more of the hardware than wgpu passes on from a browser.

@@ -42,6 +42,7 @@ pub fn compile_all(device: &Device, kernels: &[&Kernel], prelude: &str) -> Resul
 }
 
 fn compile(device: &Device, kernel: &Kernel, source: String) -> Pipeline {
+    device.on_shader.inspect(|show| show(device, &source));
     let label = Some(kernel.template);
     let entry = |(binding, (_, written)): (u32, &(Resource, bool))| wgpu::BindGroupLayoutEntry {
         binding,
