@@ -10,7 +10,7 @@ use crate::{Error, cache::CHUNKS_IN_FLIGHT};
 /// The rows of prompts in a step that also serves running replies, which wait for all of it.
 const SHARED_ROWS: usize = 2 * PAGE_TOKENS;
 
-/// A prompt is not begun or cut for fewer.
+/// A prompt is not begun or cut for fewer, unless steps are smaller.
 const LEAST_ROWS: usize = PAGE_TOKENS / 2;
 
 /// What a step has to spare, beyond a row for each running reply and an output for each job.
@@ -40,7 +40,7 @@ impl Scheduler {
             }
             let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.is_paused) else { continue };
             let rows = if flows { 1 + spare.rows } else { spare.rows.min(spare.prompt_rows).min(spare.chunk_rows) };
-            if !flows && rows < job.unread().min(LEAST_ROWS) {
+            if !flows && rows < job.unread().min(LEAST_ROWS).min(limits.rows.div_ceil(2)) {
                 continue;
             }
             let Some(share) = job.share(&mut self.cache.stock, pace, rows, 1 + spare.outputs) else {
@@ -122,7 +122,7 @@ impl Spare {
             rows: limits.rows - replies,
             outputs: limits.outputs - due.len(),
             prompt_rows,
-            chunk_rows: if due.len() - replies > 1 { prompt_rows / 2 } else { prompt_rows },
+            chunk_rows: if due.len() - replies > 1 { prompt_rows.div_ceil(2) } else { prompt_rows },
         }
     }
 

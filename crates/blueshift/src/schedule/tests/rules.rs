@@ -43,6 +43,16 @@ fn a_short_prompt_does_not_wait_for_the_end_of_a_long_one() {
 }
 
 #[test]
+fn prompts_are_read_however_small_a_step_is() {
+    for rows in [1, 2, 3, 40] {
+        let mut bench = Bench::new(hybrid(), Limits { rows, ..LIMITS }, u64::MAX);
+        for (seed, id) in [1, 2, 3].map(|seed| (seed, bench.submit(&text(seed, 100), 5))) {
+            assert_eq!(bench.finish(id).drawn, lone_reply(None, &text(seed, 100), 5));
+        }
+    }
+}
+
+#[test]
 fn requests_that_come_together_compute_their_prefix_once() {
     for layout in [dense(), sliding(), hybrid()] {
         let mut bench = Bench::roomy(layout);
