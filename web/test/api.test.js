@@ -277,11 +277,11 @@ describe("a model", () => {
 for (const worker of [true, false]) {
   test(`unloading fails pending and later calls, with worker: ${worker}`, async () => {
     const model = await load(path("llama"), { worker });
-    const stream = model.generateTokens("Hi", GREEDY);
+    const stream = model.generateTokens("Hi", { ...GREEDY, ignoreEos: true, maxTokens: 490 });
     await stream.next();
-    const pending = [model.generateText("Hi", GREEDY), stream.next()].map((call) =>
-      assert.rejects(call, coded("unloaded")),
-    );
+    // Tokens that have already arrived are still given.
+    const drain = async () => (await stream.next()).done || drain();
+    const pending = [model.generateText("Hi", GREEDY), drain()].map((call) => assert.rejects(call, coded("unloaded")));
     await Promise.all([model.unload(), model.unload(), ...pending]);
     await assert.rejects(model.encode("Hi"), coded("unloaded"));
   });

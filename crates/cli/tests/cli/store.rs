@@ -180,7 +180,10 @@ fn a_damaged_shard_is_fetched_again_and_refused_by_name_if_it_stays_so() {
             let requests = online.mock.requests();
             let fetches =
                 Vec::from_iter(requests.iter().filter(|r| r.starts_with("storage GET") && r.contains("shard_")));
-            assert!(fetches.len() >= 2 && fetches.iter().all(|request| request.contains(SHARD)), "{fetches:?}");
+            // The failures above may have cut other downloads short, which are now finished.
+            let (again, mut others): (Vec<&String>, Vec<_>) = fetches.iter().partition(|r| r.contains(SHARD));
+            others.sort();
+            assert!(again.len() >= 2 && others.windows(2).all(|pair| pair[0] != pair[1]), "{fetches:?}");
             assert_eq!(online.desk.json(&format!("logits {model} Hello")), expected);
             online.desk.json(&format!("remove {model}"));
         }
