@@ -1,0 +1,1 @@
+//! Internal to Blueshift: the HTTP server of its command line.
