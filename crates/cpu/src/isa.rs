@@ -20,6 +20,8 @@ pub enum Isa {
     Avx512,
     /// The same, with VNNI's integer dot product.
     Avx512Vnni,
+    /// The same, with the dot product of bf16, to which it rounds the activations that meet tiles of such weights.
+    Avx512Bf16,
     /// AArch64 with the integer dot product.
     Neon,
     /// WebAssembly with SIMD.
@@ -30,12 +32,13 @@ pub enum Isa {
 
 impl Isa {
     /// Every instruction set, slowest first.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Scalar,
         Self::Portable,
         Self::Avx2,
         Self::Avx512,
         Self::Avx512Vnni,
+        Self::Avx512Bf16,
         Self::Neon,
         Self::Simd128,
         Self::RelaxedSimd,
@@ -67,6 +70,10 @@ impl Isa {
             Self::Avx512 => simd::avx512::Avx512::<false>::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Vnni => simd::avx512::Avx512::<true>::detect().map(|simd| Fast::boxed(simd, deterministic)),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => {
+                simd::avx512::Avx512::<true>::detect()?.with_bf16().map(|simd| Fast::boxed(simd, deterministic))
+            }
             #[cfg(target_arch = "aarch64")]
             Self::Neon => simd::neon::Neon::detect().map(|simd| Fast::boxed(simd, deterministic)),
             #[cfg(target_feature = "simd128")]
@@ -84,6 +91,7 @@ impl fmt::Display for Isa {
             Self::Avx2 => "AVX2",
             Self::Avx512 => "AVX-512",
             Self::Avx512Vnni => "AVX-512 VNNI",
+            Self::Avx512Bf16 => "AVX-512 BF16",
             Self::Neon => "NEON",
             Self::Simd128 => "SIMD128",
             Self::RelaxedSimd => "relaxed SIMD",

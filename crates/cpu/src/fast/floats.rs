@@ -5,7 +5,7 @@ use std::{marker::PhantomData, ops::Range};
 use super::{
     ahead::Ahead,
     formats::{Cursor, FloatFormat},
-    gemm,
+    gemm::{self, Load},
     input::Tokens,
     product::{BandRows, Method, Tile, prefetch},
 };
@@ -41,7 +41,7 @@ impl<F: FloatFormat> Floats<F> {
 }
 
 impl<F: FloatFormat> Method for Floats<F> {
-    type Tile = FloatTile;
+    type Tile = FloatTile<f32>;
 
     #[inline(always)]
     fn dot<S: Simd, const LONE: bool>(
@@ -117,9 +117,9 @@ impl<F: FloatFormat> Method for Floats<F> {
     }
 }
 
-pub struct FloatTile;
+pub struct FloatTile<E>(PhantomData<E>);
 
-impl Tile for FloatTile {
+impl<E: Load> Tile for FloatTile<E> {
     const COLS: usize = 128;
     const BEAT_COLS: usize = 1;
 
@@ -137,7 +137,7 @@ impl Tile for FloatTile {
         sums: &mut [f32],
         ahead: Ahead,
     ) {
-        let tile = gemm::Strip { data: tile, stride: 2 * S::LANES, ahead };
+        let tile = gemm::Strip { data: bytemuck::cast_slice::<_, E>(tile), stride: 2 * S::LANES, ahead };
         gemm::accumulate(s, input.floats.part(tokens, cols), tile, (sums, 2 * S::LANES));
     }
 }

@@ -1,6 +1,6 @@
 //! The register-tiled float product behind float weights, attention's scores and attention's sums of values.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::ahead::Ahead;
@@ -17,6 +17,32 @@ pub trait Load: Pod {
     /// # Safety
     /// `from` must be valid for a vector's worth of elements.
     unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats;
+
+    /// `a · b + c`, where `b` was loaded so.
+    #[inline(always)]
+    fn mul_add<S: Simd>(s: S, a: S::Floats, b: S::Floats, c: S::Floats) -> S::Floats {
+        s.mul_add(a, b, c)
+    }
+}
+
+/// Two adjacent bf16 in the place of one f32, on both sides of a product. Only for a [`Simd`] that has pairs.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Pair(f32);
+
+impl Load for Pair {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(s: S, from: *const Self) -> S::Floats {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { s.load(from.cast()) }
+    }
+
+    #[inline(always)]
+    fn mul_add<S: Simd>(s: S, a: S::Floats, b: S::Floats, c: S::Floats) -> S::Floats {
+        assert!(s.has_pairs());
+        // SAFETY: that was just checked.
+        unsafe { s.dot_pairs(a, b, c) }
+    }
 }
 
 impl Load for f32 {
@@ -111,7 +137,7 @@ fn tile<S: Simd, E: Load, const ROWS: usize>(
             let b = [E::load(s, b.add(k * b_stride)), E::load(s, b.add(k * b_stride + S::LANES))];
             unroll!(for row in 0..ROWS => {
                 let a = s.splat(*a_start.add(row * a.stride + k));
-                unroll!(for half in 0..2 => sums[row][half] = s.mul_add(a, b[half], sums[row][half]));
+                unroll!(for half in 0..2 => sums[row][half] = E::mul_add(s, a, b[half], sums[row][half]));
             });
         }
         unroll!(for row in 0..ROWS => unroll!(for half in 0..2 => {

@@ -4,9 +4,14 @@
 //! neighbours most of their precision. A group with an unusually large scale is therefore *refined*: what rounding left
 //! over is quantised too, and multiplied in a second dot product.
 
+use blueshift_formats::DType;
 use blueshift_graph::BackendError;
+use half::bf16;
 
-use super::math::{self, ROUNDER};
+use super::{
+    math::{self, ROUNDER},
+    tasks::Tasks,
+};
 use crate::{
     kernels::Operands,
     memory::{Buffer, Disjoint, LINE_BYTES, Matrix},
@@ -32,6 +37,7 @@ pub const MASK_COLS: usize = 16 * SCALED_TOGETHER;
 #[derive(Default)]
 pub struct Input {
     floats: Buffer<f32>,
+    pairs: Buffer<f32>,
     quantized: Buffer<u8>,
 }
 
@@ -40,17 +46,26 @@ pub struct Input {
 pub struct Tokens<'a> {
     pub cols: usize,
     pub floats: Matrix<'a>,
+    /// The values as bf16, two in each element.
+    pairs: Option<&'a [f32]>,
     quantized: &'a [u8],
     layout: Layout,
 }
 
 impl<'a> Tokens<'a> {
-    /// Leaves out the rows before `row`.
+    /// Leaves out the rows before `row`, and the pairs.
     #[inline(always)]
     pub fn skip(&self, row: usize) -> Self {
         let data = self.floats.data.get(row * self.floats.stride..).unwrap_or_default();
         let quantized = self.quantized.get(row * self.layout.stride()..).unwrap_or_default();
-        Self { floats: Matrix { data, rows: self.floats.rows - row, ..self.floats }, quantized, ..*self }
+        Self { floats: Matrix { data, rows: self.floats.rows - row, ..self.floats }, pairs: None, quantized, ..*self }
+    }
+
+    /// The pairs, if there are any, as an input of half the columns.
+    pub fn paired(&self) -> Option<Self> {
+        let cols = self.cols / 2;
+        let floats = Matrix { data: self.pairs?, width: cols, stride: float_stride(cols), ..self.floats };
+        Some(Self { cols, floats, pairs: None, ..*self })
     }
 
     /// Some quantised rows.
@@ -132,30 +147,34 @@ fn float_stride(cols: usize) -> usize {
 }
 
 impl Input {
-    pub fn reserve(&mut self, extremes: &Extremes, rows: usize) -> Result<(), BackendError> {
+    pub fn reserve<S: Simd>(&mut self, s: S, extremes: &Extremes, rows: usize) -> Result<(), BackendError> {
         extremes.inputs.iter().try_for_each(|&InputShape { cols, picks, quantized }| {
             let len = |stride: usize| (rows * picks).saturating_mul(stride);
-            match quantized {
-                true => self.quantized.reserve(len(Layout::new(cols).stride()), "the activations"),
-                false => self.floats.reserve(len(float_stride(cols)), "the activations"),
+            if quantized {
+                return self.quantized.reserve(len(Layout::new(cols).stride()), "the activations");
             }
+            self.pairs.reserve(if s.has_pairs() { len(float_stride(cols / 2)) } else { 0 }, "the activations")?;
+            self.floats.reserve(len(float_stride(cols)), "the activations")
         })
     }
 
-    /// Takes the tokens that `order` lists, in the forms that the product's segments and adapters need.
+    /// Takes the tokens in the order of their tasks, in the forms that the product's segments and adapters need.
     pub fn prepare<S: Simd>(
         &mut self,
         s: S,
         pool: &mut Pool,
         scratch: &mut [Buffer<f32>],
         operands: &Operands,
-        order: &[usize],
+        tasks: &Tasks,
     ) -> Tokens<'_> {
-        let op = operands.product;
+        let (op, order) = (operands.product, &tasks.order);
         let (rows, cols) = (order.len(), op.segments[0].cols);
         let needs = |quantized| op.segments.iter().any(|segment| segment.dtype.is_quantized() == quantized);
         let floats =
             (needs(false) || operands.changes.iter().next().is_some()).then(|| Disjoint::new(&mut self.floats));
+        let may_pair = s.has_pairs() && tasks.has_tiles() && cols.is_multiple_of(2);
+        let is_paired = may_pair && op.segments.iter().any(|segment| segment.dtype == DType::BF16);
+        let pairs = is_paired.then(|| Disjoint::new(&mut self.pairs));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
         let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));
         let refines_all = op.segments.iter().any(|segment| segment.dtype.is_narrow_and_padded(cols));
@@ -175,6 +194,11 @@ impl Input {
                     }
                     values = &padded[..width];
                 }
+                if let Some(pairs) = pairs.as_ref().filter(|_| S::MAY_PAIR) {
+                    // SAFETY: a row belongs to one task.
+                    let out = bytemuck::cast_slice_mut(unsafe { pairs.part(row * float_stride(cols / 2), cols / 2) });
+                    out.iter_mut().zip(values).for_each(|(out, &value)| *out = bf16::from_f32(value));
+                }
                 if let Some(quantized) = &quantized {
                     // SAFETY: a row belongs to one task.
                     let out = unsafe { quantized.part(row * layout.stride(), layout.stride()) };
@@ -183,7 +207,7 @@ impl Input {
             });
         });
         let floats = Matrix { data: &self.floats, rows, width, stride };
-        Tokens { cols, floats, quantized: &self.quantized, layout }
+        Tokens { cols, floats, pairs: is_paired.then_some(&self.pairs), quantized: &self.quantized, layout }
     }
 }
 

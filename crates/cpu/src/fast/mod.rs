@@ -56,7 +56,7 @@ impl<S: Simd> Fast<S> {
 
 impl<S: Simd> Kernels for Fast<S> {
     fn reserve(&mut self, extremes: &Extremes, rows: usize, threads: usize) -> Result<(), BackendError> {
-        self.input.reserve(extremes, rows)?;
+        self.input.reserve(self.simd, extremes, rows)?;
         self.down.reserve(extremes, rows)?;
         self.attention.reserve(extremes, threads)?;
         let cols = extremes.inputs.iter().map(|input| input.cols.next_multiple_of(input::SCALED_TOGETHER));
@@ -72,7 +72,7 @@ impl<S: Simd> Kernels for Fast<S> {
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]) {
         let streamed_tokens = if self.deterministic { usize::MAX } else { S::STREAMED_TOKENS };
         self.tasks.plan(operands, pool.threads(), 2 * S::LANES, streamed_tokens);
-        let input = self.input.prepare(self.simd, pool, &mut self.scratch, operands, &self.tasks.order);
+        let input = self.input.prepare(self.simd, pool, &mut self.scratch, operands, &self.tasks);
         let up = self.down.run(self.simd, pool, &mut self.scratch, operands.changes, &input, streamed_tokens);
         product::Job { simd: self.simd, operands, tasks: &self.tasks, input, up }.run(pool, &mut self.scratch, out);
     }

@@ -12,8 +12,9 @@ use blueshift_graph::Function;
 use super::{
     ahead::Ahead,
     blocks::Blocks,
-    floats::Floats,
+    floats::{FloatTile, Floats},
     formats,
+    gemm::Pair,
     input::Tokens,
     low_rank::Up,
     math,
@@ -177,6 +178,7 @@ pub fn sums<S: Simd>(s: S, segment: &Segment, task: &Task, input: &Tokens, tile:
     let multiply = match segment.dtype {
         DType::F32 => multiply::<S, Floats<formats::F32>>,
         DType::F16 => multiply::<S, Floats<formats::F16>>,
+        DType::BF16 if const { S::MAY_PAIR } && !task.streamed && input.paired().is_some() => multiply_pairs::<S>,
         DType::BF16 => multiply::<S, Floats<formats::BF16>>,
         DType::FP8 => multiply::<S, Floats<formats::FP8>>,
         DType::Q8_0 => multiply::<S, Blocks<formats::Small<formats::Q8_0>>>,
@@ -214,14 +216,28 @@ fn multiply<S: Simd, M: Method>(s: S, rows: Rows, input: &Tokens, task: &Task, t
             });
         }
     } else {
-        let unpack: Unpack<S> =
-            |s, rows, cols, half, tile, ahead| vectorized!(s, M::unpack(s, rows, cols, half, tile, ahead));
-        multiply_tiles::<S, M::Tile>(s, rows, unpack, input, &task.tokens, tile, sums);
+        multiply_tiles::<S, M::Tile>(s, rows, unpack::<S, M>, input, &task.tokens, tile, sums);
     }
 }
 
-/// [`Method::unpack`].
+/// A row of bf16 is laid into a tile as if it were half as many f32.
+fn multiply_pairs<S: Simd>(s: S, rows: Rows, input: &Tokens, task: &Task, tile: &mut [f32], sums: &mut [f32]) {
+    let (unpack, input) = (unpack::<S, Floats<formats::F32>>, input.paired().expect("the caller has checked"));
+    multiply_tiles::<S, FloatTile<Pair>>(s, rows, unpack, &input, &task.tokens, tile, sums);
+}
+
 type Unpack<S> = fn(S, &[BandRows; 4], Range<usize>, usize, &mut [f32], Ahead);
+
+fn unpack<S: Simd, M: Method>(
+    s: S,
+    rows: &[BandRows; 4],
+    cols: Range<usize>,
+    half: usize,
+    to: &mut [f32],
+    ahead: Ahead,
+) {
+    vectorized!(s, M::unpack(s, rows, cols, half, to, ahead));
+}
 
 #[inline(never)]
 fn multiply_tiles<S: Simd, T: Tile>(

@@ -76,6 +76,10 @@ impl Tasks {
         }
     }
 
+    pub fn has_tiles(&self) -> bool {
+        self.runs.iter().any(|run| !run.whole.streamed)
+    }
+
     pub fn count(&self) -> usize {
         self.runs.last().map_or(0, |run| run.tasks.end)
     }

@@ -1,4 +1,4 @@
-//! x86-64 with AVX-512. VNNI changes nothing but the integer dot product.
+//! x86-64 with AVX-512. VNNI changes nothing but the integer dot product, and BF16 adds one instruction.
 
 use std::arch::{asm, x86_64::*};
 
@@ -7,7 +7,10 @@ use half::f16;
 use super::{Bands, Simd, avx2::Avx2};
 
 #[derive(Clone, Copy)]
-pub struct Avx512<const VNNI: bool>(());
+pub struct Avx512<const VNNI: bool> {
+    /// A value and not a parameter, so that it costs no third copy of every kernel.
+    has_bf16: bool,
+}
 
 impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
@@ -17,7 +20,13 @@ impl<const VNNI: bool> Avx512<VNNI> {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
-        found.then_some(Self(()))
+        found.then_some(Self { has_bf16: false })
+    }
+}
+
+impl Avx512<true> {
+    pub fn with_bf16(self) -> Option<Self> {
+        is_x86_feature_detected!("avx512bf16").then_some(Self { has_bf16: true })
     }
 }
 
@@ -30,6 +39,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const FLOAT_TILE_ROWS: usize = 8;
     const STREAMED_TOKENS: usize = 8;
     const NARROW_SUMS: bool = !VNNI;
+    const MAY_PAIR: bool = VNNI;
+
+    #[inline(always)]
+    fn has_pairs(self) -> bool {
+        self.has_bf16
+    }
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -111,6 +126,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let b = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b);
             _mm512_maddubs_epi16(_mm512_abs_epi8(a), b)
         }
+        unsafe fn dot_pairs(a: __m512, b: __m512, sums: __m512) -> __m512 { dot_bf16(a, b, sums) }
     }
 }
 
@@ -120,4 +136,22 @@ fn opaque(mut a: __m512i) -> __m512i {
     // SAFETY: there is no instruction.
     unsafe { asm!("/* {0} */", inout(zmm_reg) a, options(nomem, nostack, preserves_flags)) };
     a
+}
+
+/// The intrinsic could not be inlined into kernels that also serve processors without the instruction.
+///
+/// # Safety
+/// The processor must have AVX-512 BF16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn dot_bf16(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+    // SAFETY: the caller vouches for the instruction, which touches only these registers.
+    unsafe {
+        asm!(
+            "vdpbf16ps {0}, {1}, {2}",
+            inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }

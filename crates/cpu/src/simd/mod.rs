@@ -60,6 +60,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const SIGNED_DOT: bool = false;
     /// Whether it takes several instructions to convert f16.
     const SLOW_HALVES: bool = false;
+    /// Whether any processor with this set [`has_pairs`](Self::has_pairs).
+    const MAY_PAIR: bool = false;
 
     /// Runs `kernel` with the instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -124,6 +126,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// As one [`dot`](Self::dot) from zero, but all bytes are signed, and none of `b` is −128. Only for narrow sums.
     fn dot_signed(self, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
         unreachable!("wide sums need no other product")
+    }
+
+    /// Whether there is [`dot_pairs`](Self::dot_pairs).
+    #[inline(always)]
+    fn has_pairs(self) -> bool {
+        false
+    }
+    /// Adds to each lane of `sums` the products of the two bf16 that `a` and `b` have there.
+    ///
+    /// # Safety
+    /// The processor must [have](Self::has_pairs) it.
+    unsafe fn dot_pairs(self, _a: Self::Floats, _b: Self::Floats, _sums: Self::Floats) -> Self::Floats {
+        unreachable!("the processor has no product of bf16")
     }
 
     /// Makes the compiler compute all of `values` by here, where [`pin`](Self::pin) cannot do that for each.

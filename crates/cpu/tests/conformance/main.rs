@@ -21,6 +21,8 @@ fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, check
     let (exact, fast) = (Tolerances::EXACT, Tolerances::FAST);
     let tolerances = Tolerances {
         floats: exact.floats,
+        // Rounding to bf16 errs by up to 2⁻⁸, and a gate multiplies two such results.
+        bf16: if isa == Isa::Avx512Bf16 { 0.008 } else { exact.bf16 },
         blocks: if isa == Isa::Scalar { exact.blocks } else { fast.blocks },
         attention: match cache_type {
             CacheType::F32 => exact.attention,
@@ -90,3 +92,16 @@ conformance!(scalar: Isa::Scalar, portable: Isa::Portable);
 conformance!(avx2: Isa::Avx2, avx512: Isa::Avx512, avx512_vnni: Isa::Avx512Vnni);
 #[cfg(target_arch = "aarch64")]
 conformance!(neon: Isa::Neon);
+
+/// It differs from VNNI only in its products.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn avx512_bf16() {
+    check(Isa::Avx512Bf16, 3, CacheType::F16, |suite| {
+        suite.products();
+        suite.joined_products();
+        suite.experts();
+        suite.models();
+        suite.adapters_on_every_type();
+    });
+}

@@ -239,7 +239,7 @@ fn quantising_never_turns_a_fault_into_a_number() {
         DType::ALL.into_iter().flat_map(|dtype| Isa::available().into_iter().map(move |isa| (dtype, isa)))
     {
         let matrix = random_tensor(dtype, [WIDTH; 2], 1);
-        for rows in [1, 5] {
+        for rows in [1, 5, 9] {
             let logits = |scale| logits(&mut load(&model(&matrix, 0, scale), isa), &step(rows));
             assert!(logits(0.0).iter().all(|&logit| logit == 0.0), "{dtype} on {isa}");
             assert!(logits(f32::NAN).iter().all(|logit| logit.is_nan()), "{dtype} on {isa}");

@@ -41,7 +41,8 @@ impl Suite<'_> {
     /// Takes two types of weights and the input's width for each case.
     fn adapt(&self, settings: impl IntoIterator<Item = ([DType; 2], usize)>) {
         report(settings.into_iter().filter_map(|(dtypes, cols)| {
-            let base = if dtypes[0].is_quantized() { 2.0 * self.tolerances.blocks } else { self.tolerances.floats };
+            let base =
+                if dtypes[0].is_quantized() { 2.0 * self.tolerances.blocks } else { self.tolerances.of(dtypes[0]) };
             let case = Case::new(format!("adapted {dtypes:?}"), layer(dtypes, cols), PLAN, base + HALF_PRECISION);
             self.adapted(&Case { every: 2, ..case })
         }));

@@ -63,7 +63,7 @@ impl Suite<'_> {
     }
 
     fn bank_case(&self, name: String, g: Sketch, result: Value, dtype: DType) -> Case {
-        let tolerance = if dtype.is_quantized() { self.tolerances.blocks } else { self.tolerances.floats };
+        let tolerance = self.tolerances.of(dtype);
         Case::new(name, g.finish(result), ROW_COUNTS, tolerance)
     }
 }

@@ -16,6 +16,7 @@ mod sketch;
 mod state;
 mod steps;
 
+use blueshift_formats::DType;
 use blueshift_graph::{Backend, Graph, Step};
 
 pub use self::adapters::everywhere;
@@ -40,6 +41,8 @@ pub struct Suite<'a> {
 pub struct Tolerances {
     /// For light ops, and products with float weights.
     pub floats: f32,
+    /// For products with bf16 weights, if that is more.
+    pub bf16: f32,
     /// For products with block formats.
     pub blocks: f32,
     /// For attention.
@@ -48,11 +51,20 @@ pub struct Tolerances {
 
 impl Tolerances {
     /// Everything is computed and cached in f32.
-    pub const EXACT: Self = Self { floats: 1e-4, blocks: 1e-4, attention: 1e-4 };
+    pub const EXACT: Self = Self { floats: 1e-4, bf16: 1e-4, blocks: 1e-4, attention: 1e-4 };
     /// Blocks are multiplied with int8 activations, and the cache is f16.
-    pub const FAST: Self = Self { floats: 1e-4, blocks: 0.03, attention: 0.004 };
+    pub const FAST: Self = Self { floats: 1e-4, bf16: 1e-4, blocks: 0.03, attention: 0.004 };
     /// The same, with an int8 cache.
     pub const QUANTIZED_CACHE: Self = Self { attention: 0.04, ..Self::FAST };
+
+    /// For a product with weights of one type.
+    fn of(&self, dtype: DType) -> f32 {
+        match dtype {
+            DType::BF16 => self.floats.max(self.bf16),
+            _ if dtype.is_quantized() => self.blocks,
+            _ => self.floats,
+        }
+    }
 }
 
 /// One sequence's steps: a single row, a few, and numbers on either side of the usual tile sizes.

@@ -17,7 +17,10 @@ impl Suite<'_> {
     /// A model with every kind of op, fused against unfused.
     pub fn models(&self) {
         let floats = self.tolerances.floats.max(self.tolerances.attention);
-        let settings = [(DType::BF16, 48, floats), (DType::Q8_0, 64, 2.0 * self.tolerances.blocks.max(floats))];
+        let settings = [
+            (DType::BF16, 48, floats.max(2.0 * self.tolerances.bf16)),
+            (DType::Q8_0, 64, 2.0 * self.tolerances.blocks.max(floats)),
+        ];
         self.compare(settings.map(|(dtype, hidden, tolerance)| {
             let plain = model(dtype, hidden);
             let case = Case::new(format!("a {dtype} model"), plain.clone().optimized(), RAGGED, tolerance);

@@ -117,8 +117,7 @@ impl Suite<'_> {
         let weight = Weight { segments: segments.iter().enumerate().map(segment).collect() };
         let norm = fused.norm.then(|| g.norm(cols));
         let result = g.push(width, Op::Linear(Linear { x, norm, weight, bank: None, epilogue }));
-        let quantized = segments.iter().any(|(dtype, _)| dtype.is_quantized());
-        let tolerance = if quantized { self.tolerances.blocks } else { self.tolerances.floats };
+        let tolerance = segments.iter().map(|&(dtype, _)| self.tolerances.of(dtype)).fold(0.0, f32::max);
         Case::new(name, g.finish(result), ROW_COUNTS, tolerance)
     }
 }
