@@ -70,15 +70,46 @@ impl Sample {
 pub fn draw(sample: &Sample, cells: &[u32], logits: &mut [f32]) -> Option<u32> {
     adjust(sample, cells, logits);
     let rules = &*sample.rules;
-    let candidates = || (0..).zip(logits.iter().copied()).filter(|(_, logit)| logit.is_finite());
-    let (best, max) = first_max(candidates())?;
+    let candidates = Candidates::new(logits);
+    let max = candidates.peaks.iter().copied().fold(f32::MIN, f32::max);
+    let (best, _) = candidates.from(max).next()?;
     if rules.is_greedy() {
         return Some(best);
     }
-    let lowest = lowest_kept(rules, max, candidates().map(|(_, logit)| logit).collect());
-    let key = sample.key();
-    let kept = candidates().filter(|&(_, logit)| logit >= lowest);
+    let (kept, key) = (candidates.from(lowest_kept(rules, max, &candidates)), sample.key());
     first_max(kept.map(|(id, logit)| (id, (logit - max) / rules.temperature + gumbel(key, id)))).map(|(id, _)| id)
+}
+
+/// The finite logits. The largest of each run is known, so that a search for large ones passes over most runs.
+struct Candidates<'a> {
+    logits: &'a [f32],
+    /// The lowest finite number, for a run that has none.
+    peaks: Vec<f32>,
+}
+
+impl<'a> Candidates<'a> {
+    const RUN: usize = 64;
+
+    fn new(logits: &'a [f32]) -> Self {
+        let raise = |peak: f32, logit: f32| if (logit > peak) & (logit <= f32::MAX) { logit } else { peak };
+        let peak = |run: &[f32]| {
+            // Lanes that do not depend on each other become vector instructions.
+            let (mut lanes, (octets, rest)) = ([f32::MIN; 8], run.as_chunks::<8>());
+            for octet in octets {
+                lanes = std::array::from_fn(|lane| raise(lanes[lane], octet[lane]));
+            }
+            lanes.iter().chain(rest).copied().fold(f32::MIN, raise)
+        };
+        Self { logits, peaks: logits.chunks(Self::RUN).map(peak).collect() }
+    }
+
+    /// Those that reach `lowest`, with their ids.
+    fn from(&self, lowest: f32) -> impl Iterator<Item = (u32, f32)> {
+        let runs = (0..).step_by(Self::RUN).zip(self.logits.chunks(Self::RUN)).zip(&self.peaks);
+        let reaching = runs.filter(move |&(_, &peak)| peak >= lowest);
+        let logits = reaching.flat_map(|((first, run), _)| (first..).zip(run.iter().copied()));
+        logits.filter(move |&(_, logit)| logit >= lowest && logit.is_finite())
+    }
 }
 
 fn adjust(sample: &Sample, cells: &[u32], logits: &mut [f32]) {
@@ -105,17 +136,25 @@ fn adjust(sample: &Sample, cells: &[u32], logits: &mut [f32]) {
     }
 }
 
-fn lowest_kept(rules: &Rules, max: f32, mut logits: Vec<f32>) -> f32 {
+fn lowest_kept(rules: &Rules, max: f32, candidates: &Candidates) -> f32 {
     let descending = |a: &f32, b: &f32| b.total_cmp(a);
-    let mut lowest = f32::MIN;
-    if (1..logits.len()).contains(&(rules.top_k as usize)) {
-        lowest = *logits.select_nth_unstable_by(rules.top_k as usize - 1, descending).1;
-        logits.retain(|&logit| logit >= lowest);
-    }
+    let top_k = |values: &mut [f32]| match rules.top_k as usize {
+        k if (1..=values.len()).contains(&k) => *values.select_nth_unstable_by(k - 1, descending).1,
+        _ => f32::MIN,
+    };
+    // There are at least as many logits above any level as there are peaks.
+    let floor = top_k(&mut candidates.peaks.clone());
+    let mut logits = Vec::from_iter(candidates.from(floor).map(|(_, logit)| logit));
+    let mut lowest = top_k(&mut logits);
     if rules.top_p < 1.0 {
-        logits.sort_unstable_by(descending);
+        logits.retain(|&logit| logit >= lowest);
         let weight = |logit: f32| f64::from(((logit - max) / rules.temperature).exp());
-        let mut needed = f64::from(rules.top_p) * logits.iter().map(|&logit| weight(logit)).sum::<f64>();
+        let total = logits.iter().map(|&logit| weight(logit)).sum::<f64>();
+        // All below this together have under half of what top-p leaves out, so they need no sorting.
+        let slight = (0.5 * f64::from(1.0 - rules.top_p) * total / logits.len() as f64).ln() as f32;
+        logits.retain(|&logit| (logit - max) / rules.temperature >= slight);
+        logits.sort_unstable_by(descending);
+        let mut needed = f64::from(rules.top_p) * total;
         let last = logits.iter().find(|&&logit| {
             needed -= weight(logit);
             needed <= 0.0
@@ -183,6 +222,24 @@ mod tests {
         let greedy = sample(Rules::GREEDY);
         assert_eq!(draw(&greedy, &[], &mut [f32::NAN, f32::INFINITY, 1.0, 3.0, 3.0]), Some(3));
         assert_eq!(draw(&greedy, &[], &mut [f32::NAN, f32::INFINITY, f32::NEG_INFINITY]), None);
+    }
+
+    #[test]
+    fn the_cut_is_that_of_a_full_sort_whatever_the_runs_hold() {
+        for (len, top_k, top_p) in [(1000, 5, 1.0), (1000, 16, 0.6), (1000, 17, 1.0), (1000, 0, 0.9), (70, 90, 0.5)] {
+            // With ties, and runs that have no finite logit.
+            let logit = |id: u32| if id / 64 % 5 == 1 { f32::NAN } else { (4.0 * gumbel([1, 2], id)).round() / 2.0 };
+            let logits = Vec::from_iter((0..len).map(logit));
+            let mut sorted = Vec::from_iter(logits.iter().copied().filter(|logit| logit.is_finite()));
+            sorted.sort_by(|a, b| b.total_cmp(a));
+            let cut = *sorted.get((top_k as usize).wrapping_sub(1)).unwrap_or(&f32::MIN);
+            sorted.retain(|&logit| logit >= cut);
+            let mass = |count: usize| sorted[..count].iter().map(|&logit| f64::from(logit).exp()).sum::<f64>();
+            let kept = (1..).find(|&count| mass(count) >= f64::from(top_p) * mass(sorted.len())).unwrap();
+
+            let rules = Rules { temperature: 1.0, top_k, top_p, ..Rules::GREEDY };
+            assert_eq!(lowest_kept(&rules, sorted[0], &Candidates::new(&logits)), sorted[kept - 1], "{rules:?}");
+        }
     }
 
     #[test]
