@@ -1,11 +1,17 @@
-//! Measures what `blueshift bench` does not, on the CPU.
+//! Measures what `blueshift bench` does not. `sampling` and `context` take a GPU if there is one.
 //!
 //! - `measure lookup MODEL`: decode with prompt lookup and without, on a passage that is repeated and on open text.
 //! - `measure cancel MODEL`: how long a long prompt takes to stop.
 //! - `measure crowd MODEL`: the memory of 200 distinct long prompts at once, with 256 MiB for caches.
+//! - `measure sampling MODEL`: decode with temperature, top-k, top-p and a penalty, against greedy decode.
+//! - `measure context MODEL`: speed and memory at each doubling of the context, up to 32,768 tokens.
+//! - `measure idle MODEL`: the processor time of a loaded model that has answered. It needs Linux.
+//! - `measure bandwidth THREADS`: how fast they read main memory, which bounds decode.
 
 use std::{
-    env, fs, thread,
+    env, fs,
+    hint::black_box,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -23,6 +29,8 @@ const OPEN: [&str; 4] = [
     "Why did the Roman Empire fall?",
 ];
 
+const MOST_CONTEXT: usize = 32_768;
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let loader = |source: &str| Loader::new(source).device(Device::Cpu);
@@ -30,8 +38,15 @@ fn main() -> Result<()> {
         ["lookup", source] => lookup(&loader(source).load()?),
         ["cancel", source] => cancel(&loader(source).load()?),
         ["crowd", source] => crowd(loader(source)),
+        ["sampling", source] => sampling(&Model::load(*source)?),
+        ["context", source] => context(&Loader::new(*source).context(MOST_CONTEXT + 1024).load()?),
+        ["idle", source] => idle(&loader(source).load()?),
+        ["bandwidth", threads] if let Ok(threads @ 1..=1024) = threads.parse() => {
+            bandwidth(threads);
+            Ok(())
+        }
         _ => {
-            eprintln!("usage: measure lookup|cancel|crowd MODEL");
+            eprintln!("usage: measure lookup|cancel|crowd|sampling|context|idle MODEL, or measure bandwidth THREADS");
             std::process::exit(2)
         }
     }
@@ -65,9 +80,12 @@ fn lookup(model: &Model) -> Result<()> {
     Ok(())
 }
 
+fn ids(model: &Model, seed: usize, len: usize) -> Prompt {
+    Prompt::ids(Vec::from_iter((0..len).map(|index| ((seed + 7919 * index) % model.info().vocab) as u32)))
+}
+
 fn distinct(model: &Model, seed: usize, len: usize) -> Result<Stream> {
-    let ids = Vec::from_iter((0..len).map(|index| ((seed + 7919 * index) % model.info().vocab) as u32));
-    model.stream(Prompt::ids(ids), &Options::new().ignore_eos(true).max_tokens(4))
+    model.stream(ids(model, seed, len), &Options::new().ignore_eos(true).max_tokens(4))
 }
 
 fn cancel(model: &Model) -> Result<()> {
@@ -97,4 +115,72 @@ fn crowd(loader: Loader) -> Result<()> {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     status.lines().filter(|line| line.starts_with("VmHWM")).for_each(|line| println!("{line}"));
     Ok(())
+}
+
+/// The ways take turns, and the median of fifteen replies counts.
+fn sampling(model: &Model) -> Result<()> {
+    let greedy = Options::new().temperature(0.0).repetition_penalty(1.0).ignore_eos(true).max_tokens(33);
+    let warm = greedy.clone().temperature(0.8).top_k(50).top_p(0.95).repetition_penalty(1.1);
+    let ways = [("greedy", greedy), ("sampled", warm.clone()), ("with no top-k", warm.top_k(0))];
+    let mut times = [const { Vec::new() }; 3];
+    for way in [0, 1, 2].repeat(15) {
+        times[way].push(model.generate(ids(model, 1, 8), &ways[way].1)?.timings.decode / 32);
+    }
+    times.iter_mut().for_each(|times| times.sort());
+    for ((name, _), way) in ways.iter().zip(&times) {
+        println!("{name}: {:.3?} a token, {:.3} of greedy", way[7], way[7].div_duration_f64(times[0][7]));
+    }
+    Ok(())
+}
+
+fn context(model: &Model) -> Result<()> {
+    let (mut sequence, mut depth) = (model.sequence(), 0);
+    let options = Options::new().temperature(0.0).ignore_eos(true).max_tokens(33);
+    while depth < MOST_CONTEXT {
+        let more = depth.max(2048);
+        sequence.prefill(ids(model, depth, more))?;
+        depth += more;
+        let held = model.memory();
+        let cache_mb = (held.cpu.cache + held.gpu.cache) / 1_000_000;
+        let timings = model.generate_after(&sequence.snapshot(), ids(model, 1, 256), &options)?.timings;
+        let (prefill, decode) = (timings.prefill / 256, timings.decode / 32);
+        println!("after {depth} tokens: {prefill:.2?} to read one, {decode:.2?} to make one, {cache_mb} MB of cache");
+        model.clear_cache();
+    }
+    Ok(())
+}
+
+fn idle(model: &Model) -> Result<()> {
+    let busy = || {
+        let threads = fs::read_dir("/proc/self/task").expect("this is Linux").flatten();
+        let nanoseconds = |stat: String| stat.split(' ').next()?.parse::<u64>().ok();
+        let times = threads.filter_map(|thread| nanoseconds(fs::read_to_string(thread.path().join("schedstat")).ok()?));
+        Duration::from_nanos(times.sum())
+    };
+    distinct(model, 0, 16)?.finish()?;
+    for seconds in [1, 5] {
+        let before = busy();
+        thread::sleep(Duration::from_secs(seconds));
+        println!("the next {seconds} s took {:.2?} of processor time", busy() - before);
+    }
+    Ok(())
+}
+
+/// Each thread follows four streams, since one does not keep enough lines in flight. The best of nine rounds counts.
+fn bandwidth(threads: usize) {
+    const LINE_WORDS: usize = 8;
+    let words = vec![1u64; 1 << 28];
+    let read = |share: &[u64]| {
+        let apart = share.len() / 4;
+        let lines = (0..apart).step_by(LINE_WORDS);
+        black_box(lines.map(|at| (0..4).map(|stream| share[at + stream * apart]).sum::<u64>()).sum::<u64>());
+    };
+    let round = |_| {
+        let start = Instant::now();
+        let shares = words.chunks(words.len().div_ceil(threads));
+        thread::scope(|scope| shares.for_each(|share| _ = scope.spawn(move || read(share))));
+        start.elapsed()
+    };
+    let best = (0..9).map(round).min().expect("there are nine");
+    println!("{:.1} GB/s", size_of_val(&words[..]) as f64 / best.as_secs_f64() / 1e9);
 }
