@@ -158,3 +158,24 @@ fn a_swap_that_was_cut_short_is_undone_and_a_running_conversion_is_left_alone() 
     outer.write(folder.path().join("outer.gguf")).unwrap();
     assert_eq!(names(folder.path()), ["other.gguf", "out", "outer.gguf"]);
 }
+
+#[test]
+fn an_unpacking_that_was_cut_short_is_undone_and_one_that_was_whole_is_kept() {
+    let folder = tempdir().unwrap();
+    let (out, stale) = (folder.path(), folder.path().join(".blueshift-partial-1"));
+    converter().write(out).unwrap();
+    let (before, files) = (content(out), names(out));
+    let killed = || {
+        ["names", "new"].iter().for_each(|name| fs::create_dir_all(stale.join(name)).unwrap());
+        files.iter().for_each(|name| fs::write(stale.join("names").join(name), "").unwrap());
+        fs::write(stale.join("lock"), "").unwrap();
+    };
+    killed();
+    assert_fails(converter().write(out), ErrorKind::Input, "exists already");
+    assert!(content(out) == before);
+
+    killed();
+    fs::rename(out.join("manifest.json"), stale.join("new/manifest.json")).unwrap();
+    converter().write(out).unwrap();
+    assert_eq!(names(out), files);
+}

@@ -189,3 +189,14 @@ fn a_damaged_shard_is_fetched_again_and_refused_by_name_if_it_stays_so() {
         }
     }
 }
+
+#[test]
+fn a_conversion_never_replaces_the_download_that_it_reads() {
+    let online = Online::new();
+    let gguf = online.desk.case.gguf().bytes();
+    let commit = online.mock.commit("main", Files::from([("m-F32.gguf".into(), gguf.clone())]));
+    document(&online.run("pull a/b:F32 --json"));
+    let stored = format!("cache/models--a--b/snapshots/{commit}/m-F32.gguf");
+    assert!(online.failure(&format!("convert a/b:F32 {stored} --type q8_0 --force")).contains("among the downloads"));
+    assert!(fs::read(online.desk.path(&stored)).unwrap() == gguf);
+}

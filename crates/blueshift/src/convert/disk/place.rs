@@ -6,6 +6,7 @@ use std::{
 };
 
 use blueshift_formats::{gguf::Parts, rdrr::MANIFEST};
+use blueshift_store::Settings;
 use serde_json::Value;
 
 use super::staging::{Staging, entries, is_staging};
@@ -39,6 +40,11 @@ impl Place {
         let is_within = |input: PathBuf| real.as_ref().is_some_and(|real| input.starts_with(real));
         if input.into_iter().flat_map(inputs).flat_map(fs::canonicalize).any(is_within) {
             return Err(place.refusal("is, or holds, a part of the model that is being converted; choose another name"));
+        }
+        if input.is_some_and(|input| !input.exists()) && real.is_some() && is_downloaded(&place.path) {
+            return Err(
+                place.refusal("is among the downloads, as the model that is being converted is; choose another name")
+            );
         }
         place.check().map(|()| place)
     }
@@ -113,6 +119,11 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         (Some(parent), Some(name)) if !path.is_dir() => Ok(resolve(parent)?.join(name)),
         _ => fs::canonicalize(path),
     }
+}
+
+fn is_downloaded(path: &Path) -> bool {
+    let Settings { hub_cache, url_cache, .. } = Settings::from_env();
+    [hub_cache, url_cache].into_iter().flat_map(fs::canonicalize).any(|cache| path.starts_with(cache))
 }
 
 /// The files and folders that a model at `path` may be read from.

@@ -4,6 +4,7 @@
 //! .blueshift-partial-…/lock       locked while the process lives, so that another can tell what is stale
 //!                      new        the output
 //!                      old/NAME   the folder that it replaces, between the two renames that this takes
+//!                      names/NAME an empty file for each of the output's, once those are being moved out one by one
 //! ```
 
 use std::{
@@ -66,11 +67,9 @@ impl Staging {
         let mut names: Vec<_> =
             fs::read_dir(self.path())?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
         names.sort_by_key(|name| name == last);
-        for (moved, name) in names.iter().enumerate() {
-            let undo =
-                |_: &io::Error| names[..moved].iter().for_each(|name| _ = fs::remove_file(self.parent().join(name)));
-            fs::rename(self.path().join(name), self.parent().join(name)).inspect_err(undo)?;
-        }
+        fs::create_dir(self.folder.join("names"))?;
+        names.iter().try_for_each(|name| fs::write(self.folder.join("names").join(name), ""))?;
+        names.iter().try_for_each(|name| fs::rename(self.path().join(name), self.parent().join(name)))?;
         sync_folder(self.parent());
         Ok(())
     }
@@ -86,6 +85,16 @@ impl Drop for Staging {
         for old in entries(&self.folder.join("old")).filter(|_| self.path().exists()) {
             if fs::rename(&old, self.parent().join(old.file_name().unwrap_or_default())).is_err() {
                 return;
+            }
+        }
+        // So is an unpacking that has not moved all files.
+        if entries(&self.path()).next().is_some() {
+            for listed in entries(&self.folder.join("names")) {
+                let name = listed.file_name().unwrap_or_default();
+                if !self.path().join(name).exists() {
+                    _ = fs::rename(self.parent().join(name), self.path().join(name));
+                }
+                _ = fs::remove_file(&listed);
             }
         }
         // The lock goes last, so that a later run can finish this.
