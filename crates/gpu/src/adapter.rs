@@ -112,7 +112,9 @@ impl Adapter {
     /// Opens the device: with all that it offers, or for `baseline` with WebGPU's default limits and no optional feature.
     pub async fn open(&self, baseline: bool) -> Result<Device> {
         let matrix_units = MatrixUnits::choose(&self.0).filter(|_| !baseline);
-        let mut required_features = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES;
+        let mut required_features = wgpu::Features::TIMESTAMP_QUERY
+            | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES
+            | wgpu::Features::PIPELINE_CACHE;
         // A browser's compiler asks for more proof of uniform control flow than the kernels give.
         required_features.set(wgpu::Features::SUBGROUP, cfg!(not(target_family = "wasm")));
         required_features &= if baseline { wgpu::Features::empty() } else { self.0.features() };

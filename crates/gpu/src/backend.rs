@@ -14,6 +14,7 @@ use crate::{
     kernel::Operand,
     lower::{Head, Program, Vectors, is_site, lower},
     readback::{Readbacks, Reading},
+    replay::Pipelines,
     shelves::Shelves,
     state::{Growing, State, Unit, max_pages},
     step::{Encoder, MAX_OUTPUTS, NONE, Shape},
@@ -82,7 +83,7 @@ struct Wanted {
 }
 
 impl Gpu {
-    /// Uploads the weights and compiles every kernel. `progress` is told how many bytes of weights are done.
+    /// Uploads the weights, and meanwhile compiles every kernel. `progress` is told how many bytes of weights are done.
     pub async fn load(
         device: &Device,
         graph: &Graph,
@@ -92,16 +93,27 @@ impl Gpu {
         device.check_baseline()?;
         let site_nodes = (0..graph.nodes.len()).filter(|&node| is_site(&graph.nodes[node].op)).collect();
         let (graph, setup) = (&graph.clone().narrowed(), &setup.into());
-        let weights = Weights::upload(device, graph, setup, progress).await?;
+        let mut weights = Weights::allocate(device, graph, setup).await?;
         let mut vectors = Vec::new();
         for node in &graph.nodes {
             vectors.push(Vectors::read(&node.op).await?);
         }
         let encoder = Encoder::new(graph);
-        let prepare = || {
-            let mut program = lower(device, graph, &weights, &vectors, &encoder, setup)?;
+        let start = |weights: &Weights, compiled: Pipelines| {
+            let mut program = lower(device, graph, weights, &vectors, &encoder, setup)?;
             let shelves = Shelves::new(device, &program)?;
-            program.replay.pipelines = program.replay.compile(device, &shelves)?;
+            program.replay.inherit(compiled);
+            Ok((program.replay.compile(device, &shelves), program, shelves))
+        };
+        let mut started = device.checked("the activations", || start(&weights, Pipelines::default())).await?;
+        let all_fit_f16 = weights.upload(device, graph, setup, progress).await?;
+        if !all_fit_f16 && device.tuning.matrix_units.is_some() {
+            let (compiling, ..) = { started };
+            started = device.checked("the activations", || start(&weights, compiling.finish()?)).await?;
+        }
+        let (compiling, mut program, shelves) = started;
+        let prepare = || {
+            program.replay.pipelines = compiling.finish()?;
             let state = State::new(device, graph, setup, encoder.usual_bytes(program.max_rows))?;
             program.replay.bind(device, &state, &shelves);
             let mut readbacks = Readbacks::default();

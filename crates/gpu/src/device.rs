@@ -29,6 +29,7 @@ pub struct Device {
     /// Is shown each shader before it is compiled. It is for the tests.
     pub on_shader: Option<fn(&Self, &str)>,
     pub(crate) lost: Arc<OnceLock<String>>,
+    pub(crate) pipeline_cache: Option<wgpu::PipelineCache>,
     created: Arc<AtomicU64>,
 }
 
@@ -41,7 +42,15 @@ impl Device {
         let integer_dots = !baseline && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Dx12);
         let kind = Info::new(info, features, &limits).kind;
         let tuning = Tuning::choose(kind, integer_dots, &limits, max_binding_bytes(&limits));
-        Self { raw: device, queue, tuning, on_shader: None, lost: Arc::default(), created: Arc::default() }
+        Self {
+            raw: device,
+            queue,
+            tuning,
+            on_shader: None,
+            lost: Arc::default(),
+            pipeline_cache: None,
+            created: Arc::default(),
+        }
     }
 
     /// Chooses kernels anew, for a host that knows more of the hardware than wgpu passes on from a browser.

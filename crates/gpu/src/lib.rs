@@ -18,6 +18,7 @@ mod replay;
 mod shelves;
 mod state;
 mod step;
+mod threads;
 mod tuning;
 mod weights;
 

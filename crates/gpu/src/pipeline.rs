@@ -3,6 +3,7 @@
 use crate::{
     Device, Result,
     kernel::{Kernel, Resource},
+    threads,
 };
 
 #[derive(Clone, Debug)]
@@ -11,37 +12,40 @@ pub struct Pipeline {
     pub raw: wgpu::ComputePipeline,
 }
 
-/// A browser compiles in the background by itself.
-#[cfg(target_family = "wasm")]
-pub fn compile_all(device: &Device, kernels: &[&Kernel], prelude: &str) -> Result<Vec<Pipeline>> {
-    Ok(kernels.iter().map(|kernel| compile(device, kernel, kernel.source(prelude))).collect())
-}
-
 /// A driver takes a tenth of a second for a kernel that is not in its cache, so the kernels are shared out among threads.
-#[cfg(not(target_family = "wasm"))]
-pub fn compile_all(device: &Device, kernels: &[&Kernel], prelude: &str) -> Result<Vec<Pipeline>> {
-    use std::{panic::resume_unwind, thread};
-
+pub fn compile_all(device: &Device, kernels: &[Kernel], prelude: &str) -> Result<Vec<Pipeline>> {
     // Error scopes belong to a thread.
-    let compile_share = |share: &[&Kernel]| {
-        let compile = |kernel: &&Kernel| compile(device, kernel, kernel.source(prelude));
-        device.unawaited("the kernels", || Ok(share.iter().map(compile).collect::<Vec<_>>()))
-    };
-    let shares = kernels.chunks(kernels.len().div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(1));
-    thread::scope(|scope| {
-        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || compile_share(share)));
-        let mut pipelines = Vec::new();
-        for (share, started) in shares.map(start).collect::<Vec<_>>() {
-            pipelines.extend(match started {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic))?,
-                Err(_) => compile_share(share)?,
-            });
-        }
-        Ok(pipelines)
-    })
+    let checked = |kernel| device.unawaited("the kernels", || Ok(compile(device, kernel, prelude)));
+    threads::map(kernels.iter(), checked).into_iter().collect()
 }
 
-fn compile(device: &Device, kernel: &Kernel, source: String) -> Pipeline {
+/// What the driver has compiled, to be kept from one process to the next. Only Vulkan hands that over.
+impl Device {
+    /// A file name for it, if this device has such a cache.
+    pub fn pipeline_cache_name(&self) -> Option<String> {
+        let has_cache = self.raw.features().contains(wgpu::Features::PIPELINE_CACHE);
+        wgpu::util::pipeline_cache_key(&self.raw.adapter_info()).filter(|_| has_cache)
+    }
+
+    /// Starts the cache. What another driver or another version left is ignored.
+    ///
+    /// # Safety
+    /// `data` must be what [`pipeline_cache`](Self::pipeline_cache) gave, unchanged.
+    pub unsafe fn start_pipeline_cache(&mut self, data: Option<&[u8]>) {
+        let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
+        // SAFETY: the caller vouches for the data.
+        let started = self.unawaited("a cache", || Ok(unsafe { self.raw.create_pipeline_cache(&descriptor) }));
+        self.pipeline_cache = started.ok();
+    }
+
+    /// All that is in the cache.
+    pub fn pipeline_cache(&self) -> Option<Vec<u8>> {
+        self.pipeline_cache.as_ref()?.get_data()
+    }
+}
+
+fn compile(device: &Device, kernel: &Kernel, prelude: &str) -> Pipeline {
+    let source = kernel.source(prelude);
     device.on_shader.inspect(|show| show(device, &source));
     let label = Some(kernel.template);
     let entry = |(binding, (_, written)): (u32, &(Resource, bool))| wgpu::BindGroupLayoutEntry {
@@ -72,7 +76,7 @@ fn compile(device: &Device, kernel: &Kernel, source: String) -> Pipeline {
             constants: &[],
             zero_initialize_workgroup_memory: false,
         },
-        cache: None,
+        cache: device.pipeline_cache.as_ref(),
     });
     Pipeline { layout, raw }
 }

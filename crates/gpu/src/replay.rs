@@ -9,6 +9,7 @@ use crate::{
     shelves::Shelves,
     state::State,
     step::Shape,
+    threads::Meanwhile,
 };
 
 /// The workgroups that a step needs along each axis. Zero along any axis leaves the dispatch out.
@@ -33,13 +34,24 @@ impl Dispatch {
 }
 
 /// What has been compiled of a replay list.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Pipelines {
     /// By their kernel's key.
     known: HashMap<String, usize>,
     distinct: Vec<Pipeline>,
     /// For each dispatch, an index into `distinct`.
     indices: Vec<Option<usize>>,
+}
+
+/// Pipelines that lack the last of their distinct ones.
+pub struct Compiling(Pipelines, Meanwhile<Result<Vec<Pipeline>>>);
+
+impl Compiling {
+    pub fn finish(self) -> Result<Pipelines> {
+        let Self(mut pipelines, rest) = self;
+        pipelines.distinct.extend(rest.finish()?);
+        Ok(pipelines)
+    }
 }
 
 pub struct Replay {
@@ -55,27 +67,33 @@ pub struct Replay {
 
 impl Replay {
     pub fn new(dispatches: Vec<Dispatch>, step_params: minijinja::Value) -> Self {
-        let pipelines =
-            Pipelines { known: HashMap::new(), distinct: Vec::new(), indices: vec![None; dispatches.len()] };
+        let pipelines = Pipelines::default();
         Self { dispatches, prelude: render("step.wgsl", step_params), pipelines, bound: Vec::new(), to_empty: None }
     }
 
-    /// The pipelines so far, and those that are missing for these shelves.
-    pub fn compile(&self, device: &Device, shelves: &Shelves) -> Result<Pipelines> {
-        let Pipelines { mut known, mut distinct, mut indices } = self.pipelines.clone();
+    /// Starts on the pipelines that are missing for these shelves.
+    pub fn compile(&self, device: &Device, shelves: &Shelves) -> Compiling {
+        let Pipelines { mut known, distinct, mut indices } = self.pipelines.clone();
+        indices.resize(self.len(), None);
         let mut missing = Vec::new();
         for (Dispatch { kernel, .. }, index) in self.dispatches.iter().zip(&mut indices) {
             let lacks_shelf =
                 |binding: &_| matches!(binding, (Resource::Shelf(site), _) if shelves.get(*site).is_none());
             if index.is_none() && !kernel.bindings.iter().any(lacks_shelf) {
                 *index = Some(*known.entry(kernel.key()).or_insert_with(|| {
-                    missing.push(kernel);
+                    missing.push(kernel.clone());
                     distinct.len() + missing.len() - 1
                 }));
             }
         }
-        distinct.extend(compile_all(device, &missing, &self.prelude)?);
-        Ok(Pipelines { known, distinct, indices })
+        let (device, prelude) = (device.clone(), self.prelude.clone());
+        let rest = Meanwhile::start(move || compile_all(&device, &missing, &prelude));
+        Compiling(Pipelines { known, distinct, indices }, rest)
+    }
+
+    /// Takes over what was compiled for another list with the same prelude.
+    pub fn inherit(&mut self, pipelines: Pipelines) {
+        self.pipelines = Pipelines { indices: Vec::new(), ..pipelines };
     }
 
     pub fn len(&self) -> usize {

@@ -11,7 +11,7 @@ use std::{
 use crate::{Error, Result};
 
 /// Writes a small file in one step. Its draft goes in `drafts`, where no other program looks for entries.
-pub(crate) fn replace(path: &Path, content: &str, drafts: &Path) -> io::Result<()> {
+pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>, drafts: &Path) -> io::Result<()> {
     static WRITES: AtomicU32 = AtomicU32::new(0);
     let draft = drafts.join(format!(".draft-{}-{}", process::id(), WRITES.fetch_add(1, Ordering::Relaxed)));
     create_parent(path)?;

@@ -11,6 +11,7 @@ mod error;
 mod http;
 mod hub;
 mod local;
+mod memo;
 mod parts;
 mod settings;
 mod site;
@@ -20,6 +21,7 @@ use std::{path::Path, sync::Arc};
 use address::Address;
 use blueshift_formats::{Folder, gguf::Parts};
 pub use error::{Error, Result};
+pub use memo::Memo;
 pub use settings::{OnProgress, Progress, Settings};
 
 /// A model's files.

@@ -25,6 +25,8 @@ pub struct Settings {
     pub hub_cache: PathBuf,
     /// The folder that holds the models from plain URLs.
     pub url_cache: PathBuf,
+    /// The folder that holds what GPU drivers have compiled.
+    pub pipeline_cache: PathBuf,
     /// Sent to `endpoint` and nowhere else.
     pub token: Option<String>,
     /// Make no request.
@@ -71,6 +73,7 @@ impl Settings {
             hub_cache: path("HF_HUB_CACHE")
                 .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
                 .unwrap_or_else(|| home.join("hub")),
+            pipeline_cache: caches.join("blueshift").join("pipelines-v1"),
             token: token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned()).filter(|t| !t.is_empty()),
             offline: text("HF_HUB_OFFLINE").or_else(|| text("TRANSFORMERS_OFFLINE")).is_some_and(is_true),
             timeout: Duration::from_secs(timeout_s.filter(|&seconds| seconds > 0).unwrap_or(30).into()),

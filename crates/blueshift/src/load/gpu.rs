@@ -7,7 +7,7 @@ use super::plan::{Plan, TYPICAL_LIMITS};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Loader, Result, memory::Meters};
 
 /// An open device.
-pub struct Gpu(gpu::Device);
+pub struct Gpu(gpu::Device, PipelineCache);
 
 impl Gpu {
     /// Opens the GPU that `choice` stands for, if there is one.
@@ -15,15 +15,20 @@ impl Gpu {
         let takes_software = match choice {
             Device::Cpu => return Ok(None),
             Device::Wgpu(device, queue) => {
-                return Ok(Some(Self(gpu::Device::adopt(device.clone(), queue.clone(), baseline))));
+                return Ok(Some(Self(
+                    gpu::Device::adopt(device.clone(), queue.clone(), baseline),
+                    PipelineCache::default(),
+                )));
             }
-            Device::Open(device) => return Ok(Some(Self(gpu::Device::clone(device)))),
+            Device::Open(device) => return Ok(Some(Self(gpu::Device::clone(device), PipelineCache::default()))),
             Device::Auto => false,
             Device::Gpu => true,
         };
         let suits = |adapter: &Adapter| takes_software || !matches!(adapter.info().kind, Kind::Software);
         let Some(adapter) = Adapter::all().await.into_iter().find(suits) else { return Ok(None) };
-        Ok(Some(Self(adapter.open(baseline).await.map_err(Error::backend)?)))
+        let mut device = adapter.open(baseline).await.map_err(Error::backend)?;
+        let cache = PipelineCache::start(&mut device);
+        Ok(Some(Self(device, cache)))
     }
 
     pub fn info(&self) -> DeviceInfo {
@@ -59,8 +64,47 @@ impl Gpu {
         let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
         let (cache_type, deterministic) = (loader.cache_type.internal(), loader.deterministic);
         let setup = gpu::Setup { cache_type, deterministic, ample_pages, ample_slots: Some(slots), meter, host_meter };
-        Ok(Box::new(gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?))
+        let loaded = gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?;
+        self.1.save(&self.0);
+        Ok(Box::new(loaded))
     }
+}
+
+/// The file in which a device's compiled kernels wait for the next process.
+#[derive(Default)]
+struct PipelineCache {
+    #[cfg(feature = "native")]
+    memo: Option<blueshift_store::Memo>,
+}
+
+#[cfg(feature = "native")]
+impl PipelineCache {
+    fn start(device: &mut gpu::Device) -> Self {
+        let memo = device.pipeline_cache_name().map(|name| {
+            let (memo, data) =
+                blueshift_store::Memo::open(blueshift_store::Settings::from_env().pipeline_cache.join(name));
+            // SAFETY: only `save` writes this file, and its hash shows that nothing has changed since.
+            unsafe { device.start_pipeline_cache(data.as_deref()) };
+            memo
+        });
+        Self { memo }
+    }
+
+    fn save(&self, device: &gpu::Device) {
+        if let Some((memo, data)) = self.memo.as_ref().zip(device.pipeline_cache()) {
+            memo.save(&data);
+        }
+    }
+}
+
+/// A browser keeps its own.
+#[cfg(not(feature = "native"))]
+impl PipelineCache {
+    fn start(_: &mut gpu::Device) -> Self {
+        Self {}
+    }
+
+    fn save(&self, _: &gpu::Device) {}
 }
 
 #[cfg(feature = "native")]

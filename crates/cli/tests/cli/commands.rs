@@ -200,3 +200,33 @@ fn smollm2_from_the_hub_answers_as_in_transformers() {
     assert_eq!(scored["scored_tokens"], recorded.scored_tokens);
     assert!((scored["perplexity"].as_f64().unwrap() / recorded.value - 1.0).abs() < 0.005, "{scored}");
 }
+
+#[test]
+fn a_pipeline_cache_is_kept_and_one_that_is_damaged_or_cannot_be_written_is_ignored() {
+    let desk = Desk::new("llama");
+    let run = |caches: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_blueshift"));
+        command.args(["logits", "folder", "--prompt-ids=1,2,3", "--device=gpu", "--json"]).current_dir(desk.path(""));
+        command.env("XDG_CACHE_HOME", desk.path(caches)).env("MESA_SHADER_CACHE_DIR", desk.path("mesa"));
+        command.output().unwrap()
+    };
+    let first = run("caches");
+    if text(&first.stderr).contains("no GPU was found") {
+        return skip(Missing::Setup, "no GPU adapter");
+    }
+    let expected = document(&first);
+    let Ok(mut files) = fs::read_dir(desk.path("caches/blueshift/pipelines-v1")) else {
+        assert_ne!(std::env::consts::OS, "linux", "nothing was kept");
+        return skip(Missing::Hardware, "only Vulkan has a pipeline cache");
+    };
+    let file = files.next().unwrap().unwrap().path();
+    assert_eq!(document(&run("caches")), expected);
+
+    let mut damaged = fs::read(&file).unwrap();
+    *damaged.last_mut().unwrap() ^= 1;
+    fs::write(&file, &damaged).unwrap();
+    assert_eq!(document(&run("caches")), expected);
+    assert_ne!(fs::read(&file).unwrap(), damaged);
+    // No folder can be made within a file, not even by root.
+    assert_eq!(document(&run("model.gguf")), expected);
+}

@@ -101,7 +101,7 @@ impl Gpu {
         let updates: Vec<_> = updates.collect();
         let build = || {
             let shelves = self.shelves.with(&self.device, &self.program, number, &updates)?;
-            Ok((self.program.replay.compile(&self.device, &shelves)?, shelves))
+            Ok((self.program.replay.compile(&self.device, &shelves).finish()?, shelves))
         };
         let (built, verdict) = self.device.watch("the adapters", build);
         let shelves;

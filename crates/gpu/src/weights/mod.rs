@@ -18,7 +18,8 @@ const PART_ROWS: usize = 131_000;
 #[derive(Debug)]
 pub struct Matrix {
     pub parts: Vec<Part>,
-    /// Whether rounding the weights to f16 would neither overflow nor lose them among the subnormal numbers.
+    /// Whether rounding the weights to f16 would neither overflow nor lose them among the subnormal numbers. That is
+    /// assumed until they are uploaded.
     pub fits_f16: bool,
 }
 
@@ -66,29 +67,41 @@ pub fn device_bytes(segment: &Segment) -> u64 {
 pub struct Weights(HashMap<Vec<Vec<String>>, Matrix>);
 
 impl Weights {
-    /// `progress` is told how many stored bytes are done.
-    pub async fn upload(device: &Device, graph: &Graph, setup: &Setup, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        // All is allocated first, so that a model that is too large fails before any of it is read.
-        let allocated = allocate_all(device, graph).await?;
-        for (kind, seated) in [(Held::Weights, false), (Held::Experts, true)] {
-            let parts = allocated.iter().filter(|(op, ..)| graph.is_seated(op) == seated).flat_map(|weight| &weight.2);
-            setup.meter.set(kind, parts.map(|part| part.buffer.size()).sum());
+    /// All is allocated first, so that a model that is too large fails before any of it is read.
+    pub async fn allocate(device: &Device, graph: &Graph, setup: &Setup) -> Result<Self> {
+        let (mut weights, mut bytes) = (Self::default(), [0; 2]);
+        for (op, weight) in distinct(graph) {
+            let parts = device.checked("the weights", || allocate(device, op, weight)).await;
+            // A browser would free a dropped buffer only when it next collects garbage.
+            let parts = parts.inspect_err(|_| weights.buffers().for_each(wgpu::Buffer::destroy))?;
+            bytes[usize::from(graph.is_seated(op))] += parts.iter().map(|part| part.buffer.size()).sum::<u64>();
+            // Nothing is known of the experts that will take the seats.
+            weights.0.insert(key(op, weight), Matrix { parts, fits_f16: !graph.is_seated(op) });
         }
-        let (mut weights, mut upload, mut done_bytes) = (Self::default(), Upload::new(device, &setup.host_meter), 0);
-        for (op, weight, parts) in allocated {
-            // Nothing is known yet of the experts that will take the seats.
-            let mut fits_f16 = !graph.is_seated(op);
-            if !graph.is_seated(op) {
-                let mut sent = |bytes, peak| {
-                    fits_f16 &= (1e-3..=65504.0).contains(&peak);
-                    done_bytes += bytes;
-                    progress(done_bytes);
-                };
-                upload.rows(&weight.segments, ways(op), 0, &parts, &mut sent).await?;
-            }
-            weights.0.insert(key(op, weight), Matrix { parts, fits_f16 });
-        }
+        [Held::Weights, Held::Experts].into_iter().zip(bytes).for_each(|(kind, bytes)| setup.meter.set(kind, bytes));
         Ok(weights)
+    }
+
+    /// Says whether all did fit f16. `progress` is told how many stored bytes are done.
+    pub async fn upload(
+        &mut self,
+        device: &Device,
+        graph: &Graph,
+        setup: &Setup,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<bool> {
+        let (mut upload, mut done_bytes, mut all_fit) = (Upload::new(device, &setup.host_meter), 0, true);
+        for (op, weight) in distinct(graph).filter(|(op, _)| !graph.is_seated(op)) {
+            let Matrix { parts, fits_f16 } = self.0.get_mut(&key(op, weight)).expect("it was allocated");
+            let mut sent = |bytes, peak| {
+                *fits_f16 &= (1e-3..=65504.0).contains(&peak);
+                done_bytes += bytes;
+                progress(done_bytes);
+            };
+            upload.rows(&weight.segments, ways(op), 0, parts, &mut sent).await?;
+            all_fit &= *fits_f16;
+        }
+        Ok(all_fit)
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
@@ -104,22 +117,10 @@ fn key(op: &Op, weight: &Weight) -> Vec<Vec<String>> {
     strands(op, weight).map(|strand| strand.iter().map(|segment| segment.name.clone()).collect()).collect()
 }
 
-type Allocated<'a> = (&'a Op, &'a Weight, Vec<Part>);
-
-async fn allocate_all<'a>(device: &Device, graph: &'a Graph) -> Result<Vec<Allocated<'a>>> {
-    let weighted = graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?)));
-    let (mut seen, mut allocated) = (HashSet::new(), Vec::new());
-    for (op, weight) in weighted.filter(|(op, weight)| seen.insert(key(op, weight))) {
-        let parts = device.checked("the weights", || allocate(device, op, weight)).await;
-        let parts = parts.inspect_err(|_| free(&allocated))?;
-        allocated.push((op, weight, parts));
-    }
-    Ok(allocated)
-}
-
-/// A browser would free a dropped buffer only when it next collects garbage.
-fn free(allocated: &[Allocated]) {
-    allocated.iter().flat_map(|(_, _, parts)| parts).for_each(|part| part.buffer.destroy());
+fn distinct(graph: &Graph) -> impl Iterator<Item = (&Op, &Weight)> {
+    let (weighted, mut seen) =
+        (graph.nodes.iter().filter_map(|node| Some((&node.op, node.op.weight()?))), HashSet::new());
+    weighted.filter(move |(op, weight)| seen.insert(key(op, weight)))
 }
 
 /// Cuts a weight into parts, never between a gate row and its up row.

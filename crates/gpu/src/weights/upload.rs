@@ -4,10 +4,12 @@ use blueshift_formats::{Advice, Tensor};
 use blueshift_graph::{Held, Meter, Segment};
 
 use super::{Layout, Part};
-use crate::{Device, Result};
+use crate::{Device, Result, threads};
 
 /// How much is repacked and sent at once.
 const PIECE_BYTES: usize = 16 << 20;
+/// Less of it is not worth a thread.
+const SHARE_BYTES: usize = 1 << 20;
 
 pub struct Upload {
     device: Device,
@@ -39,7 +41,6 @@ impl Upload {
                 let (row_bytes, end) = (run.layout.row_bytes(), strand_end.min(run.first + run.rows));
                 let piece_rows = (PIECE_BYTES / (ways * row_bytes)).max(1) * ways;
                 for start in (run.first.max(first)..end).step_by(piece_rows) {
-                    self.piece.clear();
                     self.piece.resize(piece_rows.min(end - start) * row_bytes, 0);
                     for (way, segment) in strand.iter().enumerate() {
                         let (bytes, peak) =
@@ -63,19 +64,24 @@ impl Upload {
         way: usize,
         ways: usize,
     ) -> Result<(u64, f32)> {
-        let targets = self.piece.chunks_exact_mut(layout.row_bytes()).skip(way).step_by(ways);
-        let stored_bytes = tensor.dtype.bytes(tensor.shape[1]) as u64;
-        let extent = tensor.data.slice(first as u64 * stored_bytes, targets.len() as u64 * stored_bytes);
+        let (row_bytes, stored_bytes) = (layout.row_bytes(), tensor.dtype.bytes(tensor.shape[1]));
+        let (rows, share_rows) = (self.piece.len() / (ways * row_bytes), SHARE_BYTES.div_ceil(row_bytes));
+        let extent = tensor.data.slice(first as u64 * stored_bytes as u64, (rows * stored_bytes) as u64);
         let extent = extent.expect("the rows are within the tensor");
-        let mut peak = 0f32;
-        for (stored, target) in extent.bytes().await?.chunks_exact(stored_bytes as usize).zip(targets) {
-            layout.repack(stored, target);
-            peak = peak.max(layout.peak(stored));
-        }
+        let stored = extent.bytes().await?;
+        let shares = stored.chunks(share_rows * stored_bytes).zip(self.piece.chunks_mut(share_rows * ways * row_bytes));
+        let peaks = threads::map(shares, |(stored, targets)| {
+            let targets = targets.chunks_exact_mut(row_bytes).skip(way).step_by(ways);
+            stored.chunks_exact(stored_bytes).zip(targets).fold(0f32, |peak, (stored, target)| {
+                target.fill(0);
+                layout.repack(stored, target);
+                peak.max(layout.peak(stored))
+            })
+        });
         extent.advise(Advice::Done);
         // The stored rows, the piece, and two pieces in wgpu's staging memory.
         self.meter.borrow(Held::Working, extent.size() + 3 * self.piece.len() as u64);
-        Ok((extent.size(), peak))
+        Ok((extent.size(), peaks.into_iter().fold(0.0, f32::max)))
     }
 
     /// Waits for the piece before this one, so that staging memory holds two at most.

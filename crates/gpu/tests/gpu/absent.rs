@@ -1,5 +1,7 @@
 //! The kernels that other GPUs get, on a device that has their limits, validates and runs nothing.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use blueshift_gpu::{Device, Gpu, Kind, MatrixUnits, Setup};
 use blueshift_graph::{Backend, CacheType, Graph};
 use blueshift_testkit::{cases, conformance::everywhere, full};
@@ -101,6 +103,21 @@ fn translate(device: &Device, source: &str) {
 #[test]
 fn nvidia_with_matrix_units() {
     NVIDIA.load_all();
+}
+
+/// Kernels are compiled before the weights have been seen.
+#[test]
+fn weights_that_turn_out_not_to_fit_f16_get_the_portable_product() {
+    static PORTABLE: AtomicUsize = AtomicUsize::new(0);
+    let mut device = NVIDIA.device();
+    device.on_shader = Some(|_, source| {
+        let is_portable_tile = source.contains("fn places(") && !source.contains("coopLoad");
+        PORTABLE.fetch_add(is_portable_tile.into(), Relaxed);
+    });
+    for (size, expected) in [(1.0, 0), (1e6, 1)] {
+        crate::load(&device, &crate::lone_product(size), CacheType::F16);
+        assert_eq!(PORTABLE.load(Relaxed), expected);
+    }
 }
 
 #[test]

@@ -129,19 +129,24 @@ fn real_shapes_agree_with_the_oracle() {
     }
 }
 
+/// With weights of about this size.
+fn lone_product(size: f32) -> Graph {
+    let tensors = |name: &str| {
+        let values = Rng::named(name).normals(96 * 64).into_iter().flat_map(|value| (value * size).to_le_bytes());
+        Some(Tensor::from_bytes(DType::F32, &[96, 64], values.collect()))
+    };
+    let graph = describe(&tensors, |g| {
+        let x = g.embed(&g.weight("table", 96, 64)?, 1.0);
+        g.linear("head", x, 96)
+    });
+    graph.unwrap()
+}
+
 #[test]
 fn weights_outside_the_range_of_f16_keep_their_values() {
     let Some(device) = open(false) else { return };
     for size in [1e-9f32, 1e6] {
-        let tensors = |name: &str| {
-            let values = Rng::named(name).normals(96 * 64).into_iter().flat_map(|value| (value * size).to_le_bytes());
-            Some(Tensor::from_bytes(DType::F32, &[96, 64], values.collect()))
-        };
-        let graph = describe(&tensors, |g| {
-            let x = g.embed(&g.weight("table", 96, 64)?, 1.0);
-            g.linear("head", x, 96)
-        });
-        let graph = graph.unwrap();
+        let graph = lone_product(size);
         let mut step = drawing_step(&graph, 0, 40, Rules::GREEDY);
         step.outputs = (0..40).map(|row| Output { row, logits: true, hidden: false, sample: None }).collect();
         let expected = run(&mut block_on(Cpu::oracle(&graph)).unwrap(), &step);

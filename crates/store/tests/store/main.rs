@@ -41,6 +41,7 @@ impl Bench {
             endpoint: mock.hub.clone(),
             hub_cache: home.path().join("hub"),
             url_cache: home.path().join("urls"),
+            pipeline_cache: home.path().join("pipelines"),
             token: Some("secret".into()),
             offline: false,
             timeout: Duration::from_secs(60),
