@@ -98,6 +98,7 @@ impl Error {
             text::Error::Format(error) => return Self::formats(error),
             text::Error::Unsupported(_) | text::Error::NoTemplate => ErrorKind::Unsupported,
             text::Error::Conversation(_) | text::Error::Template(_) | text::Error::Encode(_) => ErrorKind::Input,
+            text::Error::Grammar(_) => ErrorKind::Input,
             _ => ErrorKind::Model,
         };
         Self::new(kind, error)

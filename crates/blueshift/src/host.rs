@@ -1,6 +1,11 @@
 //! What the core needs from its surroundings. On the web the standard library's clock and threads only panic.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+use blueshift_text::{self as text, GuideMaker};
+
+/// Takes what [`text::Tokenizer::token_bytes`] gives.
+type NewGuideMaker = fn(Vec<Vec<u8>>) -> text::Result<Arc<dyn GuideMaker>>;
 
 /// The clock, the entropy and the facts of a machine.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +20,8 @@ pub struct Host {
     pub machine: fn() -> Machine,
     /// Awaited between the ops of a step on the CPU, if cancellations come on the thread that runs it.
     pub pause: Option<blueshift_graph::Pause>,
+    /// Called for each model when a reply of it is first constrained, and again after an error.
+    pub guide_maker: Option<NewGuideMaker>,
 }
 
 /// What a process may use of its machine.
@@ -65,6 +72,10 @@ mod native {
             random: || RandomState::new().hash_one(()),
             machine,
             pause: None,
+            #[cfg(feature = "grammar")]
+            guide_maker: Some(blueshift_text::guide_maker),
+            #[cfg(not(feature = "grammar"))]
+            guide_maker: None,
         };
     }
 

@@ -18,6 +18,7 @@
 //! - A model that does not fit its device is spread out by a [`MemoryPlan`], and [`Model::memory`] reports what it holds.
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
+//! - A [`Constraint`] makes a reply fit a JSON Schema, a regular expression or a grammar.
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
 //! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
 //! - A [`Sequence`] is read step by step, and a [`Snapshot`] of it can be restored, generated after or saved.
@@ -30,14 +31,16 @@
 //!
 //! # Features
 //!
-//! Both are on by default.
+//! All are on by default.
 //!
 //! - `gpu`: the GPU back end, through `wgpu`.
+//! - `grammar`: constraints, through `llguidance`.
 //! - `native`: all that needs an operating system: paths, downloads, threads, the clock, and the calls that block.
 //!   What is left compiles for `wasm32-unknown-unknown`.
 
 mod adapter;
 mod cache;
+mod constraint;
 mod convert;
 mod draft;
 mod engine;
@@ -64,6 +67,7 @@ pub use adapter::AdapterInfo;
 /// The version of `wgpu` that [`Device::Wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
+pub use constraint::Constraint;
 pub use convert::WeightType;
 #[cfg(feature = "native")]
 pub use convert::{Converted, Converter};
@@ -92,7 +96,9 @@ pub use tokenizer::{Tokenized, Tokenizer};
 #[doc(hidden)]
 pub mod internal {
     pub use blueshift_cpu::Isa;
-    pub use blueshift_text::open_files as open_tokenizer_files;
+    pub use blueshift_text::{
+        Edges, Error as TextError, Grammar, Guide, GuideMaker, Mask, open_files as open_tokenizer_files,
+    };
 
     pub use crate::{
         adapter::is_adapter,

@@ -8,6 +8,7 @@ use crate::{
     CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
     Result, Snapshot, Stream, Tokenized, Tokenizer,
     adapter::Adapters,
+    constraint::Guides,
     engine::{Adaptation, Engine, Task},
     host::Host,
     memory::Meters,
@@ -36,6 +37,7 @@ pub(crate) struct Loaded {
     pub fallback: Option<Error>,
     pub host: Host,
     pub adapters: Adapters,
+    pub guides: Guides,
     pub final_norm: Option<FinalNorm>,
     /// Names the model in saved snapshots.
     pub fingerprint: [u8; 32],

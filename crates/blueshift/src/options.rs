@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Draft;
+use crate::{Constraint, Draft};
 
 /// How to generate a reply.
 ///
@@ -32,6 +32,7 @@ pub struct Options {
     pub(crate) logprobs: Option<usize>,
     pub(crate) adapter: Option<(String, f32)>,
     pub(crate) draft: Option<Draft>,
+    pub(crate) constraint: Option<Constraint>,
 }
 
 impl Options {
@@ -121,6 +122,12 @@ impl Options {
     /// Applies the adapter that was loaded under `name`, times `scale`. At 1 it is as it was trained.
     pub fn adapter(self, name: impl Into<String>, scale: f32) -> Self {
         Self { adapter: Some((name.into(), scale)), ..self }
+    }
+
+    /// Draws only tokens that keep the reply in this form, and ends it when that is complete. It does not go with
+    /// [`stop`](Self::stop). The model is not told of it, so the prompt should ask for the same.
+    pub fn constraint(self, constraint: Constraint) -> Self {
+        Self { constraint: Some(constraint), ..self }
     }
 
     /// Guesses tokens ahead, by [`Draft::Lookup`] or with another [`Model`](crate::Model).

@@ -58,7 +58,8 @@ fn rate(tokens: usize, time: Duration) -> Option<f64> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FinishReason {
-    /// One of the model's end tokens, or an [`Options::stop_token`](crate::Options::stop_token).
+    /// One of the model's end tokens, an [`Options::stop_token`](crate::Options::stop_token), or the end of a
+    /// [`Constraint`](crate::Constraint).
     Eos,
     /// A stop string.
     Stop,

@@ -19,7 +19,7 @@ use crate::{
     Usage,
     engine::{Remote, Task},
     sampling::Sampler,
-    schedule::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Writing},
+    schedule::{Drawn, Ending, Goal, Guidance, News, Request, Reuse, Tally, Writing},
 };
 
 /// A reply in the making: an iterator that blocks until each [`Piece`] is ready.
@@ -99,12 +99,11 @@ impl Stream {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
         let tokenizer = if options.stop_strings.is_empty() { model.tokenizer().ok() } else { Some(model.tokenizer()?) };
+        let continuation = !tokenizer.is_some_and(|tokenizer| prompt.is_templated(tokenizer));
         let writer = || Writer {
             end_tokens: sampler.end_tokens.clone(),
-            detokenizer: tokenizer.map(|tokenizer| {
-                let continuation = !prompt.is_templated(tokenizer);
-                tokenizer.inner.detokenizer(DecodeOptions { skip_special: true, continuation })
-            }),
+            detokenizer: tokenizer
+                .map(|tokenizer| tokenizer.inner.detokenizer(DecodeOptions { skip_special: true, continuation })),
             stops: StopMatcher::new(&options.stop_strings),
         };
         // The scheduler has a writer of its own, since a reply can be made long before it is read.
@@ -124,8 +123,10 @@ impl Stream {
         let most_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - prompt_tokens);
         let drafting = options.draft.as_ref().map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
         let (speculation, drafter) = drafting.unzip();
-        let full_len = prompt_tokens + most_tokens;
-        let goal = Goal::Write(Writing { sampler, reply_start: prompt_tokens, full_len, ends, speculation }.into());
+        let guide = options.grammar()?.map(|grammar| model.guide(&grammar, &sampler.end_tokens, continuation));
+        let guidance = guide.map(|guide| Guidance::new(guide?)).transpose()?;
+        let (reply_start, full_len) = (prompt_tokens, prompt_tokens + most_tokens);
+        let goal = Goal::Write(Writing { sampler, reply_start, full_len, ends, speculation, guidance }.into());
         let mut request = Request::new(tokens, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
         (request.marks, request.origin.import) = (marks, before.and_then(|state| state.import));
         let task = loaded.engine.submit(request, adapter);
@@ -204,6 +205,7 @@ impl Stream {
 
         let count = self.reply.token_ids.len() + usize::from(drawn.is_some());
         let mut reason = match ending {
+            Some(Ending::Complete) => Some(FinishReason::Eos),
             Some(Ending::Done) if count == self.most_tokens => Some(FinishReason::Length),
             None if drawn.is_none() || !self.canceller.is_cancelled.load(Ordering::Relaxed) => None,
             _ => Some(FinishReason::Cancelled),

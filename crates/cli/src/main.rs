@@ -6,6 +6,7 @@
 mod adapter;
 mod bench;
 mod chat;
+mod constraint;
 mod convert;
 mod describe;
 mod evaluate;

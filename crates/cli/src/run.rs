@@ -11,6 +11,7 @@ use crate::{
     WrongUsage,
     adapter::AdapterArgs,
     chat,
+    constraint::ConstraintArgs,
     evaluate::token_text,
     load::{ModelArgs, Set},
     memory::{report_json, show_report},
@@ -35,6 +36,8 @@ pub struct Run {
     snapshots: SnapshotArgs,
     #[command(flatten)]
     reply: ReplyArgs,
+    #[command(flatten)]
+    constraint: ConstraintArgs,
     /// Afterwards show the memory that the model took, over its load and at most, as --json always does
     #[arg(long, help_heading = "Loading")]
     memory_report: bool,
@@ -143,6 +146,7 @@ impl Run {
     }
 
     fn load(&self) -> Result<Replier> {
+        let options = self.reply.options().set(Options::constraint, self.constraint.read()?);
         // The smaller model comes first, so that a mistake in its name shows at once.
         let draft = match &self.draft {
             Some(draft) if draft.as_os_str() == "lookup" => Some(Draft::Lookup),
@@ -153,7 +157,7 @@ impl Run {
         if let Some(Draft::Model(draft)) = &draft {
             model.check_draft(draft)?;
         }
-        let (options, adapter) = (self.reply.options().set(Options::draft, draft), self.adapter.load(&model)?);
+        let (options, adapter) = (options.set(Options::draft, draft), self.adapter.load(&model)?);
         let options = options.set(|options, (name, scale)| options.adapter(name, scale), adapter);
         Ok(Replier { after: self.snapshots.load(&model)?, model, options, adapter })
     }

@@ -17,8 +17,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
         "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
-        "macros" "mail" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "post" "prefill" "ranks" "reduce"
-        "route" "scan" "shelf" "sort" "step" "store"
+        "macros" "mail" "mask" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "post" "prefill" "ranks"
+        "reduce" "route" "scan" "shelf" "sort" "step" "store"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));

@@ -10,7 +10,7 @@ pub const MAX_OUTPUTS: usize = 64;
 /// No slot, cell, token or adapter.
 pub const NONE: u32 = u32::MAX;
 
-const OUTPUT_WORDS: usize = 17;
+const OUTPUT_WORDS: usize = 19;
 const HEADER_WORDS: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
 const FIXED_FIELDS: usize = 8;
 /// The field in which the record of row `n` has the first row of sequence `n`.
@@ -32,6 +32,8 @@ pub struct Shape {
     pub draws: bool,
     /// Whether any draw has a penalty or a bias.
     pub adjusts: bool,
+    /// Whether any draw has a mask.
+    pub masks: bool,
     /// For each site, the most ranks that any sequence's adapter has there. Empty if no sequence has an adapter.
     ranks: Vec<usize>,
 }
@@ -48,6 +50,7 @@ impl Shape {
             lowest_index: step.rows.iter().map(|row| row.index as usize).min().unwrap_or(0),
             ranks: shelves.ranks(step),
             draws: samples.clone().next().is_some(),
+            masks: samples.clone().any(|sample| sample.mask.is_some()),
             adjusts: samples.any(|s| s.recent.len() + s.generated.len() + s.rules.bias.len() > 0),
         }
     }
@@ -169,6 +172,7 @@ impl Encoder {
             &self.append(sample.recent.iter().copied().map(token_word)),
             &self.append(sample.generated.iter().copied().map(token_word)),
             &self.append(rules.bias.iter().flat_map(|&(id, bias)| [id, bias.to_bits()])),
+            &self.append(sample.mask.iter().flat_map(|mask| mask.iter().copied().chain([0]))),
         ]
         .concat()
     }

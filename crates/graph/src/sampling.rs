@@ -5,7 +5,7 @@
 //! and the highest total wins. It needs no order among the tokens, and rounding changes the winner only in a close race,
 //! so devices agree far more often than they would by walking a cumulative sum.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, iter};
 
 use crate::{Sample, Token};
 
@@ -66,7 +66,7 @@ impl Sample {
     }
 }
 
-/// Draws a token, leaving the penalties and the bias applied to `logits`. Gives `None` if no logit is finite.
+/// Draws a token, leaving the penalties, the bias and the mask applied to `logits`. Gives `None` if no logit is finite.
 pub fn draw(sample: &Sample, cells: &[u32], logits: &mut [f32]) -> Option<u32> {
     adjust(sample, cells, logits);
     let rules = &*sample.rules;
@@ -134,6 +134,13 @@ fn adjust(sample: &Sample, cells: &[u32], logits: &mut [f32]) {
     for &(id, bias) in &rules.bias {
         logits[id as usize] += bias;
     }
+    if let Some(mask) = &sample.mask {
+        for (logits, word) in logits.chunks_mut(32).zip(mask.iter().chain(iter::repeat(&0))) {
+            for (bit, logit) in logits.iter_mut().enumerate() {
+                *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+            }
+        }
+    }
 }
 
 fn lowest_kept(rules: &Rules, max: f32, candidates: &Candidates) -> f32 {
@@ -186,13 +193,16 @@ mod tests {
     use super::*;
 
     fn sample(rules: Rules) -> Sample {
-        Sample { rules: rules.into(), position: 0, recent: vec![], generated: vec![], cell: 0 }
+        Sample { rules: rules.into(), position: 0, recent: vec![], generated: vec![], mask: None, cell: 0 }
     }
 
     /// Checks the share of draws that each token gets, when its probability at temperature 1 is 0.1, 0.4, 0.2, 0.3.
     fn assert_shares(rules: Rules, expected: [f32; 4]) {
+        assert_sample_shares(sample(rules), expected);
+    }
+
+    fn assert_sample_shares(mut sample: Sample, expected: [f32; 4]) {
         const DRAWS: u32 = 20_000;
-        let mut sample = sample(rules);
         let mut shares = [0.0; 4];
         for position in 0..DRAWS {
             sample.position = position;
@@ -215,6 +225,16 @@ mod tests {
         assert_shares(Rules { top_k: 3, top_p: 0.75, ..plain() }, [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
         assert_shares(Rules { min_p: 0.6, ..plain() }, [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]);
         assert_shares(Rules { top_p: 0.0, ..plain() }, [0.0, 1.0, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn a_mask_comes_before_the_filters_and_after_the_bias() {
+        let masked = |rules| Sample { mask: Some([0b1101].into()), ..sample(Rules { temperature: 1.0, ..rules }) };
+        assert_sample_shares(masked(Rules::GREEDY), [1.0 / 6.0, 0.0, 2.0 / 6.0, 3.0 / 6.0]);
+        assert_sample_shares(masked(Rules { top_k: 2, ..Rules::GREEDY }), [0.0, 0.0, 0.4, 0.6]);
+        assert_sample_shares(masked(Rules { top_p: 0.45, bias: vec![(1, 99.0)], ..Rules::GREEDY }), [0., 0., 0., 1.]);
+        let mut logits: Vec<_> = (0..40).map(|id| id as f32).collect();
+        assert_eq!(draw(&masked(Rules { top_k: 1, ..Rules::GREEDY }), &[], &mut logits), Some(3));
     }
 
     #[test]

@@ -136,6 +136,8 @@ pub struct Sample {
     pub recent: Vec<Token>,
     /// The tokens under the presence and frequency penalties. Empty if those are off.
     pub generated: Vec<Token>,
+    /// Bit `id % 32` of word `id / 32` is set for each token that may be drawn. Tokens beyond its end may not.
+    pub mask: Option<Arc<[u32]>>,
     /// Receives the id. No token of this step names it.
     pub cell: u32,
 }

@@ -12,7 +12,8 @@ pub fn drawing_step(graph: &Graph, start: usize, len: usize, rules: Rules) -> St
     let row = |i: usize| Row { token: Token::Id((i * 37 % ids + 1) as u32), index: i as u32, position: i as u32 };
     let table = PageTable { skipped: 0, pages: (0..(start + len).div_ceil(PAGE_TOKENS) as u32).collect() };
     let pages = vec![table; graph.windows.len()];
-    let sample = Sample { rules: rules.into(), position: start as u32, recent: vec![], generated: vec![], cell: 0 };
+    let (rules, position) = (rules.into(), start as u32);
+    let sample = Sample { rules, position, recent: vec![], generated: vec![], mask: None, cell: 0 };
     Step {
         rows: (start..start + len).map(row).collect(),
         sequences: vec![Sequence { rows: 0..len, length: start + len, pages, slots: Slots::default(), adapter: None }],

@@ -30,7 +30,7 @@ pub(crate) struct Spelling {
 }
 
 impl Spelling {
-    fn append(&self, text: &str, kind: Kind, bytes: &mut Vec<u8>) {
+    pub fn append(&self, text: &str, kind: Kind, bytes: &mut Vec<u8>) {
         if let Some(byte) = self.byte_tokens.then(|| byte_token(text)).flatten() {
             bytes.push(byte);
         } else if self.word_pieces && kind != Kind::Unused {

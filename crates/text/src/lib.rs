@@ -9,6 +9,7 @@ mod detokenizer;
 pub mod export;
 mod folder;
 mod gguf;
+mod grammar;
 mod rules;
 mod scheme;
 mod stop;
@@ -20,6 +21,9 @@ mod word_piece;
 
 pub use detokenizer::{DecodeOptions, Detokenizer};
 pub use folder::open_files;
+#[cfg(feature = "grammar")]
+pub use grammar::guide_maker;
+pub use grammar::{Edges, Grammar, Guide, GuideMaker, Mask};
 pub use stop::StopMatcher;
 pub use template::Chat;
 pub use tokenizer::Tokenizer;
@@ -56,6 +60,9 @@ pub enum Error {
     /// A normaliser or splitting rule failed on a text.
     #[error("the text could not be tokenized: {0}")]
     Encode(String),
+    /// A schema, a regular expression or a grammar is wrong, or too large to compile or to follow.
+    #[error("the constraint cannot be used: {0}")]
+    Grammar(String),
 }
 
 /// The result of this crate's fallible functions.

@@ -46,6 +46,7 @@ pub const HOST: Host = Host {
             }
         })
     }),
+    guide_maker: None,
 };
 
 /// Waits for the next turn of the event loop.

@@ -40,6 +40,7 @@ impl Drafter {
             full_len: self.context.min(tokens.len() + count),
             ends: Box::new(|_| false),
             speculation: None,
+            guidance: None,
         };
         let is_legible = tokens.len() < self.context && tokens.iter().all(|&id| (id as usize) < self.vocab);
         is_legible.then(|| Request::new(tokens.to_vec(), Reuse::Extend(self.pin.id), Goal::Write(writing.into())))

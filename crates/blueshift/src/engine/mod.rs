@@ -26,7 +26,7 @@ pub use transfer::Parcel;
 use crate::{
     Error, Result,
     cache::{Cache, Pool},
-    schedule::{JobId, Scheduler},
+    schedule::{Errand, JobId, Scheduler},
 };
 
 pub struct Engine {
@@ -121,7 +121,15 @@ impl Engine {
         }
         if let Some(ticket) = tickets.pop_front() {
             let outcomes = backend.finish(ticket).await;
-            self.books().scheduler.conclude(outcomes, (self.now)());
+            let mut books = self.books();
+            let mut errands = books.scheduler.lend_guides(outcomes.as_deref().unwrap_or_default());
+            if !errands.is_empty() {
+                drop(books);
+                errands.iter_mut().for_each(Errand::run);
+                books = self.books();
+                books.scheduler.take_back(errands);
+            }
+            books.scheduler.conclude(outcomes, (self.now)());
         }
     }
 }

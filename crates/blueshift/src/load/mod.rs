@@ -319,6 +319,7 @@ impl Loader {
                 fallback,
                 host,
                 adapters,
+                guides: Default::default(),
                 final_norm,
                 fingerprint,
                 caches_halves,

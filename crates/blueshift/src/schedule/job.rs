@@ -6,8 +6,9 @@
 use std::{collections::VecDeque, mem, ops::Range, time::Duration};
 
 use blueshift_graph::{self as graph, Adapted, Outcome, Output, PAGE_TOKENS, Row, Sample, Step, Token};
+use blueshift_text::Mask;
 
-use super::{Drawn, Ending, Goal, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want};
+use super::{Drawn, Ending, Goal, Guidance, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want};
 use crate::{
     Error, ErrorKind, Logprobs, Result,
     cache::{History, Layout, Pool, Purpose, Query, Stock, common_len},
@@ -127,9 +128,19 @@ impl Job {
         if let Goal::Write(writing) = &self.goal { self.prompt_len.max(writing.full_len - 1) } else { self.prompt_len }
     }
 
+    pub fn guidance(&mut self) -> Option<&mut Guidance> {
+        if let Goal::Write(writing) = &mut self.goal { writing.guidance.as_mut() } else { None }
+    }
+
+    /// What may follow the tokens that the host has seen, if not everything.
+    fn mask(&self) -> Option<&Mask> {
+        if let Goal::Write(writing) = &self.goal { writing.guidance.as_ref()?.mask.as_ref() } else { None }
+    }
+
     /// The rows that could be submitted now.
     pub fn unread(&self) -> usize {
-        let known = self.last_row().min(self.tokens.len() + self.cells.len());
+        let ahead = if self.mask().is_some() { 0 } else { self.cells.len() };
+        let known = self.last_row().min(self.tokens.len() + ahead);
         if self.guesses.is_empty() { known.saturating_sub(self.history.planned()) } else { 0 }
     }
 
@@ -140,9 +151,9 @@ impl Job {
 
     /// How many guesses it wants after the tokens that the host has seen.
     pub fn wanted_guesses(&mut self, layout: &Layout, pace: Pace) -> usize {
-        let (len, read) = (self.tokens.len(), self.history.len());
+        let (len, read, is_free) = (self.tokens.len(), self.history.len(), self.mask().is_none());
         let Goal::Write(writing) = &mut self.goal else { return 0 };
-        let due = read >= self.prompt_len && len - read <= MOST_UNREAD && !self.is_cancelled;
+        let due = read >= self.prompt_len && len - read <= MOST_UNREAD && !self.is_cancelled && is_free;
         let Some(speculation) = writing.speculation.as_mut().filter(|_| due) else { return 0 };
         let count = speculation.count(&self.tokens, pace).min(writing.full_len.saturating_sub(len + 1));
         rotated_alike(layout, read..len + count).end.saturating_sub(len)
@@ -235,6 +246,7 @@ impl Job {
                         position: drawn as u32,
                         recent: sampler.recent(drawn).map(token).collect(),
                         generated: sampler.generated(writing.reply_start..drawn).map(token).collect(),
+                        mask: self.mask().cloned(),
                         cell: *fresh_cell.insert(cells.take()),
                     };
                     Some(Output { row, logits: sampler.logprobs.is_some(), hidden: false, sample: Some(sample) })
@@ -246,8 +258,17 @@ impl Job {
         self.guesses = share.guesses;
     }
 
-    /// Takes in the outcomes of its oldest step in flight, and says whether it is done.
-    pub fn commit(&mut self, stock: &mut Stock, outcomes: Vec<Outcome>, now: Duration) -> Result<bool> {
+    /// The tokens of its oldest step in flight, up to the first that is not its guess.
+    pub fn standing(&self, outcomes: &[Outcome]) -> Vec<u32> {
+        let mut drawn: Vec<_> = outcomes.iter().map_while(|outcome| outcome.token).collect();
+        drawn.truncate(common_len(&self.guesses, &drawn) + 1);
+        drawn
+    }
+
+    /// Takes in the outcomes of its oldest step in flight, and says whether it has ended.
+    pub fn commit(&mut self, stock: &mut Stock, mut outcomes: Vec<Outcome>, now: Duration) -> Result<Option<Ending>> {
+        let verdict = self.guidance().and_then(|guidance| guidance.verdict.take());
+        outcomes.truncate(verdict.as_ref().map_or(usize::MAX, |verdict| verdict.tokens));
         let (guesses, before) = (mem::take(&mut self.guesses), self.tokens.len());
         let (is_prompt, mut is_done) = (self.drawn_count() == 0, false);
         for (number, outcome) in outcomes.into_iter().enumerate() {
@@ -271,7 +292,16 @@ impl Job {
         if is_prompt {
             (self.tally.read, self.tally.read_at) = (self.tally.read.max(self.history.len()), now);
         }
-        Ok(is_done || self.history.len() == self.last_row())
+        // A stop string may have come before the token that the verdict is on.
+        if let Some(verdict) = verdict.filter(|verdict| before + verdict.tokens == self.tokens.len()) {
+            if verdict.is_done? {
+                return Ok(Some(Ending::Complete));
+            }
+            if self.mask().is_some() && self.history.in_flight() > 0 {
+                self.retract(stock);
+            }
+        }
+        Ok((is_done || self.history.len() == self.last_row()).then_some(Ending::Done))
     }
 
     fn drawn_count(&self) -> usize {
@@ -292,6 +322,7 @@ impl Job {
         };
         let Some(id) = outcome.token else {
             let cause = "no token can be chosen: each logit is NaN, infinite or banned by the logit bias";
+            let cause = format!("{cause}{}", if writing.guidance.is_some() { " or the constraint" } else { "" });
             return Err(Error::new(ErrorKind::Numerics, format!("{cause}; check the bias and the model's weights")));
         };
         let top = writing.sampler.logprobs;

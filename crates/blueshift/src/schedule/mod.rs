@@ -2,6 +2,7 @@
 //!
 //! Requests join and leave between steps. Older ones go first, for rows and for memory.
 
+mod guidance;
 mod job;
 mod plan;
 mod request;
@@ -21,6 +22,7 @@ use std::{
 };
 
 use blueshift_graph::{BackendError, Limits, Outcome, PAGE_TOKENS};
+pub use guidance::{Errand, Guidance};
 use job::{FEW_ROWS, Job};
 pub use request::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Want, Writing};
 pub use speculation::{MOST_GUESSES, Pace, Speculation};
@@ -234,9 +236,8 @@ impl Scheduler {
         for part in flight.parts {
             let own = outcomes.by_ref().take(part.outputs).collect();
             let Some(job) = self.jobs.get_mut(&part.job).filter(|job| job.epoch == part.epoch) else { continue };
-            match job.commit(&mut self.cache.stock, own, now) {
-                Ok(false) => {}
-                done => self.end(part.job, done.map(|_| Ending::Done)),
+            if let Some(ending) = job.commit(&mut self.cache.stock, own, now).transpose() {
+                self.end(part.job, ending);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use blueshift_graph::Adapted;
 
-use super::Speculation;
+use super::{Guidance, Speculation};
 use crate::{
     Logprobs, Result,
     cache::{Origin, PinId},
@@ -73,6 +73,7 @@ pub struct Writing {
     /// Is given each new token, and says whether it is the last.
     pub ends: Box<dyn FnMut(u32) -> bool + Send>,
     pub speculation: Option<Speculation>,
+    pub guidance: Option<Guidance>,
 }
 
 /// A sampled token.
@@ -112,5 +113,7 @@ pub struct News {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Done,
+    /// Its guide allows nothing more.
+    Complete,
     Cancelled,
 }

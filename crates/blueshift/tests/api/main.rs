@@ -4,6 +4,8 @@
 mod adapter_files;
 mod adapters;
 mod batching;
+#[cfg(feature = "grammar")]
+mod constraints;
 mod conversations;
 mod converting;
 mod families;

@@ -4,6 +4,7 @@ mod bad_input;
 #[cfg(unix)]
 mod chat;
 mod commands;
+mod constraints;
 mod convert;
 mod memory;
 mod requests;

@@ -22,6 +22,9 @@ impl Lowering<'_> {
         let adjust = kernel("adjust").reads("cells", "u32", &self.cells).writes("seen", "atomic<u32>", &seen);
         self.push(adjust.writes("logits", "u32", logits), |step| [step.adjusts.into(), step.outputs, 1]);
 
+        let mask = kernel("mask").writes("logits", "u32", logits);
+        self.push(mask, move |step| [vocab.div_ceil(THREADS), step.outputs, step.masks.into()]);
+
         let across = stripes.div_ceil(THREADS);
         let find_peaks = kernel("peaks").reads("logits", "u32", logits).writes("peaks", "u32", &peaks);
         self.push(find_peaks, move |step| [across, step.outputs, step.draws.into()]);

@@ -18,6 +18,7 @@ struct Output {
     recent: List,
     generated: List,
     bias: List, // pairs of an id and an f32
+    mask: List, // empty if there is none; its last word is zero, and stands for all that follow
 }
 
 struct Step {

@@ -76,7 +76,7 @@ impl Engine<'_> {
             if *outputs > 0 {
                 let (id, cell) = *history.drawn.insert((self.id(), self.slots));
                 let rules = Rules { bias: vec![(id, 1e6)], ..Rules::GREEDY }.into();
-                let sample = Sample { rules, position: 0, recent: Vec::new(), generated: Vec::new(), cell };
+                let sample = Sample { rules, position: 0, recent: Vec::new(), generated: Vec::new(), mask: None, cell };
                 step.outputs.last_mut().unwrap().sample = Some(sample);
                 self.lone_steps.push(history.alone(self.graph, *outputs));
             }

@@ -167,7 +167,9 @@ fn steady_decode_creates_nothing() {
         let before = device.objects_created();
         let mut tickets = std::collections::VecDeque::new();
         for index in indices {
-            tickets.push_back(gpu.submit(&drawing_step(&graph, index, 1, warm.clone())).unwrap());
+            let mut step = drawing_step(&graph, index, 1, warm.clone());
+            step.outputs[0].sample.as_mut().unwrap().mask = (index % 3 == 0).then(|| [0xff00; 8192].into());
+            tickets.push_back(gpu.submit(&step).unwrap());
             if tickets.len() == in_flight {
                 block_on(gpu.finish(tickets.pop_front().unwrap())).unwrap();
             }

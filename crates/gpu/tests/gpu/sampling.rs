@@ -1,5 +1,7 @@
 //! The sampling kernels against the scalar rules, on the very same logits.
 
+use std::sync::Arc;
+
 use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{
     BuildError, CacheType, Output, Row, Sample, Sequence, Slots, Step, Token, describe,
@@ -53,6 +55,15 @@ fn settings(vocab: usize) -> Vec<Rules> {
     ]
 }
 
+/// None for the first seeds. Then for most rows one that is dense or sparse, and ends early, in time or late.
+fn mask(vocab: usize, seed: u64, rng: &mut Rng) -> Option<Arc<[u32]>> {
+    let words = [0, vocab / 64, vocab.div_ceil(32), vocab.div_ceil(32), vocab / 32 + 3][rng.below(5)];
+    let one_in = [1, 2, 2, vocab / 3][rng.below(4)];
+    let is_masked = seed >= 3 && rng.below(4) > 0;
+    let mut word = |_| (0..32).fold(0, |word, bit| word | u32::from(rng.below(one_in) == 0) << bit);
+    is_masked.then(|| (0..words).map(&mut word).collect())
+}
+
 #[test]
 fn the_device_draws_what_the_scalar_rules_draw() {
     let Some(device) = open(true) else { return };
@@ -64,9 +75,9 @@ fn the_device_draws_what_the_scalar_rules_draw() {
             describe(&|_| Some(tensor.clone()), |g| Ok::<_, BuildError>(g.embed(&g.weight("t", ROWS, vocab)?, 1.0)));
         let mut gpu = load(&device, &graph.unwrap(), CacheType::F16);
 
-        for (rules, seed) in settings(vocab).into_iter().flat_map(|rules| (0..4).map(move |seed| (rules.clone(), seed)))
+        for (rules, seed) in settings(vocab).into_iter().flat_map(|rules| (0..6).map(move |seed| (rules.clone(), seed)))
         {
-            let rules = std::sync::Arc::new(Rules { seed, ..rules });
+            let rules = Arc::new(Rules { seed, ..rules });
             let mut step = Step::default();
             for (row, logits) in table.chunks(vocab).enumerate() {
                 // Penalties matter only on likely tokens, so the history is drawn from those.
@@ -74,7 +85,8 @@ fn the_device_draws_what_the_scalar_rules_draw() {
                 likely.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
                 let mut history = |len| (0..len).map(|_| Token::Id(*likely.get(rng.below(6)).unwrap_or(&1))).collect();
                 let (recent, generated) = (history(4), history(if seed == 0 { 300 } else { 5 }));
-                let sample = Sample { rules: rules.clone(), position: row as u32, recent, generated, cell: row as u32 };
+                let (position, mask) = (row as u32, mask(vocab, seed, &mut rng));
+                let sample = Sample { rules: rules.clone(), position, recent, generated, mask, cell: position };
                 step.rows.push(Row { token: Token::Id(row as u32), index: 0, position: 0 });
                 step.sequences.push(Sequence {
                     rows: row..row + 1,

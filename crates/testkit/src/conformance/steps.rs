@@ -30,7 +30,8 @@ impl Suite<'_> {
                 step.rows[row].token = earlier.last().copied().unwrap_or(step.rows[row].token);
                 let generated = if row == 1 { earlier } else { Vec::new() };
                 let (rules, cell) = (rules.into(), cell(position, row));
-                let sample = Sample { rules, position, recent: Vec::new(), generated, cell };
+                let mask = (row == 1 && position % 2 == 1).then(|| [0x5a5a_5a5a].into());
+                let sample = Sample { rules, position, recent: Vec::new(), generated, mask, cell };
                 step.outputs.push(Output { row, logits: row == 1, hidden: false, sample: Some(sample) });
             }
             step

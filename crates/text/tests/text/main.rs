@@ -1,6 +1,8 @@
 //! Tokenizers and templates against their references. The `record*.py` scripts write the records.
 
 mod export;
+#[cfg(feature = "grammar")]
+mod grammars;
 mod rdrr;
 mod templates;
 mod tokenizers;

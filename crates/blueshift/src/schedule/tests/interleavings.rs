@@ -1,6 +1,9 @@
 //! Random runs of all that can happen to a scheduler.
 
-use super::*;
+use super::{
+    guides::{RULES, Rule, Says, guided, ruled_reply},
+    *,
+};
 use crate::cache::{Origin, PinId};
 
 const CONTEXT: usize = 700;
@@ -23,6 +26,7 @@ struct Running {
     prompt: Vec<u32>,
     adapter: Option<u32>,
     reuse: Reuse,
+    rule: Option<Rule>,
     /// The length of the reply, or the first row whose logits are wanted.
     wanted: std::result::Result<usize, usize>,
     is_cancelled: bool,
@@ -50,15 +54,25 @@ impl Run {
             _ => Ok((1 + below(90)).min(CONTEXT - prompt.len())),
         };
         let speculation = [Speculation::lookup, Speculation::model].get(below(4)).map(|new| new());
+        let rule = RULES.get(below(2 * RULES.len())).copied();
         let goal = match wanted {
-            Ok(count) => writing(&prompt, count, speculation),
+            Ok(count) => guided(writing(&prompt, count, speculation), rule),
             Err(first) => Goal::Read { first, want: Want::Logits },
         };
         let adapter = [None, None, None, Some(0)][below(4)];
         let marks = (0..below(3)).map(|_| below(prompt.len())).collect();
         let request = Request { marks, ..Request::new(prompt.clone(), reuse, goal) };
         let id = self.bench.scheduler.submit(adapted(request, adapter));
-        self.running.push(Running { id, prompt, adapter, reuse, wanted, is_cancelled: false, told: Told::default() });
+        self.running.push(Running {
+            id,
+            prompt,
+            adapter,
+            reuse,
+            rule,
+            wanted,
+            is_cancelled: false,
+            told: Told::default(),
+        });
     }
 
     fn snapshot(&mut self) {
@@ -94,13 +108,15 @@ impl Run {
 
     /// Removes a job, and checks what it has told against its lone run.
     fn end(&mut self, at: usize) {
-        let Running { id, prompt, adapter, reuse, wanted, is_cancelled, told } = self.running.swap_remove(at);
+        let Running { id, prompt, adapter, reuse, rule, wanted, is_cancelled, told } = self.running.swap_remove(at);
         self.bench.scheduler.remove(id);
-        let is_whole = told.ending.transpose().unwrap().is_some() && !is_cancelled;
+        let (is_whole, mut says) = (told.ending.is_some() && !is_cancelled, Says::Nothing);
         match wanted {
             Ok(count) => {
                 let len = if is_whole { count } else { told.drawn.len() };
-                assert_eq!(told.drawn, lone_reply(adapter, &prompt, len));
+                let reply;
+                (reply, says) = ruled_reply(adapter, &prompt, len, rule);
+                assert_eq!(told.drawn, reply);
             }
             Err(first) => {
                 let end = if is_whole { prompt.len() } else { first + told.rows.len() };
@@ -108,6 +124,9 @@ impl Run {
                 assert_eq!(told.rows, hashes[first..end].iter().copied().map(pretend::logits).collect::<Vec<_>>());
             }
         }
+        let ending = told.ending.transpose();
+        assert_eq!(ending.is_err(), says == Says::Error, "{ending:?}");
+        assert_eq!(matches!(ending, Ok(Some(Ending::Complete))), says == Says::Done);
         self.cached += told.tally.cached;
         self.accepted += told.tally.accepted;
         if let Reuse::Extend(pin) = reuse {

@@ -1,5 +1,6 @@
 //! The scheduler and the cache, with no model.
 
+mod guides;
 mod interleavings;
 mod pretend;
 mod rules;
@@ -42,7 +43,9 @@ fn text(seed: u64, len: usize) -> Vec<u32> {
 fn writing(prompt: &[u32], count: usize, speculation: Option<Speculation>) -> Goal {
     let sampler = Sampler::new(&Options::new(), &Default::default(), VOCAB as usize, || 0).unwrap();
     let (reply_start, full_len) = (prompt.len(), prompt.len() + count);
-    Goal::Write(Writing { sampler, reply_start, full_len, ends: Box::new(|_| false), speculation }.into())
+    Goal::Write(
+        Writing { sampler, reply_start, full_len, ends: Box::new(|_| false), speculation, guidance: None }.into(),
+    )
 }
 
 fn adapted(mut request: Request, number: Option<u32>) -> Request {
@@ -90,6 +93,11 @@ impl Bench {
 
     /// Submits what is due, and finishes the oldest step unless it was interrupted.
     fn step(&mut self) {
+        self.step_with(|_| {});
+    }
+
+    /// The same, and something happens while the guides are lent.
+    fn step_with(&mut self, meanwhile: impl FnOnce(&mut Scheduler)) {
         let Self { scheduler, device } = self;
         while let Some(step) = scheduler.plan(device, Duration::ZERO) {
             if let Err(error) = device.submit(&step) {
@@ -101,7 +109,12 @@ impl Bench {
         if let Some(flight) = scheduler.flights.front() {
             let outcomes = ready(device.finish(Ticket(0)));
             let is_interrupted = flight.interrupt.load(Ordering::Relaxed);
-            scheduler.conclude(if is_interrupted { Err(BackendError::Interrupted) } else { outcomes }, Duration::ZERO);
+            let outcomes = if is_interrupted { Err(BackendError::Interrupted) } else { outcomes };
+            let mut errands = scheduler.lend_guides(outcomes.as_deref().unwrap_or_default());
+            meanwhile(scheduler);
+            errands.iter_mut().for_each(Errand::run);
+            scheduler.take_back(errands);
+            scheduler.conclude(outcomes, Duration::ZERO);
         }
     }
 

@@ -142,8 +142,11 @@ impl Backend for Pretend {
         let rows: Vec<_> = step.sequences.iter().flat_map(|sequence| self.run(step, sequence)).collect();
         let outcomes = step.outputs.iter().map(|output| {
             let (id, hash) = rows[output.row];
-            let token =
-                output.sample.as_ref().map(|sample| *self.cells.entry(sample.cell).insert_entry(drawn(hash, id)).get());
+            let token = output.sample.as_ref().map(|sample| {
+                let is_allowed = |id: &u32| sample.mask.as_ref().is_none_or(|mask| mask[0] >> id & 1 == 1);
+                let token = (drawn(hash, id)..).map(|id| id % VOCAB).find(is_allowed).unwrap();
+                *self.cells.entry(sample.cell).insert_entry(token).get()
+            });
             Outcome { token, logits: output.logits.then(|| logits(hash)), hidden: None }
         });
         self.outcomes.push_back(outcomes.collect());
