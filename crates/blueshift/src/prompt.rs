@@ -1,14 +1,14 @@
 //! The ways to give a model its input.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::{Error, ErrorKind, Model, Result, Tokenizer};
+use crate::{Error, ErrorKind, Model, Reply, Result, Tokenizer, ToolCall};
 
 /// One turn of a conversation.
 ///
-/// Through `serde` it is an OpenAI-style object. Fields besides `role` and `content`, such as `tool_calls`, reach the
-/// chat template as they are.
+/// Through `serde` it is an OpenAI-style object, with fields such as `tool_calls` and `reasoning_content`. A [`Reply`]
+/// converts to the assistant's turn, with its reasoning and its calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     role: String,
@@ -37,6 +37,13 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    /// What the call with this [`ToolCall::id`] gave.
+    pub fn tool(call_id: impl Into<String>, content: impl Into<String>) -> Self {
+        let mut message = Self::new("tool", content);
+        message.fields.insert("tool_call_id".into(), call_id.into().into());
+        message
+    }
+
     /// Whose turn it is.
     pub fn role(&self) -> &str {
         &self.role
@@ -52,6 +59,35 @@ impl Message {
     }
 }
 
+impl From<&Reply> for Message {
+    fn from(Reply { text, reasoning, tool_calls, .. }: &Reply) -> Self {
+        let mut message = Self::assistant(text);
+        if !reasoning.is_empty() {
+            message.fields.insert("reasoning_content".into(), reasoning[..].into());
+        }
+        if !tool_calls.is_empty() {
+            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+            message.fields.insert("tool_calls".into(), tool_calls.iter().map(call).collect());
+        }
+        message
+    }
+}
+
+/// Whether a reply calls [tools](Prompt::tools).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// As the model sees fit. A call that it opens is held to the tool's schema.
+    #[default]
+    Auto,
+    /// It calls none, though the model is told of them.
+    None,
+    /// It is one call or more.
+    Required,
+    /// It is one call, of the tool with this name.
+    Function(String),
+}
+
 /// What a model continues.
 ///
 /// A string converts to [`Prompt::user`], and a list of [`Message`]s to [`Prompt::messages`]. The settings of the
@@ -60,9 +96,19 @@ impl Message {
 #[must_use]
 pub struct Prompt {
     pub(crate) body: Body,
-    pub(crate) tools: Option<Vec<Value>>,
-    pub(crate) template: Option<String>,
-    pub(crate) think: Option<bool>,
+    pub(crate) settings: Settings,
+}
+
+/// All that has a bearing only on conversations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Settings {
+    pub tools: Option<Vec<Value>>,
+    pub tool_choice: ToolChoice,
+    pub one_call: bool,
+    pub template: Option<String>,
+    pub think: Option<bool>,
+    pub variables: Map<String, Value>,
+    pub control_tokens: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +121,7 @@ pub(crate) enum Body {
 
 impl Prompt {
     fn new(body: Body) -> Self {
-        Self { body, tools: None, template: None, think: None }
+        Self { body, settings: Settings::default() }
     }
 
     /// A user's turn, through the chat template. For a model with no template, this is [`raw`](Self::raw).
@@ -103,19 +149,48 @@ impl Prompt {
         Self::new(Body::Ids(ids.into()))
     }
 
-    /// Offers the template functions that the model may call, as OpenAI-style JSON schemas.
-    pub fn tools(self, tools: impl Into<Vec<Value>>) -> Self {
-        Self { tools: Some(tools.into()), ..self }
+    /// Offers functions that the model may call, each an OpenAI-style
+    /// `{"type": "function", "function": {"name", "description", "parameters"}}`.
+    pub fn tools(mut self, tools: impl Into<Vec<Value>>) -> Self {
+        self.settings.tools = Some(tools.into());
+        self
+    }
+
+    /// Says whether the reply calls them. The default is [`ToolChoice::Auto`].
+    pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
+        self.settings.tool_choice = choice;
+        self
+    }
+
+    /// Whether a reply may have several calls, as it may by default.
+    pub fn parallel_tool_calls(mut self, parallel: bool) -> Self {
+        self.settings.one_call = !parallel;
+        self
     }
 
     /// Uses this Jinja source in place of the model's own chat template.
-    pub fn template(self, source: impl Into<String>) -> Self {
-        Self { template: Some(source.into()), ..self }
+    pub fn template(mut self, source: impl Into<String>) -> Self {
+        self.settings.template = Some(source.into());
+        self
     }
 
-    /// Sets the template's `enable_thinking`, with which a reasoning model is told whether to think first.
-    pub fn think(self, think: bool) -> Self {
-        Self { think: Some(think), ..self }
+    /// Says whether a reasoning model thinks first. By default that is as its template has it.
+    pub fn think(mut self, think: bool) -> Self {
+        self.settings.think = Some(think);
+        self
+    }
+
+    /// Sets a variable of the chat template, such as gpt-oss's `reasoning_effort`.
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.settings.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Whether a control token that is spelt out in a message or a tool, such as `<|im_end|>`, becomes that token.
+    /// By default it stays text, so that a stranger's words cannot end their turn.
+    pub fn control_tokens(mut self, recognise: bool) -> Self {
+        self.settings.control_tokens = recognise;
+        self
     }
 
     /// The same where it follows other tokens: raw text gets no special ones.
@@ -141,7 +216,9 @@ impl Prompt {
     }
 
     fn has_template_settings(&self) -> bool {
-        self.tools.is_some() || self.template.is_some() || self.think.is_some()
+        let Settings { tools, tool_choice, template, think, variables, .. } = &self.settings;
+        let must_call = !matches!(tool_choice, ToolChoice::Auto | ToolChoice::None);
+        tools.is_some() || must_call || template.is_some() || think.is_some() || !variables.is_empty()
     }
 
     /// Whether this goes through a chat template.

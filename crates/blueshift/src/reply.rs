@@ -13,22 +13,58 @@ pub struct Piece {
     /// The text that is now certain. It is empty for a special token, and while a character is incomplete or a stop
     /// string may have begun. The texts of all pieces, joined, are [`Reply::text`].
     pub text: String,
+    /// The same for [`Reply::reasoning`].
+    pub reasoning: String,
+    /// The same for [`Reply::tool_calls`].
+    pub tool_calls: Vec<ToolCallPiece>,
     /// Present if [`Options::logprobs`](crate::Options::logprobs) was set.
     pub logprobs: Option<Logprobs>,
+}
+
+/// The next part of a [`ToolCall`]. Calls come one after another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCallPiece {
+    /// The call's place in [`Reply::tool_calls`].
+    pub index: usize,
+    /// Its id, on its first piece only.
+    pub id: Option<String>,
+    /// Its whole name, on its first piece only.
+    pub name: Option<String>,
+    /// More of its arguments.
+    pub arguments: String,
+}
+
+/// A call of one of the prompt's [tools](crate::Prompt::tools).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Nine random letters and digits, for [`Message::tool`](crate::Message::tool).
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// A JSON object, as text. It is whole if the reply ended with [`FinishReason::ToolCalls`].
+    pub arguments: String,
 }
 
 /// A whole reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// The text, with no special token and no stop string. It is empty if the model has no tokenizer.
+    /// The answer, with no special token and no stop string. It is empty if the model has no tokenizer.
     pub text: String,
+    /// What a reasoning model thought before it answered.
+    pub reasoning: String,
+    /// The calls that the model makes.
+    pub tool_calls: Vec<ToolCall>,
     /// The new tokens, with the one that ended the reply.
     pub token_ids: Vec<u32>,
     /// One for each new token if [`Options::logprobs`](crate::Options::logprobs) was set, and else none.
     pub logprobs: Vec<Logprobs>,
     /// Why the reply ended.
     pub finish_reason: FinishReason,
+    /// The stop string that ended it, if one did.
+    pub stop: Option<String>,
     /// How many tokens it took.
     pub usage: Usage,
     /// How long it took.
@@ -54,7 +90,7 @@ fn rate(tokens: usize, time: Duration) -> Option<f64> {
     (tokens > 0 && !time.is_zero()).then(|| tokens as f64 / time.as_secs_f64())
 }
 
-/// Why a reply ended. It displays as `eos`, `stop`, `length` or `cancelled`.
+/// Why a reply ended. It displays as `eos`, `stop`, `tool_calls`, `length` or `cancelled`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FinishReason {
@@ -63,6 +99,8 @@ pub enum FinishReason {
     Eos,
     /// A stop string.
     Stop,
+    /// The model has made its calls, and awaits their results.
+    ToolCalls,
     /// The limit on new tokens, or a full context.
     Length,
     /// A [`Canceller`](crate::Canceller).
@@ -74,6 +112,7 @@ impl fmt::Display for FinishReason {
         f.pad(match self {
             Self::Eos => "eos",
             Self::Stop => "stop",
+            Self::ToolCalls => "tool_calls",
             Self::Length => "length",
             Self::Cancelled => "cancelled",
         })
@@ -90,6 +129,8 @@ pub struct Usage {
     pub cached_tokens: usize,
     /// The number of new tokens.
     pub completion_tokens: usize,
+    /// How many of those went into reasoning.
+    pub reasoning_tokens: usize,
     /// The guesses of a [`Draft`](crate::Draft) that were checked.
     pub drafted_tokens: usize,
     /// How many of those were right.

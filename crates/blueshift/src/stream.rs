@@ -134,6 +134,9 @@ impl Stream {
 
         let reply = Reply {
             text: String::new(),
+            reasoning: String::new(),
+            tool_calls: Vec::new(),
+            stop: None,
             token_ids: Vec::new(),
             logprobs: Vec::new(),
             finish_reason: FinishReason::Cancelled,
@@ -217,7 +220,7 @@ impl Stream {
             self.reply.logprobs.extend(logprobs.clone());
             self.reply.usage.completion_tokens += 1;
             self.reply.timings.decode = at.saturating_sub(tally.read_at);
-            Piece { id, text, logprobs }
+            Piece { id, text, reasoning: String::new(), tool_calls: Vec::new(), logprobs }
         });
         match reason {
             Some(reason) => {

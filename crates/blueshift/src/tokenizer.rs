@@ -121,10 +121,11 @@ impl Tokenizer {
     fn render(&self, messages: &[Message], prompt: &Prompt, add_generation_prompt: bool) -> Result<String> {
         let messages: Vec<_> = messages.iter().map(Message::to_json).collect();
         let chat = Chat {
-            tools: prompt.tools.as_deref(),
-            template: prompt.template.as_deref(),
+            tools: prompt.settings.tools.as_deref(),
+            template: prompt.settings.template.as_deref(),
             add_generation_prompt,
-            enable_thinking: prompt.think,
+            enable_thinking: prompt.settings.think,
+            variables: prompt.settings.variables.clone(),
             now_s: Some((self.host.local_time_s)()),
             ..Chat::new(&messages)
         };
