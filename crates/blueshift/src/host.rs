@@ -14,6 +14,8 @@ pub struct Host {
     pub now: fn() -> Duration,
     /// Seconds since 1970 on the local clock, for chat templates that mention the date.
     pub local_time_s: fn() -> i64,
+    /// The same in UTC.
+    pub unix_time_s: fn() -> i64,
     /// A fresh seed.
     pub random: fn() -> u64,
     /// Asked once for each model that is loaded.
@@ -68,6 +70,7 @@ mod native {
                 START.elapsed()
             },
             local_time_s: || chrono::Local::now().naive_local().and_utc().timestamp(),
+            unix_time_s: || chrono::Utc::now().timestamp(),
             // Its keys come from the operating system, and differ for each instance.
             random: || RandomState::new().hash_one(()),
             machine,

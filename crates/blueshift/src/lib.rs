@@ -25,6 +25,7 @@
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
 //! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
 //! - A [`Store`] downloads, lists and removes models.
+//! - [`openai`] reads requests and writes responses as OpenAI's API has them.
 //! - [`family`] describes a kind of model that is not built in, and runs single ops.
 //!
 //! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
@@ -50,6 +51,7 @@ mod host;
 mod load;
 mod memory;
 mod model;
+pub mod openai;
 mod options;
 mod progress;
 mod prompt;

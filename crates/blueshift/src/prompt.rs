@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Model, Reply, Result, Tokenizer, ToolCall};
 pub struct Message {
     role: String,
     #[serde(flatten)]
-    fields: Map<String, Value>,
+    pub(crate) fields: Map<String, Value>,
 }
 
 impl Message {

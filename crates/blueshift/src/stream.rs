@@ -182,6 +182,11 @@ impl Stream {
         self.error.map_or(Ok(self.reply), Err)
     }
 
+    /// The reply, as far as it is.
+    pub(crate) fn so_far(&self) -> &Reply {
+        &self.reply
+    }
+
     /// Whether there are steps left.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {

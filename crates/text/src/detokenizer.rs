@@ -111,6 +111,13 @@ impl Detokenizer {
         self.release(self.pending.len() - if unfinished { tail.len() } else { 0 })
     }
 
+    /// The bytes that `id` stands for, even if it is special.
+    pub fn bytes(&self, id: u32) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.spelling.append(self.vocabulary.text(id), self.vocabulary.kind(id), &mut bytes);
+        bytes
+    }
+
     /// Ends the stream: U+FFFD if it stopped inside a character, else nothing.
     pub fn finish(&mut self) -> String {
         self.release(self.pending.len())

@@ -31,6 +31,7 @@ thread_local! {
 pub const HOST: Host = Host {
     now: || Duration::from_secs_f64(now() / 1e3),
     local_time_s: || (Date::now() / 1e3 - 60.0 * Date::new_0().get_timezone_offset()) as i64,
+    unix_time_s: || (Date::now() / 1e3) as i64,
     // No wider than a JavaScript number, so that a reply's seed can be given back.
     random: || (Math::random() * js_sys::Number::MAX_SAFE_INTEGER) as u64,
     machine: || Machine {

@@ -1,0 +1,171 @@
+//! The prompt of a chat request: its messages, its tools and the settings of the template.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Field, Fields, Result, object};
+use crate::{Message, Prompt, ToolChoice};
+
+pub fn read(body: &mut Fields) -> Result<Prompt> {
+    let mut prompt = Prompt::messages(messages(body.need("messages")?)?)
+        .parallel_tool_calls(body.flag("parallel_tool_calls")? != Some(false))
+        .control_tokens(body.flag("control_tokens")? == Some(true));
+
+    let mut tools = body.list("tools")?.map(tool).collect::<Result<Vec<_>>>()?;
+    if let Some(choice) = body.take("tool_choice") {
+        prompt = prompt.tool_choice(tool_choice(choice, &mut tools)?);
+    }
+    if !tools.is_empty() {
+        prompt = prompt.tools(tools);
+    }
+
+    // Templates that take an effort know three.
+    prompt = match body.take("reasoning_effort").map(Field::effort).transpose()? {
+        None => prompt,
+        Some("none") => prompt.think(false),
+        Some("minimal") => prompt.think(true).variable("reasoning_effort", "low"),
+        Some("xhigh" | "max") => prompt.think(true).variable("reasoning_effort", "high"),
+        Some(effort) => prompt.think(true).variable("reasoning_effort", effort),
+    };
+    let mut variables = body.object("chat_template_kwargs")?;
+    if let Some(think) = variables.flag("enable_thinking")? {
+        prompt = prompt.think(think);
+    }
+    variables.only("add_generation_prompt", true.into())?;
+    for (name, variable) in variables.rest() {
+        if name == "messages" || name == "tools" {
+            return Err(variable.unsupported("give it as a field of the request"));
+        }
+        prompt = prompt.variable(name, variable.value);
+    }
+    Ok(prompt)
+}
+
+impl Field {
+    /// How much a model is to reason.
+    pub fn effort(self) -> Result<&'static str> {
+        self.one_of(&["none", "minimal", "low", "medium", "high", "xhigh", "max"])
+    }
+
+    /// The texts of content, which is a string or a list of parts of the given types.
+    pub fn texts(self, types: &[&'static str]) -> Result<Vec<String>> {
+        match self.value {
+            Value::String(text) => Ok(vec![text]),
+            Value::Array(_) => self.list()?.map(|part| part.object()?.text(types)).collect(),
+            _ => Err(self.invalid("a string or a list of parts")),
+        }
+    }
+}
+
+impl Fields {
+    fn text(mut self, types: &[&'static str]) -> Result<String> {
+        let kind = self.need("type")?;
+        if !types.iter().any(|&known| kind.value == known) {
+            return Err(kind.invalid(&format!("{}; pictures, audio and files are not supported", types[0])));
+        }
+        self.need(if kind.value == "refusal" { "refusal" } else { "text" })?.string()
+    }
+}
+
+fn messages(list: Field) -> Result<Vec<Message>> {
+    if list.value.as_array().is_some_and(Vec::is_empty) {
+        return Err(list.invalid("a list of at least one"));
+    }
+    let mut messages = Vec::<Message>::new();
+    for turn in list.list()? {
+        let mut turn = turn.object()?;
+        let role = turn.need("role")?.one_of(&["system", "developer", "user", "assistant", "tool"])?;
+        let content = match role {
+            "assistant" => turn.take("content").or_else(|| turn.take("refusal")),
+            _ => Some(turn.need("content")?),
+        };
+        let text = content.map(|content| content.texts(&["text", "refusal"])).transpose()?.unwrap_or_default();
+        let text = text.join("\n");
+
+        // Few templates know a developer, and many take only one system message.
+        if let Some(last) = messages.last_mut().filter(|last| role == "developer" && last.role() == "system")
+            && let Some(Value::String(system)) = last.fields.get_mut("content")
+        {
+            system.extend(["\n\n", &text]);
+            continue;
+        }
+        let mut message = Message::new(if role == "developer" { "system" } else { role }, text);
+        let mut keep = |name: &str, value: Value| drop(message.fields.insert(name.into(), value));
+        if role == "tool" {
+            keep("tool_call_id", turn.need("tool_call_id")?.string()?.into());
+        }
+        for name in ["name", "reasoning_content", "reasoning"] {
+            turn.string(name)?.into_iter().for_each(|text| keep(name, text.into()));
+        }
+        let calls = turn.list("tool_calls")?.map(call).collect::<Result<Vec<_>>>()?;
+        if !calls.is_empty() {
+            keep("tool_calls", calls.into());
+        }
+        // Clients send back whatever they have added to a reply, so other fields pass.
+        if let Some(field) = turn.take("audio").or_else(|| turn.take("function_call")) {
+            return Err(field.unsupported("leave it out"));
+        }
+        messages.push(message);
+    }
+    Ok(messages)
+}
+
+/// What is inside `{"type": "function", "function": …}`.
+fn function(outer: &mut Fields) -> Result<Fields> {
+    outer.one_of("type", &["function"])?;
+    outer.need("function")?.object()
+}
+
+fn call(call: Field) -> Result<Value> {
+    let mut call = call.object()?;
+    let mut inner = function(&mut call)?;
+    let inner = object([("name", inner.need("name")?.string()?.into()), ("arguments", inner.need("arguments")?.value)]);
+    Ok(object([("id", call.need("id")?.string()?.into()), ("type", "function".into()), ("function", inner)]))
+}
+
+fn tool(tool: Field) -> Result<Value> {
+    let mut given = function(&mut tool.object()?)?;
+    let mut inner = object([("name", given.need("name")?.string()?.into())]);
+    if let Some(description) = given.string("description")? {
+        inner["description"] = description.into();
+    }
+    match given.take("parameters") {
+        Some(schema) if schema.value.is_object() => inner["parameters"] = schema.value,
+        Some(schema) => return Err(schema.invalid("an object")),
+        None => {}
+    }
+    Ok(object([("type", "function".into()), ("function", inner)]))
+}
+
+/// A list of allowed tools is honoured by offering no others.
+fn tool_choice(choice: Field, tools: &mut Vec<Value>) -> Result<ToolChoice> {
+    fn name_of(tool: &Value) -> &str {
+        tool["function"]["name"].as_str().unwrap_or_default()
+    }
+    let offered: BTreeSet<_> = tools.iter().map(|tool| name_of(tool).to_owned()).collect();
+    let chosen = |outer: &mut Fields| {
+        let name = function(outer)?.need("name")?;
+        let is_offered = name.value.as_str().is_some_and(|name| offered.contains(name));
+        if is_offered { name.string() } else { Err(name.invalid("the name of one of `tools`")) }
+    };
+    let mode = match &choice.value {
+        Value::String(_) => choice,
+        value if value["type"] == "allowed_tools" => {
+            let mut allowed = choice.object()?.need("allowed_tools")?.object()?;
+            let names = allowed.need("tools")?.list()?.map(|tool| chosen(&mut tool.object()?));
+            let names = names.collect::<Result<BTreeSet<_>>>()?;
+            tools.retain(|tool| names.contains(name_of(tool)));
+            allowed.need("mode")?
+        }
+        _ => return chosen(&mut choice.object()?).map(ToolChoice::Function),
+    };
+    if mode.value == "required" && tools.is_empty() {
+        return Err(mode.invalid("auto or none, since there are no tools"));
+    }
+    Ok(match mode.one_of(&["auto", "none", "required"])? {
+        "auto" => ToolChoice::Auto,
+        "none" => ToolChoice::None,
+        _ => ToolChoice::Required,
+    })
+}

@@ -1,0 +1,137 @@
+//! The body of a request for a message, as that of a chat completion.
+
+use blueshift::openai::{Field, Fields};
+use serde_json::{Value, json};
+
+use crate::dialect::{Result, turns::Turns};
+
+/// Claude Code begins its system prompt with such a block. It differs from request to request, and would void the cache.
+const BILLING: &str = "x-anthropic-billing-header:";
+
+const IGNORED: [&str; 8] = [
+    "metadata",
+    "cache_control",
+    "service_tier",
+    "speed",
+    "inference_geo",
+    "diagnostics",
+    "billing_policy",
+    "server_timeout_minutes",
+];
+
+/// These mean the same in both APIs, or are our own.
+const SHARED: [&str; 9] = [
+    "model",
+    "stream",
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "chat_template_kwargs",
+    "control_tokens",
+];
+
+pub fn translate(body: Value) -> Result<Value> {
+    let mut body = Fields::of(body)?;
+    let mut chat = json!({ "stream_options": { "continuous_usage_stats": true } });
+    for name in SHARED {
+        chat[name] = body.take(name).map(|field| field.value).into();
+    }
+    chat["messages"] = conversation(&mut body)?.0.into();
+    chat["stop"] = body.take("stop_sequences").map(Field::stops).transpose()?.into();
+    chat["tools"] = body.list("tools")?.map(tool).collect::<Result<_>>()?;
+
+    if let Some(choice) = body.take("tool_choice") {
+        let mut choice = choice.object()?;
+        chat["tool_choice"] = match choice.need("type")?.one_of(&["auto", "any", "tool", "none"])? {
+            "any" => "required".into(),
+            "tool" => json!({ "function": { "name": choice.need("name")?.string()? } }),
+            mode => mode.into(),
+        };
+        chat["parallel_tool_calls"] = (choice.flag("disable_parallel_tool_use")? != Some(true)).into();
+    }
+
+    let mut output = body.object("output_config")?;
+    let effort = output.take("effort").map(Field::effort).transpose()?;
+    match body.object("thinking")?.one_of("type", &["enabled", "adaptive", "between_tools", "disabled"])? {
+        None | Some("disabled") => chat["reasoning_effort"] = "none".into(),
+        Some("enabled") => chat["reasoning_effort"] = effort.unwrap_or("medium").into(),
+        Some(_) => chat["reasoning_effort"] = effort.into(),
+    }
+    if let Some(format) = output.take("format").or_else(|| body.take("output_format")) {
+        let mut format = format.object()?;
+        format.need("type")?.one_of(&["json_schema"])?;
+        chat["response_format"] =
+            json!({ "type": "json_schema", "json_schema": { "schema": format.need("schema")?.value } });
+    }
+    output.finish()?;
+
+    // Which earlier reasoning a model sees is for its template to say. Other edits would drop more.
+    for edit in body.object("context_management")?.list("edits")? {
+        if !edit.value["type"].as_str().is_some_and(|kind| kind.starts_with("clear_thinking")) {
+            return Err(edit.unsupported("leave it out"));
+        }
+    }
+    body.only("mcp_servers", json!([]))?;
+    body.ignore(&IGNORED);
+    body.finish().map(|()| chat)
+}
+
+fn conversation(body: &mut Fields) -> Result<Turns> {
+    let mut turns = Turns::default();
+    for text in body.take("system").map(|system| system.texts(&["text"])).transpose()?.unwrap_or_default() {
+        let is_billing = text.starts_with(BILLING);
+        turns.say("system", if is_billing { text.split_once('\n').map_or("", |(_, rest)| rest) } else { &text });
+    }
+    let messages = body.need("messages")?;
+    match messages.value.as_array().map(|all| all.last()) {
+        Some(None) => return Err(messages.invalid("a list of at least one")),
+        Some(Some(last)) if last["role"] == "assistant" => {
+            return Err(messages.invalid("a list that ends with the user's turn; a reply cannot be prefilled"));
+        }
+        _ => {}
+    }
+    for message in messages.list()? {
+        let mut message = message.object()?;
+        let role = message.need("role")?.one_of(&["user", "assistant", "system"])?;
+        let content = message.need("content")?;
+        match content.value.as_str() {
+            Some(text) => turns.say(role, text),
+            None => content.list()?.try_for_each(|own| block(own.object()?, role, &mut turns))?,
+        }
+    }
+    Ok(turns)
+}
+
+fn block(mut block: Fields, role: &str, turns: &mut Turns) -> Result<()> {
+    let kinds: &[_] = match role {
+        "assistant" => &["text", "thinking", "redacted_thinking", "tool_use"],
+        _ => &["text", "tool_result"],
+    };
+    match block.need("type")?.one_of(kinds)? {
+        "text" => turns.say(role, &block.need("text")?.string()?),
+        "thinking" => turns.think(&block.need("thinking")?.string()?),
+        "tool_use" => {
+            let (id, name) = (block.need("id")?.string()?, block.need("name")?.string()?);
+            turns.call(id, name, block.need("input")?.value.to_string());
+        }
+        "tool_result" => {
+            let texts = block.take("content").map(|content| content.texts(&["text"])).transpose()?.unwrap_or_default();
+            let mark = if block.flag("is_error")? == Some(true) { "Error: " } else { "" };
+            turns.result(block.need("tool_use_id")?.string()?, format!("{mark}{}", texts.join("\n")));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn tool(tool: Field) -> Result<Value> {
+    let mut tool = tool.object()?;
+    if let Some(kind) = tool.take("type").filter(|kind| kind.value != "custom") {
+        return Err(kind.invalid("custom; no tool is built in"));
+    }
+    let (name, description) = (tool.need("name")?.string()?, tool.string("description")?);
+    let schema = tool.need("input_schema")?.value;
+    Ok(json!({ "function": { "name": name, "description": description, "parameters": schema } }))
+}
