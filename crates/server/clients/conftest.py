@@ -1,0 +1,30 @@
+"""One server with SmolLM2 for all tests, and a client of each kind."""
+
+import os
+from collections.abc import Iterator
+
+import anthropic
+import openai
+import pytest
+from harness import CONTEXT, MODEL, SMOLLM2, Server, serve
+
+# The clients must see neither a developer's accounts nor a proxy.
+for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
+    del os.environ[name]
+os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))]))
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Server]:
+    with serve(f"{MODEL}={SMOLLM2}", "--context", str(CONTEXT)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server: Server) -> openai.OpenAI:
+    return server.openai()
+
+
+@pytest.fixture(scope="session")
+def anthropic_client(server: Server) -> anthropic.Anthropic:
+    return server.anthropic()
