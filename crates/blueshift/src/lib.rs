@@ -107,6 +107,7 @@ pub mod internal {
         convert::Conversion,
         host::{Host, Machine},
         load::{Files, verified},
+        schedule::Activity,
         sequence::Reading,
     };
 }

@@ -14,7 +14,7 @@ use crate::{
     memory::Meters,
     prompt::Body,
     sampling::check_ids,
-    schedule::{Goal, Request, Reuse, Want},
+    schedule::{Activity, Goal, Request, Reuse, Want},
     sequence::FinalNorm,
 };
 
@@ -192,6 +192,12 @@ impl Model {
     /// What it holds now and has held at most, and how its cache of experts has fared. This never waits for a step.
     pub fn memory(&self) -> MemoryReport {
         self.0.meters.report()
+    }
+
+    /// What it is doing. This never waits for a step.
+    #[doc(hidden)]
+    pub fn activity(&self) -> Activity {
+        self.0.engine.activity()
     }
 
     /// What it held in the course of loading.

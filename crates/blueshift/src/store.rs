@@ -6,7 +6,7 @@ use blueshift_formats::{self as formats, adapter::PEFT_SETTINGS};
 use blueshift_store::{self as store, Entry, Location, Settings};
 
 use crate::{
-    Error, ErrorKind, Phase, Progress, Result, Tokenizer, adapter,
+    Error, ErrorKind, Phase, Progress, Result, Source, Tokenizer, adapter,
     host::Host,
     load::{Files, checkpoint, verified},
     progress::{Report, shared},
@@ -42,6 +42,9 @@ pub struct StoredModel {
     pub commit: Option<String>,
     /// Why it cannot be opened with no network. [`ErrorKind::Io`] means that files are missing.
     pub problem: Option<Error>,
+    /// Known of those that [`Store::list`] gives.
+    #[doc(hidden)]
+    pub is_adapter: bool,
 }
 
 /// What was deleted from the [`Store`].
@@ -87,16 +90,16 @@ impl Store {
 
     /// The models in the caches, by name, with those that other programs have put in the Hub's. It makes no request.
     pub fn list(&self) -> Result<Vec<StoredModel>> {
-        let settings = Settings { offline: true, ..Settings::from_env() };
+        let settings = offline();
         let describe = |entry: Entry| {
-            let problem = store::open_entry(&entry, &settings).map_err(Error::store).and_then(|location| {
+            let is_adapter = store::open_entry(&entry, &settings).map_err(Error::store).and_then(|location| {
                 let files = files(location);
                 match pollster::block_on(checkpoint(&files)) {
-                    Ok(_) => pollster::block_on(has_tokenizer_files(&files)),
-                    Err(error) => pollster::block_on(fetch_adapter(&files, error)),
+                    Ok(_) => pollster::block_on(has_tokenizer_files(&files)).map(|()| false),
+                    Err(error) => pollster::block_on(fetch_adapter(&files, error)).map(|()| true),
                 }
             });
-            StoredModel::new(entry, problem.err())
+            StoredModel { is_adapter: matches!(is_adapter, Ok(true)), ..StoredModel::new(entry, is_adapter.err()) }
         };
         Ok(store::list(&settings).map_err(Error::store)?.into_iter().map(describe).collect())
     }
@@ -128,7 +131,14 @@ impl fmt::Debug for Store {
 
 impl StoredModel {
     fn new(Entry { name, bytes, commit }: Entry, problem: Option<Error>) -> Self {
-        Self { name, bytes, commit, problem }
+        Self { name, bytes, commit, problem, is_adapter: false }
+    }
+
+    /// Its files as they are stored: no request is made, and no path of the same name is read.
+    #[doc(hidden)]
+    pub fn open(&self) -> Result<Source> {
+        let entry = Entry { name: self.name.clone(), bytes: self.bytes, commit: self.commit.clone() };
+        Ok(files(store::open_entry(&entry, &offline()).map_err(Error::store)?).into())
     }
 
     /// Whether every file that loading would ask for is here.
@@ -190,6 +200,10 @@ fn files(location: Location) -> Files {
         Location::Folder(folder) => Files::Folder(folder),
         Location::Gguf(parts) => Files::Gguf(parts),
     }
+}
+
+fn offline() -> Settings {
+    Settings { offline: true, ..Settings::from_env() }
 }
 
 fn settings(report: Report) -> Settings {

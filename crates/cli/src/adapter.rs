@@ -29,16 +29,21 @@ impl AdapterArgs {
     /// Loads the adapter, if one was given, and gives its name and its scale.
     pub fn load(&self, model: &Model) -> Result<Option<(&'static str, f32)>> {
         let Some((path, scale)) = &self.lora else { return Ok(None) };
-        let unused = model.load_adapter(NAME, path)?.unused;
-        if let Some(first) = unused.first() {
-            note(format_args!("warning: {} of the adapter's tensors are not applied, such as {first:?}", unused.len()));
-        }
+        load(model, NAME, path)?;
         Ok(Some((NAME, *scale)))
     }
 }
 
+pub fn load(model: &Model, name: &str, path: &Path) -> Result<()> {
+    let unused = model.load_adapter(name, path)?.unused;
+    if let Some(first) = unused.first() {
+        note(format_args!("warning: {} of the adapter's tensors are not applied, such as {first:?}", unused.len()));
+    }
+    Ok(())
+}
+
 /// A number after the last colon is the scale, unless it is a URL's port or the end of a path that exists.
-fn parse(text: OsString) -> Result<(PathBuf, f32), &'static str> {
+pub fn parse(text: OsString) -> Result<(PathBuf, f32), &'static str> {
     let parts = text.to_str().filter(|text| !Path::new(text).exists()).and_then(|text| text.rsplit_once(':'));
     let parts = parts.filter(|&(path, number)| !is_port(path, number));
     match parts.and_then(|(path, number)| Some((path, number.parse::<f32>().ok()?))) {

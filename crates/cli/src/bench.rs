@@ -53,10 +53,10 @@ impl Bench {
         let needed = self.depth.saturating_add(self.prompt_tokens.max(decoded)).saturating_add(1);
 
         let (mut model, mut load_s) = self.load()?;
-        if model.context() < needed && self.model.context.is_none() {
+        if model.context() < needed && self.model.loading.context.is_none() {
             // Past its own context a model makes no sense, but it is no slower.
             drop(model);
-            self.model.context = NonZeroUsize::new(needed);
+            self.model.loading.context = NonZeroUsize::new(needed);
             (model, load_s) = self.load()?;
         }
         let context = model.context();

@@ -6,15 +6,24 @@ use std::{
 };
 
 use anyhow::Result;
-use blueshift::{CacheType, Device, Loader, Model, WeightType};
+use blueshift::{CacheType, Device, Draft, Loader, Model, Source, WeightType};
 use clap::{Args, ValueEnum};
 
 use crate::{memory::parse_pins, output::note, progress::Bar};
+
+/// The draft that is no model.
+pub const LOOKUP: &str = "lookup";
 
 #[derive(Args)]
 pub struct ModelArgs {
     /// A Hugging Face or RDRR folder, a GGUF file, a URL of one, or a Hub id: owner/name, owner/name@revision, owner/name:Q4_K_M
     model: PathBuf,
+    #[command(flatten)]
+    pub loading: LoadArgs,
+}
+
+#[derive(Args, Clone)]
+pub struct LoadArgs {
     /// Where the model runs
     #[arg(long, default_value = "auto", help_heading = "Loading")]
     device: DeviceChoice,
@@ -32,7 +41,7 @@ pub struct ModelArgs {
     kv_type: KvType,
     /// The device's budget for weights and caches, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
-    memory: Option<u64>,
+    pub memory: Option<u64>,
     /// How much state finished replies may leave for later prompts; 0 for none [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size_or_zero, help_heading = "Loading")]
     prefix_cache: Option<u64>,
@@ -67,13 +76,23 @@ enum KvType {
 
 impl ModelArgs {
     pub fn loader(&self) -> Loader {
-        self.loader_for(&self.model)
+        self.loading.loader(&self.model)
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        self.loading.load(&self.loader())
+    }
+}
+
+impl LoadArgs {
+    pub fn loader(&self, model: impl Into<Source>) -> Loader {
+        self.loader_for(model)
             .set(Loader::context, self.context.map(usize::from))
             .set(Loader::quantize, self.quantize)
     }
 
     /// With the options that suit any model.
-    fn loader_for(&self, model: &Path) -> Loader {
+    fn loader_for(&self, model: impl Into<Source>) -> Loader {
         let device = match self.device {
             DeviceChoice::Auto => Device::Auto,
             DeviceChoice::Gpu => Device::Gpu,
@@ -91,8 +110,8 @@ impl ModelArgs {
             .progress(move |progress| bar.report(progress))
     }
 
-    pub fn load(&self) -> Result<Model> {
-        let model = load("model", &self.loader())?;
+    pub fn load(&self, loader: &Loader) -> Result<Model> {
+        let model = load("model", loader)?;
         for (layer, _) in &self.pin_experts {
             let pins = self.pin_experts.iter().filter(|pins| pins.0 == *layer).flat_map(|pins| pins.1.clone());
             model.pin_experts(*layer, &pins.collect::<Vec<_>>())?;
@@ -100,9 +119,12 @@ impl ModelArgs {
         Ok(model)
     }
 
-    /// Loads another model beside this one, to guess its tokens.
-    pub fn load_draft(&self, draft: &Path) -> Result<Model> {
-        load("draft model", &self.loader_for(draft))
+    /// What `--draft` names: another model, which this loads, or `lookup`.
+    pub fn load_draft(&self, draft: &Path) -> Result<Draft> {
+        if draft.as_os_str() == LOOKUP {
+            return Ok(Draft::Lookup);
+        }
+        Ok(Draft::Model(load("draft model", &self.loader_for(draft))?))
     }
 
     pub fn cache_type(&self) -> CacheType {

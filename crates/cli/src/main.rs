@@ -16,6 +16,7 @@ mod output;
 mod progress;
 mod prompt;
 mod run;
+mod serve;
 mod snapshot;
 mod store;
 
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Answer a prompt, or chat if there is none
     Run(Box<run::Run>),
+    /// Answer over HTTP, with the APIs of OpenAI and Anthropic, and a chat page
+    Serve(Box<serve::Serve>),
     /// Show the logits for the token after a prompt
     Logits(evaluate::Logits),
     /// Show the text and the token ids that a prompt comes to; needs no weights
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
     output::show_warnings();
     let done = match command {
         Command::Run(command) => command.execute(json),
+        Command::Serve(command) => command.execute(json),
         Command::Logits(command) => command.execute(json),
         Command::Tokenize(command) => command.execute(json),
         Command::Perplexity(command) => command.execute(json),

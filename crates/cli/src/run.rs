@@ -148,11 +148,7 @@ impl Run {
     fn load(&self) -> Result<Replier> {
         let options = self.reply.options().set(Options::constraint, self.constraint.read()?);
         // The smaller model comes first, so that a mistake in its name shows at once.
-        let draft = match &self.draft {
-            Some(draft) if draft.as_os_str() == "lookup" => Some(Draft::Lookup),
-            Some(draft) => Some(Draft::Model(self.model.load_draft(draft)?)),
-            None => None,
-        };
+        let draft = self.draft.as_ref().map(|draft| self.model.loading.load_draft(draft)).transpose()?;
         let model = self.model.load()?;
         if let Some(Draft::Model(draft)) = &draft {
             model.check_draft(draft)?;

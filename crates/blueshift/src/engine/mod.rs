@@ -26,7 +26,7 @@ pub use transfer::Parcel;
 use crate::{
     Error, Result,
     cache::{Cache, Pool},
-    schedule::{Errand, JobId, Scheduler},
+    schedule::{Activity, Errand, JobId, Scheduler},
 };
 
 pub struct Engine {
@@ -63,6 +63,10 @@ impl Engine {
     /// Frees what finished requests have left.
     pub fn clear(&self) {
         self.books().scheduler.cache.forget(|_| true);
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.books().scheduler.activity()
     }
 
     /// See [`Backend::keep_experts`].

@@ -102,7 +102,8 @@ impl Source {
     }
 
     /// What errors call this model; empty if it has no name.
-    pub(crate) fn name(&self) -> String {
+    #[doc(hidden)]
+    pub fn name(&self) -> String {
         match &self.0 {
             #[cfg(feature = "native")]
             Origin::Named(path) => blueshift_store::name(path),

@@ -2,6 +2,7 @@
 //!
 //! Requests join and leave between steps. Older ones go first, for rows and for memory.
 
+mod activity;
 mod guidance;
 mod job;
 mod plan;
@@ -21,6 +22,7 @@ use std::{
     time::Duration,
 };
 
+pub use activity::Activity;
 use blueshift_graph::{BackendError, Limits, Outcome, PAGE_TOKENS};
 pub use guidance::{Errand, Guidance};
 use job::{FEW_ROWS, Job};
@@ -49,6 +51,8 @@ pub struct Scheduler {
     limits: Option<Limits>,
     /// What the device last had no memory for.
     refusal: Option<String>,
+    /// The device has failed.
+    is_lost: bool,
     submitted: JobId,
 }
 
@@ -77,6 +81,7 @@ impl Scheduler {
             cells: Pool::default(),
             limits: None,
             refusal: None,
+            is_lost: false,
             submitted: 0,
         }
     }
@@ -258,6 +263,7 @@ impl Scheduler {
 
     /// If the cache could not grow, it keeps within what it has.
     fn can_retry(&mut self, error: &BackendError) -> bool {
+        self.is_lost |= matches!(error, BackendError::Device(_));
         match error {
             BackendError::OutOfMemory(what) if self.cache.stock.refute() => self.refusal.insert(what.clone()),
             _ => return matches!(error, BackendError::Interrupted),

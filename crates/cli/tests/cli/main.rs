@@ -8,6 +8,7 @@ mod constraints;
 mod convert;
 mod memory;
 mod requests;
+mod serve;
 mod store;
 
 use std::{
@@ -48,7 +49,7 @@ impl Desk {
         let mut command = Command::new(env!("CARGO_BIN_EXE_blueshift"));
         command.args(line.split(' ')).current_dir(&self.directory);
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("cache"));
-        command.env("HF_ASSETS_CACHE", self.path("assets"));
+        command.env("HF_ASSETS_CACHE", self.path("assets")).env_remove("BLUESHIFT_API_KEY");
         if !["devices", "pull", "list", "remove", "completions", "convert"].iter().any(|name| line.starts_with(name)) {
             command.args(["--device=cpu", "--threads=1"]);
         }

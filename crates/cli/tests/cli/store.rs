@@ -15,27 +15,27 @@ use serde_json::{Value, json};
 use crate::{Desk, document, text};
 
 /// A desk whose commands reach a mock's servers.
-struct Online {
-    desk: Desk,
-    mock: Mock,
+pub struct Online {
+    pub desk: Desk,
+    pub mock: Mock,
 }
 
 impl Online {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self { desk: Desk::new("llama"), mock: Mock::start() }
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = self.desk.command(line);
         command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &self.mock.hub).env("HF_TOKEN", "secret");
         command
     }
 
-    fn run(&self, line: &str) -> Output {
+    pub fn run(&self, line: &str) -> Output {
         self.command(line).output().unwrap()
     }
 
-    fn files(&self, folder: &str) -> Files {
+    pub fn files(&self, folder: &str) -> Files {
         let entries = fs::read_dir(self.desk.path(folder)).unwrap().map(Result::unwrap);
         entries.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())).collect()
     }

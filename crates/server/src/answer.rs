@@ -1,0 +1,154 @@
+//! One request in any dialect, from its body to its response.
+//!
+//! When a client leaves, hyper drops its handler or its response's body. That ends whatever it was waiting for, and
+//! cancels its reply.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    extract::{Request, State},
+    http::header::{CACHE_CONTROL, CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use blueshift::openai::{self, Canceller, Completion};
+use futures_util::{StreamExt, future::ready, stream};
+use serde_json::{Value, json};
+
+use crate::{
+    Server, body,
+    dialect::Dialect,
+    error::{Refused, Result, blocking},
+    events,
+    models::{Choice, Lease},
+    queue::Ticket,
+};
+
+/// What a request holds while it is worked on.
+struct Admitted {
+    server: Arc<Server>,
+    choice: Choice,
+    lease: Lease,
+    ticket: Arc<Ticket>,
+    arrived: Instant,
+}
+
+/// A request that the engine has. However it ends, it is counted.
+struct Job {
+    completion: Completion,
+    /// From the request's arrival until the engine had it.
+    waited: Duration,
+    has_failed: bool,
+    admitted: Admitted,
+}
+
+/// The client's part of a job.
+struct Claim {
+    canceller: Canceller,
+    _ticket: Arc<Ticket>,
+}
+
+pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request) -> Result<Response, Refused> {
+    let (admitted, dialect, request) = admit::<D>(server.clone(), http).await?;
+    let is_streamed = request.is_streamed();
+    let job = blocking(move || Job::start(admitted, &request)).await?;
+    let claim = Claim { canceller: job.completion.canceller(), _ticket: job.admitted.ticket.clone() };
+    if !is_streamed {
+        let text = blocking(move || Ok(dialect.whole(job.run(Completion::finish)?).to_string())).await?;
+        let body = Bytes::from_owner(Whole { text, _claim: claim });
+        return Ok(([(CONTENT_TYPE, "application/json")], body).into_response());
+    }
+
+    let (sender, receiver) = events::channel(server.settings.unread_bytes);
+    let thread = blocking(move || {
+        job.stream(dialect, &sender);
+        Ok(())
+    });
+    // After a panic the connection is broken off, so that the reply does not look whole.
+    let ending = stream::once(async move {
+        let _held = claim;
+        thread.await.err()
+    });
+    let texts = receiver.into_stream(D::keep_alive(), server.settings.keep_alive).map(Ok);
+    let body = Body::from_stream(texts.chain(ending.filter_map(|error| ready(error.map(Err)))));
+    let headers = [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache")];
+    Ok((headers, [("x-accel-buffering", "no")], body).into_response())
+}
+
+pub async fn count_tokens<D: Dialect>(State(server): State<Arc<Server>>, http: Request) -> Result<Json<Value>, Refused> {
+    let (admitted, _, request) = admit::<D>(server, http).await?;
+    let count = blocking(move || {
+        let admitted = admitted;
+        request.count_tokens(&admitted.lease.loaded.model)
+    });
+    Ok(Json(json!({"input_tokens": count.await?})))
+}
+
+/// Reads a request, and waits for its model.
+async fn admit<D: Dialect>(server: Arc<Server>, http: Request) -> Result<(Admitted, D, openai::Request)> {
+    let ticket = server.queue.enter()?;
+    let body = body::read(http, server.settings.patience).await?;
+    let arrived = Instant::now();
+    let (ticket, (dialect, request)) = blocking(move || Ok((ticket, D::read(body::parse(&body)?)?))).await?;
+    let ticket = ticket.widen(request.choices())?.into();
+    let choice = server.models.choose(request.model()).await?;
+    let lease = server.models.lease(&choice.slot).await?;
+    Ok((Admitted { server, choice, lease, ticket, arrived }, dialect, request))
+}
+
+impl Job {
+    fn start(admitted: Admitted, request: &openai::Request) -> Result<Self> {
+        let (Admitted { choice, lease, .. }, waited) = (&admitted, admitted.arrived.elapsed());
+        let completion = request.start(&lease.loaded.model, &choice.options(&lease.loaded), &choice.name)?;
+        Ok(Self { completion, waited, has_failed: false, admitted })
+    }
+
+    fn run<T>(mut self, work: impl FnOnce(&mut Completion) -> Result<T>) -> Result<T> {
+        work(&mut self.completion).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn stream(self, mut dialect: impl Dialect, sender: &events::Sender) {
+        let streamed = self.run(|completion| {
+            completion.try_for_each(|chunk| {
+                sender.check()?;
+                sender.send(&dialect.events(chunk?));
+                Ok(())
+            })
+        });
+        sender.send(&match streamed {
+            Ok(()) => dialect.end(),
+            Err(error) => dialect.failure(&error),
+        });
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let Admitted { server, choice, .. } = &self.admitted;
+        for reply in self.completion.replies() {
+            server.metrics.count_reply(&choice.slot.offer.name, reply, self.waited, self.has_failed);
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.canceller.cancel();
+    }
+}
+
+/// A response that keeps its place in the queue until it has been written.
+struct Whole {
+    text: String,
+    _claim: Claim,
+}
+
+impl AsRef<[u8]> for Whole {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
