@@ -1,6 +1,6 @@
 // Models from the user's own disk: picked, or dropped anywhere on the page.
 
-import { find, part } from "./dom.js";
+import { find, part } from "../ui/dom.js";
 
 interface Chosen {
   name: string;

@@ -1,15 +1,16 @@
 // The page's start, and the life of its model: check it, load it, chat with it, replace it.
 
 import { inspect, load, type Inspection, type Model } from "blueshift-llm";
-import { chatWith, notifyInChat, setUpChat } from "./chat.js";
-import { announce, part } from "./dom.js";
+import { chatWith, notifyInChat, setUpChat } from "../ui/chat.js";
+import { announce, part } from "../ui/dom.js";
 import { watchFiles } from "./files.js";
-import * as format from "./format.js";
+import * as format from "../ui/format.js";
 import { askForToken, linkTo, loadOptions, setDevice, setModel, setUpForm } from "./model-form.js";
-import { codeOf, failure, notify, type Notice, type Remedy } from "./notices.js";
+import { failure, notify, type Notice, type Remedy } from "../ui/notices.js";
 import { reloadGivesThreads, workOffline } from "./offline.js";
 import { isBusy, withProgress } from "./progress.js";
-import { showModel } from "./status.js";
+import { codeOf, speakerOf } from "./speaker.js";
+import { describeDevice, showModel } from "./status.js";
 import { showStored } from "./stored.js";
 
 let model: Model | undefined;
@@ -62,7 +63,7 @@ function describe({ model, device, fits, plan, problem, stored, downloadBytes, t
       ...(problem ? [problem] : []),
       ...(plan && !plan.whole ? [`It runs in parts, and more slowly: ${plan.summary}.`] : []),
       format.facts(model.family, format.parameters(model.parameters), `${format.bytes(model.weightBytes)} in memory`),
-      `${format.device(device)}. ${device.reason}`,
+      `${describeDevice(device)}. ${device.reason}`,
     ],
   };
 }
@@ -79,7 +80,7 @@ async function open(source: string | File[], name: string, isStored = false): Pr
       if (model) await inspect(source, options).then(unload);
       return load(source, options);
     });
-    chatWith({ model, reload: again });
+    chatWith(speakerOf(model, again));
     showModel(model, name);
     show("chat");
     announce(`${name} is ready`);

@@ -1,8 +1,8 @@
 // The form that names a model and says how to load it.
 
 import type { LoadOptions } from "blueshift-llm";
-import { find, make, part, validate } from "./dom.js";
-import { facts } from "./format.js";
+import { find, make, part, validate } from "../ui/dom.js";
+import { facts } from "../ui/format.js";
 import { PRESETS } from "./presets.js";
 
 const form = find("model-form", HTMLFormElement);

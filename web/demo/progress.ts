@@ -1,8 +1,8 @@
 // The progress card. While it shows, the rest of the picker is locked, so one task runs at a time.
 
 import type { LoadOptions, OnProgress, Phase } from "blueshift-llm";
-import { announce, find, part } from "./dom.js";
-import { bytes, facts, wait } from "./format.js";
+import { announce, find, part } from "../ui/dom.js";
+import { bytes, facts, wait } from "../ui/format.js";
 
 const TITLES: Partial<Record<Phase, string>> = {
   init: "Reading the model's headers",

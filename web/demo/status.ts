@@ -1,14 +1,18 @@
 // The status panel: speed, device, memory and context.
 
-import type { Model } from "blueshift-llm";
-import { find, part } from "./dom.js";
-import * as format from "./format.js";
+import type { DeviceInfo, Model } from "blueshift-llm";
+import { find, part } from "../ui/dom.js";
+import * as format from "../ui/format.js";
+
+export function describeDevice({ kind, name, threads = 1 }: DeviceInfo): string {
+  return kind === "gpu" ? `GPU, ${name}` : `CPU, ${format.plural(threads, "thread")}`;
+}
 
 export function showModel(model: Model | undefined, name = ""): void {
   part("model-name").textContent = name;
   part("status").hidden = !model;
   if (!model) return;
-  part("device-name").textContent = format.device(model.device);
+  part("device-name").textContent = describeDevice(model.device);
   part("device-reason").textContent = model.device.reason;
   showSpeed(0);
   showUsage(model, 0);

@@ -1,9 +1,9 @@
 // The list of models that this browser keeps.
 
 import { deleteModel, listModels, storageUsage, type StoredModel } from "blueshift-llm";
-import { announce, make, part } from "./dom.js";
-import { bytes, facts } from "./format.js";
-import { failure, messageOf, notify } from "./notices.js";
+import { announce, make, part } from "../ui/dom.js";
+import { bytes, facts } from "../ui/format.js";
+import { failure, messageOf, notify } from "../ui/notices.js";
 
 export async function showStored(load: (id: string) => void): Promise<void> {
   try {

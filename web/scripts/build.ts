@@ -19,7 +19,7 @@ const bindings: Plugin = {
     build.onResolve({ filter: /^bindings:/ }, ({ path }) => ({ path: path.split(":")[1], namespace: "bindings" }));
     build.onLoad({ filter: /./, namespace: "bindings" }, ({ path }) => {
       const script = readFileSync(join(BINDINGS, `${path}.js`), "utf8");
-      const scope = "{ reportPanic, queueMicrotask, nextTask }";
+      const scope = "{ reportPanic, queueMicrotask, nextTask, guideMaker }";
       return { contents: `export default (${scope}) => { ${script}; return wasm_bindgen; }` };
     });
   },

@@ -1,10 +1,11 @@
 // Builds the demo as static files, which work from any path of any file host.
 
-import { build, type BuildOptions, type Plugin } from "esbuild";
+import { build, type Plugin } from "esbuild";
 import { createHash } from "node:crypto";
 import { cp, readdir, readFile, rm } from "node:fs/promises";
 import { join, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
+import { buildInterface } from "./interface.js";
 
 const web = fileURLToPath(new URL("..", import.meta.url));
 export const SITE = join(web, "site");
@@ -22,20 +23,13 @@ export async function buildSite({ dist = join(web, "dist"), site = SITE } = {}):
   const packageFiles = (await readdir(dist, { withFileTypes: true })).filter((entry) => entry.isFile());
   await rm(site, { recursive: true, force: true });
   for (const { name } of packageFiles) await cp(join(dist, name), join(site, "blueshift", name));
-  await cp(join(web, "node_modules/marked/LICENSE"), join(site, "markdown.LICENSE.txt"));
 
-  const shared: BuildOptions = { absWorkingDir: join(web, "demo"), outdir: site, bundle: true, minify: true };
+  await buildInterface("demo", site, { plugins: [packageAsCopy] });
   await build({
-    ...shared,
-    entryPoints: ["index.html", "icon.svg", "style.css", "main.ts"],
-    loader: { ".html": "copy", ".svg": "copy" },
-    format: "esm",
-    plugins: [packageAsCopy],
-  });
-  await build({ ...shared, entryPoints: { markdown: "markdown/worker.ts" } });
-  await build({
-    ...shared,
-    entryPoints: ["service-worker.ts"],
+    entryPoints: [join(web, "demo/service-worker.ts")],
+    outdir: site,
+    bundle: true,
+    minify: true,
     define: { SITE: JSON.stringify(await listSite(site)) },
   });
 }

@@ -33,16 +33,36 @@ export type ErrorCode =
   /** The engine could not start, or has crashed. Load the model again. */
   | "internal";
 
+/** The `error` in the body of an OpenAI-style response. */
+export interface ApiError {
+  message: string;
+  type: string;
+  /** The field that is at fault, such as `messages[0].role`. */
+  param: string | null;
+  /** Such as `context_length_exceeded`. */
+  code: string;
+}
+
 /** What every call of this package rejects with. The message has the cause and, where there is one, the remedy. */
 export class BlueshiftError extends Error {
   override readonly name: string;
   readonly code: ErrorCode;
+  /** Of `chat.completions.create`: what a server would have answered. */
+  declare readonly status?: number;
+  declare readonly error?: ApiError;
 
   constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.name = code === "aborted" ? "AbortError" : "BlueshiftError";
     this.code = code;
   }
+}
+
+/** An error as it crosses between threads, or leaves the wasm module. */
+export type Failure = Pick<BlueshiftError, "code" | "message" | "status" | "error">;
+
+export function fromFailure({ code, message, status, error }: Failure): BlueshiftError {
+  return Object.assign(new BlueshiftError(code, message), error && { status, error });
 }
 
 export function messageOf(error: unknown): string {

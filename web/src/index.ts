@@ -8,8 +8,9 @@ import { engineOptions, listener } from "./options.js";
 import type { Assets, Request } from "./protocol.js";
 import type { Inspection, LoadOptions, Model, ModelSource } from "./types.js";
 
-export { BlueshiftError, type ErrorCode } from "./errors.js";
+export { BlueshiftError, type ApiError, type ErrorCode } from "./errors.js";
 export type * from "./memory.js";
+export type * from "./openai.js";
 export { deleteModel, listModels, storageUsage } from "./storage/index.js";
 export { deleteSnapshot, listSnapshots } from "./storage/snapshots.js";
 export type * from "./types.js";
@@ -46,6 +47,7 @@ async function connect<T>(
     worker: address(new URL("./worker.js", import.meta.url)),
     main: address(new URL("./main.wasm", import.meta.url)),
     threads: address(new URL("./threads.wasm", import.meta.url)),
+    grammar: address(new URL("./grammar.wasm", import.meta.url)),
   };
   const { signal, worker, gpu } = options;
   if (signal?.aborted) throw aborted("loading", signal.reason);

@@ -1,13 +1,15 @@
 // A loaded model, on the caller's thread. Every way to generate is a view of one stream of events.
 
 import { additions } from "./additions.js";
+import { completions } from "./completions.js";
 import type { Connection } from "./connection.js";
 import { BlueshiftError, withCode } from "./errors.js";
+import { follow, type Listening } from "./follow.js";
 import { handles, snapshotId } from "./handles.js";
 import { toJson } from "./json.js";
 import type { Lender } from "./lender.js";
 import { checkCallbacks } from "./options.js";
-import type { Loaded, Progress, Token } from "./protocol.js";
+import type { Generated, Loaded, Progress, Token } from "./protocol.js";
 import type { GenerateOptions, Model, Prompt, PromptOptions, Result, Stats, StreamEvent } from "./types.js";
 
 const NO_REPLY: Omit<Stats, "memory"> = {
@@ -29,9 +31,18 @@ interface Ending {
   stats: Stats;
 }
 
+type Seen = Pick<Result, "text" | "reasoning" | "toolCalls" | "tokens">;
+
 /** A plain object of closures, which still works inside a framework's proxy and when it is destructured. */
 export function createModel(connection: Connection, lender: Lender, { memory, ...facts }: Loaded): Model {
   let stats: Stats = { ...NO_REPLY, memory };
+
+  function noteReply({ result, memory }: Generated): Ending {
+    const { promptTokens, cachedTokens, completionTokens, draftedTokens, acceptedTokens } = result.usage;
+    const counts = { prefillTokens: promptTokens, cachedTokens, decodeTokens: completionTokens };
+    stats = { ...result.performance, ...counts, draftedTokens, acceptedTokens, memory };
+    return { result, stats };
+  }
 
   async function* reply(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<Token, Ending, void> {
     const { signal, onToken, onProgress, after, ...settings } = options ?? {};
@@ -41,54 +52,20 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
       after: after ? snapshotId(after, connection) : undefined,
     };
 
-    const stop = new AbortController();
-    const abort = (): void => stop.abort();
-    if (signal?.aborted) abort();
-    signal?.addEventListener("abort", abort);
-
-    const events: (Progress | Token)[] = [];
-    let [running, wake] = [true, (): void => {}];
-    const onEvent = (event: Progress | Token): void => {
-      events.push(event);
-      wake();
-    };
-    const ending = connection.call("generate", request, { signal: stop.signal, onEvent }).then(({ result, memory }) => {
-      const { promptTokens, cachedTokens, completionTokens, draftedTokens, acceptedTokens } = result.usage;
-      const counts = { prefillTokens: promptTokens, cachedTokens, decodeTokens: completionTokens };
-      stats = { ...result.performance, ...counts, draftedTokens, acceptedTokens, memory };
-      return { result, stats };
-    });
-    const settle = (): void => {
-      running = false;
-      wake();
-    };
-    const settled = ending.then(settle, settle);
-
-    try {
-      // The engine runs ahead of the caller. After an abort, what it made beyond the caller's last token is dropped.
-      const seen = { text: "", tokens: new Array<number>() };
-      while ((running || events.length > 0) && !stop.signal.aborted) {
-        if (events.length === 0) await new Promise<void>((resolve) => (wake = resolve));
-        for (const event of events.splice(0)) {
-          if (stop.signal.aborted) break;
-          connection.ended.throwIfAborted();
-          if (event.type === "progress") {
-            onProgress?.(...event.report);
-            continue;
-          }
-          seen.text += event.token;
-          seen.tokens.push(event.tokenId);
-          onToken?.(event.tokenId, event.token);
-          yield event;
-        }
-      }
-      const whole = await ending;
-      return seen.tokens.length < whole.result.tokens.length ? cutShort(whole, seen) : whole;
-    } finally {
-      signal?.removeEventListener("abort", abort);
-      abort();
-      await settled;
-    }
+    // The engine runs ahead of the caller. After an abort, what it made beyond the caller's last token is dropped.
+    const seen: Seen = { text: "", reasoning: "", toolCalls: [], tokens: [] };
+    const whole = yield* follow(
+      connection,
+      signal,
+      (listening: Listening<Progress | Token>) => connection.call("generate", request, listening).then(noteReply),
+      (event) => {
+        if (event.type === "progress") return void onProgress?.(...event.report);
+        add(seen, event);
+        onToken?.(event.tokenId, event.token);
+        return event;
+      },
+    );
+    return seen.tokens.length < whole.result.tokens.length ? cutShort(whole, seen) : whole;
   }
 
   async function complete(prompt: Prompt, options?: GenerateOptions): Promise<Ending> {
@@ -117,7 +94,7 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     ...handles(connection, facts.info.family, noteMemory),
     ...additions(connection, lender, noteMemory),
     generate,
-    chat: generate,
+    chat: Object.assign(generate.bind(null), { completions: completions(connection, noteReply) }),
     generateText: async (prompt, options) => (await complete(prompt, options)).result.text,
     async chatText(messages, options) {
       const { result } = await complete(messages, options);
@@ -155,9 +132,20 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
   };
 }
 
-function cutShort({ result, stats }: Ending, seen: Pick<Result, "text" | "tokens">): Ending {
+function add(seen: Seen, { token, tokenId, reasoning = "", toolCalls = [] }: Token): void {
+  seen.text += token;
+  seen.reasoning += reasoning;
+  seen.tokens.push(tokenId);
+  for (const { index, id = "", name = "", arguments: more } of toolCalls) {
+    (seen.toolCalls[index] ??= { id, name, arguments: "" }).arguments += more;
+  }
+}
+
+function cutShort({ result, stats }: Ending, seen: Seen): Ending {
   const completionTokens = seen.tokens.length;
-  const usage = { ...result.usage, completionTokens, totalTokens: result.usage.promptTokens + completionTokens };
+  const reasoningTokens = Math.min(result.usage.reasoningTokens, completionTokens);
+  const totalTokens = result.usage.promptTokens + completionTokens;
+  const usage = { ...result.usage, completionTokens, reasoningTokens, totalTokens };
   return {
     result: { ...result, ...seen, usage, finishReason: "aborted" },
     stats: { ...stats, decodeTokens: completionTokens },

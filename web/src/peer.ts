@@ -1,6 +1,6 @@
 // Calls between two threads. Either side may call the other, cancel a call, and hear its events while it runs.
 
-import { BlueshiftError, withCode, type ErrorCode } from "./errors.js";
+import { fromFailure, withCode, type BlueshiftError, type Failure } from "./errors.js";
 
 /** What a handler is given besides its argument. */
 export interface Call<Event = never> {
@@ -16,7 +16,7 @@ export type Packet =
   | { id: number; type: "call"; method: string; argument: unknown }
   | { id: number; type: "cancel" }
   | { id: number; type: "event" | "result"; value: unknown }
-  | { id: number; type: "error"; code: ErrorCode; message: string };
+  | ({ id: number; type: "error" } & Failure);
 
 export type Post = (packet: Packet, transfer?: ArrayBuffer[]) => void;
 
@@ -69,7 +69,7 @@ export class Peer<Remote extends Handlers<Remote>> {
       case "result":
         return pending?.resolve(packet.value as never);
       case "error":
-        return pending?.reject(new BlueshiftError(packet.code, packet.message));
+        return pending?.reject(fromFailure(packet));
     }
   }
 
@@ -90,9 +90,9 @@ export class Peer<Remote extends Handlers<Remote>> {
       const value = await (this.#handlers as Record<string, Handler>)[method]?.(argument as never, call);
       // A handler that gives bytes gives them away.
       this.#post({ id, type: "result", value }, value instanceof Uint8Array ? [value.buffer as ArrayBuffer] : []);
-    } catch (error) {
-      const { code, message } = withCode(error, "internal");
-      this.#post({ id, type: "error", code, message });
+    } catch (thrown) {
+      const { code, message, status, error } = withCode(thrown, "internal");
+      this.#post({ id, type: "error", code, message, status, error });
     } finally {
       this.#serving.delete(id);
     }

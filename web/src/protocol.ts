@@ -1,12 +1,13 @@
 // What the caller's thread and the engine ask of each other.
 
+import type { ChatCompletion, ChatCompletionChunk } from "./openai.js";
 import type { Call } from "./peer.js";
 import type { AdapterInfo, Inspection, LoadOptions, Model, OnProgress, Result, Stats, StreamEvent } from "./types.js";
 
 export type Variant = "main" | "threads";
 
 /** The addresses of the package's files, which a bundler may have moved. */
-export type Assets = Record<Variant | "worker", string>;
+export type Assets = Record<Variant | "grammar" | "worker", string>;
 
 export type Origin =
   | { remote: string }
@@ -37,6 +38,12 @@ export type Loaded = Pick<
   "info" | "device" | "contextLength" | "plan" | "loadTimeline" | "storage" | "warnings"
 > &
   Pick<Stats, "memory">;
+
+/** What a call that generates gives at its end. */
+export interface Generated {
+  result: Result;
+  memory: Stats["memory"];
+}
 
 /** What a sequence gives for what it reads: no values, logits, or an embedding that is pooled so. */
 export type Reading = "nothing" | "logits" | "last" | "mean";
@@ -77,7 +84,9 @@ export interface EngineApi extends HandleApi, AdditionApi {
   generate(
     request: { json: string; after?: number },
     call: Call<Progress | Token>,
-  ): Promise<{ result: Result; memory: Stats["memory"] }>;
+  ): Promise<Generated>;
+  /** `json` is `{ body, options }`. A streamed one says when nothing is left to refuse, and has no `response`. */
+  complete(json: string, call: Call<"started" | ChatCompletionChunk>): Promise<Generated & { response: ChatCompletion | null }>;
   logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
   keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
   tokenize(json: string, call: Call): Promise<Uint32Array>;

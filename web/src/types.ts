@@ -3,6 +3,7 @@
 
 import type { BlueshiftError } from "./errors.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "./memory.js";
+import type { ChatCompletions } from "./openai.js";
 
 /** One file, wherever the caller keeps it. Its bytes must not change while a model reads them. */
 export interface RangeReader {
@@ -177,10 +178,15 @@ export interface StorageUsage {
   quotaBytes?: number;
 }
 
-/** A turn of a conversation, as OpenAI writes it. Other fields, such as `tool_calls`, reach the chat template. */
+/** A turn of a conversation, as OpenAI writes it. Other fields reach the chat template too. */
 export interface Message {
   role: string;
-  content: string | readonly { type: string; text?: string }[] | null;
+  content?: string | readonly { type: string; text?: string }[] | null;
+  /** Of an assistant's turn. */
+  reasoning_content?: string;
+  tool_calls?: readonly object[];
+  /** Of a tool's turn. */
+  tool_call_id?: string;
 }
 
 /** A string is a user's turn, unless the model has no chat template or `useChatTemplate` is false. */
@@ -191,11 +197,20 @@ export interface PromptOptions {
   useChatTemplate?: boolean;
   /** Jinja source, in place of the model's own chat template. */
   chatTemplate?: string;
-  /** OpenAI-style function schemas, for the template. */
+  /** Functions that the model may call, each `{ type: "function", function: { name, description, parameters } }`. */
   tools?: readonly object[];
-  /** The template's `enable_thinking`. */
+  /** `auto` by default. `required` is one call or more, and a name is one call of that tool. */
+  toolChoice?: "auto" | "none" | "required" | { name: string };
+  /** `false` allows a reply only one call. */
+  parallelToolCalls?: boolean;
+  /** Whether a reasoning model thinks first. By default that is as its template has it. */
   think?: boolean;
+  /** `true` makes a control token that a message spells out, such as `<|im_end|>`, that token. By default it is text. */
+  controlTokens?: boolean;
 }
+
+/** The form of a reply's text: any JSON object, or what fits a schema, a regular expression or a Lark grammar. */
+export type Constraint = "json" | { jsonSchema: object | boolean } | { regex: string } | { lark: string };
 
 /** A LoRA adapter that a model has loaded. */
 export interface AdapterInfo {
@@ -245,6 +260,8 @@ export interface GenerateOptions extends PromptOptions {
   ignoreEos?: boolean;
   /** Reports each token's log-probability, and this many of the likeliest in its place. */
   logprobs?: number;
+  /** The reply has this form, or is cut short by its length. */
+  constraint?: Constraint;
   adapter?: AdapterChoice;
   /** Guesses tokens ahead, from the text so far or with the model of `loadDraft`. It changes only the speed. */
   draft?: "lookup" | "model";
@@ -267,6 +284,8 @@ export interface Usage {
   /** How many of those an earlier call had computed. */
   cachedTokens: number;
   completionTokens: number;
+  /** How many of those went into reasoning. */
+  reasoningTokens: number;
   /** The guesses that `draft` made, and how many of them were right. */
   draftedTokens: number;
   acceptedTokens: number;
@@ -283,19 +302,36 @@ export interface Performance {
   prefillTokensPerSecond: number;
 }
 
+export interface ToolCall {
+  id: string;
+  name: string;
+  /** A JSON object, as text. It is whole if the reply's `finishReason` is `tool_calls`. */
+  arguments: string;
+}
+
+/** More `arguments` for the call with this index. Its first piece has its `id` and `name`. */
+export type ToolCallPiece = Partial<ToolCall> & { index: number; arguments: string };
+
 export interface Result {
+  /** The answer, with neither reasoning nor calls. */
   text: string;
+  /** What a reasoning model thought first. */
+  reasoning: string;
+  toolCalls: ToolCall[];
   /** The new ids, with the one that ended the reply. */
   tokens: number[];
-  finishReason: "eos" | "stop" | "length" | "aborted";
+  finishReason: "eos" | "stop" | "tool_calls" | "length" | "aborted";
   usage: Usage;
   performance: Performance;
   seed: number;
 }
 
 export type StreamEvent =
-  /** `token` is empty for a special token, and while a character is incomplete or a stop sequence may have begun. */
-  | { type: "token"; token: string; tokenId: number; logprobs?: Logprobs }
+  /**
+   * `token` is more of the answer. It is empty for a special token, within reasoning and calls, and while a character
+   * is incomplete or a stop sequence may have begun.
+   */
+  | { type: "token"; token: string; tokenId: number; reasoning?: string; toolCalls?: ToolCallPiece[]; logprobs?: Logprobs }
   | { type: "done"; result: Result }
   | { type: "error"; error: BlueshiftError };
 
@@ -379,10 +415,14 @@ export interface Model {
   /** What went less well than asked, as sentences: a full quota, for one. */
   readonly warnings: readonly string[];
 
-  /** The reply's text, piece by piece. Leaving the loop ends the reply. */
+  /** The answer, piece by piece; `stream` and `chatText` also give reasoning and calls. Leaving the loop ends it. */
   generate(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<string, void, void>;
   generateText(prompt: Prompt, options?: GenerateOptions): Promise<string>;
-  chat(messages: readonly Message[], options?: GenerateOptions): AsyncGenerator<string, void, void>;
+  readonly chat: {
+    (messages: readonly Message[], options?: GenerateOptions): AsyncGenerator<string, void, void>;
+    /** OpenAI's chat completions, as `blueshift serve` answers them. */
+    readonly completions: ChatCompletions;
+  };
   chatText(messages: readonly Message[], options?: GenerateOptions): Promise<Result & { content: string }>;
   generateTokens(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<number, void, void>;
   generateTokenIds(prompt: Prompt, options?: GenerateOptions): Promise<{ tokenIds: number[]; stats: Stats }>;

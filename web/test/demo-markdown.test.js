@@ -2,8 +2,8 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { parse } from "../demo/markdown/parse.ts";
-import { WINDOW } from "../demo/markdown/tree.ts";
+import { parse } from "../ui/markdown/parse.ts";
+import { WINDOW } from "../ui/markdown/tree.ts";
 
 function inPieces(text, size) {
   const final = [];

@@ -1,15 +1,11 @@
-// What the wasm module of `crates/web` exports. Its calls throw `{ code, message }`.
+// What the wasm module of `crates/web` exports. Its calls throw a `Failure`.
 
-import type { ErrorCode } from "../errors.js";
+import type { Failure } from "../errors.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
+import type { ChatCompletion, ChatCompletionChunk } from "../openai.js";
 import type { Reading, Token } from "../protocol.js";
 import type { Quantized, Reader } from "../sources/source.js";
 import type { AdapterInfo, ModelInfo, Quantization, Result } from "../types.js";
-
-export interface Failure {
-  code: ErrorCode;
-  message: string;
-}
 
 export interface Files {
   gguf?: Reader;
@@ -52,6 +48,7 @@ export interface Model {
   logits(ids: Uint32Array, json: string, aborted: Aborted): Promise<Float32Array>;
   reply(json: string, report: Report, aborted: Aborted): Reply;
   replyAfter(json: string, report: Report, aborted: Aborted, after: Snapshot): Reply;
+  complete(json: string, aborted: Aborted): Completion;
   sequence(): Sequence;
   snapshotFromBytes(bytes: Uint8Array): Promise<Snapshot>;
   loadAdapter(name: string, files: Files): Promise<AdapterInfo>;
@@ -88,10 +85,45 @@ export interface Reply {
   free(): void;
 }
 
-export interface Bindings {
+export interface Completion {
+  readonly running: boolean;
+  readonly streamed: boolean;
+  /** Gives chunks only if it is streamed. After an abort it fails. */
+  step(): Promise<ChatCompletionChunk | undefined>;
+  /** `result` is that of the first choice. */
+  finish(): Promise<{ response: ChatCompletion | null; result: Result }>;
+  free(): void;
+}
+
+/** Says which tokens may come next in one reply. */
+export interface Guide {
+  mask(): Uint32Array | undefined;
+  /** Says whether the reply is complete. */
+  push(id: number): boolean;
+  free(): void;
+}
+
+export interface GuideMaker {
+  guide(kind: string, source: string, stripsSpace: boolean, endTokens: Uint32Array): Guide;
+}
+
+/** The bytes of all tokens, and the length of each. */
+export type Vocabulary = [bytes: Uint8Array, lengths: Uint32Array];
+
+/** Each module's bindings make one instance of it. */
+export interface Starter {
   (options: { module_or_path: WebAssembly.Module; memory?: WebAssembly.Memory }): Promise<{
     memory: WebAssembly.Memory;
   }>;
+  initSync(options: { module: WebAssembly.Module }): { memory: WebAssembly.Memory };
+}
+
+/** What the module of `crates/web-grammar` exports. */
+export interface GrammarBindings extends Starter {
+  GuideMaker: new (...vocabulary: Vocabulary) => GuideMaker;
+}
+
+export interface Bindings extends Starter {
   Loader: new (files: Files, threads: number, cacheType: string, context?: number, memoryBytes?: number) => Loader;
   isAdapter(files: Files): Promise<boolean>;
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
@@ -103,8 +135,9 @@ export interface Bindings {
 }
 
 /** The build wraps wasm-bindgen's output in such a function, so that each call makes bindings for a new instance. */
-export type CreateBindings = (scope: {
+export type CreateBindings<T> = (scope: {
   reportPanic: (message: string) => void;
-  queueMicrotask: (task: () => void) => void;
-  nextTask: () => Promise<void>;
-}) => Bindings;
+  queueMicrotask?: (task: () => void) => void;
+  nextTask?: () => Promise<void>;
+  guideMaker?: (...vocabulary: Vocabulary) => GuideMaker;
+}) => T;

@@ -3,10 +3,12 @@
 import main from "bindings:main";
 import threads from "bindings:threads";
 import { unless } from "../abort.js";
-import { BlueshiftError, crash, messageOf } from "../errors.js";
-import { nextTask, node, onStrayTrap, spawn } from "../platform.js";
+import { BlueshiftError, crash, fromFailure, messageOf, type Failure } from "../errors.js";
+import { nextTask, onStrayTrap, spawn } from "../platform.js";
 import type { Assets, Variant } from "../protocol.js";
-import type { Bindings, Failure } from "./bindings.js";
+import type { Bindings } from "./bindings.js";
+import { Grammars } from "./grammars.js";
+import { compile } from "./module.js";
 
 /** What a worker needs to join an instance. */
 export interface Loan {
@@ -19,6 +21,7 @@ export class Instance {
   private constructor(
     readonly bindings: Bindings,
     readonly memory: WebAssembly.Memory,
+    readonly grammars: Grammars,
     private readonly module: WebAssembly.Module,
     private readonly life: AbortController,
   ) {}
@@ -39,10 +42,13 @@ export class Instance {
     if (variant === "threads") onStrayTrap((trap) => life.abort(translate(trap)));
     // A step that has paused stays so once the instance has ended.
     const resume = (): Promise<void> => new Promise((go) => void nextTask().then(() => life.signal.aborted || go()));
-    const bindings = { main, threads }[variant]({ reportPanic, queueMicrotask: guarded, nextTask: resume });
+    const grammars = new Grammars(assets.grammar);
+    const scope = { reportPanic, queueMicrotask: guarded, nextTask: resume, guideMaker: grammars.maker };
+    const bindings = { main, threads }[variant](scope);
     try {
       const module = await compile(assets[variant]);
-      return new Instance(bindings, (await bindings({ module_or_path: module })).memory, module, life);
+      const { memory } = await bindings({ module_or_path: module });
+      return new Instance(bindings, memory, grammars, module, life);
     } catch (error) {
       if (error instanceof BlueshiftError) throw error;
       if (error instanceof RangeError) throw outOfMemory();
@@ -98,24 +104,6 @@ export async function join({ module, memory }: Loan, ready: () => void): Promise
   }
 }
 
-async function compile(url: string): Promise<WebAssembly.Module> {
-  const files = url.startsWith("file:") && node()?.getBuiltinModule("node:fs/promises");
-  if (files) return WebAssembly.compile(await files.readFile(new URL(url)));
-  try {
-    const response = await fetch(url);
-    const type = response.headers.get("content-type");
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
-    if (type?.startsWith("text/html")) throw new Error("the server sent a web page");
-    // Only a streamed module gets into the browser's cache of compiled code, and only with this type.
-    if (type === "application/wasm") return await WebAssembly.compileStreaming(response);
-    return await WebAssembly.compile(await response.arrayBuffer());
-  } catch (error) {
-    if (error instanceof WebAssembly.CompileError) throw error;
-    const remedy = "check the connection, and that the file is served there";
-    throw new BlueshiftError("network", `cannot load ${url} (${messageOf(error)}); ${remedy}`);
-  }
-}
-
 function outOfMemory(): BlueshiftError {
   const remedy = "load the model again and give it less text, or load a smaller or quantised one";
   return new BlueshiftError("out-of-memory", `the engine ran out of memory; ${remedy}`);
@@ -128,5 +116,5 @@ function translate(error: unknown): BlueshiftError {
     return outOfMemory();
   }
   if (error instanceof Error) return crash(error.message);
-  return new BlueshiftError((error as Failure).code, (error as Failure).message);
+  return fromFailure(error as Failure);
 }

@@ -1,10 +1,11 @@
 // Has the wasm module read a model's headers and try the device.
 
+import type { Failure } from "../errors.js";
 import type { MemoryPlan } from "../memory.js";
 import type { Request } from "../protocol.js";
 import type { Source } from "../sources/source.js";
 import type { ModelInfo } from "../types.js";
-import type { Failure, Loader } from "./bindings.js";
+import type { Loader } from "./bindings.js";
 import type { Target } from "./devices.js";
 import { show, type Shown } from "./files.js";
 

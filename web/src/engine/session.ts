@@ -2,12 +2,10 @@
 
 import { heeding } from "../abort.js";
 import { aborted, BlueshiftError } from "../errors.js";
-import type { Call } from "../peer.js";
-import type { EngineApi, Progress, Token } from "../protocol.js";
+import type { EngineApi } from "../protocol.js";
 import type { Source } from "../sources/source.js";
-import type { Result } from "../types.js";
 import { additionApi } from "./additions.js";
-import type { Aborted, Report, Snapshot } from "./bindings.js";
+import { complete, generate } from "./generation.js";
 import { handleApi, Handles } from "./handles.js";
 import { inspect, load, type Ready, type Surroundings } from "./loading.js";
 import { memory, reporter, type Use } from "./use.js";
@@ -37,9 +35,14 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
     },
     generate: ({ json, after }, call) =>
       use(async (_, ready) => {
-        const snapshot = after === undefined ? undefined : handles.snapshot(after);
+        const snapshot = () => (after === undefined ? undefined : handles.snapshot(after));
         const result = await heeding(call.signal, (aborted) => generate(ready, json, snapshot, aborted, call));
         return { result, memory: memory(ready, result.usage.totalTokens) };
+      }),
+    complete: (json, call) =>
+      use(async (_, ready) => {
+        const ending = await heeding(call.signal, (aborted) => complete(ready, json, aborted, call));
+        return { ...ending, memory: memory(ready, ending.result.usage.totalTokens) };
       }),
     logits: (json, { signal }) =>
       use(async (model, ready) => {
@@ -60,30 +63,4 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
       ready = opening = undefined;
     },
   };
-}
-
-/** Whoever waits for a step runs it, for all calls. One on the CPU lets messages in between its ops. */
-async function generate(
-  { model, target: { instance } }: Ready,
-  json: string,
-  after: Snapshot | undefined,
-  aborted: Aborted,
-  { emit }: Call<Progress | Token>,
-): Promise<Result> {
-  const report = reporter(emit);
-  const onPrefill: Report = (done, total) => report("prefill", done / total, {});
-  const reply = after ? model.replyAfter(json, onPrefill, aborted, after) : model.reply(json, onPrefill, aborted);
-  try {
-    for (let made = 0; reply.running;) {
-      instance.ended.throwIfAborted();
-      const token = await reply.step();
-      if (!token) continue;
-      emit(token);
-      report("decode", reply.running ? ++made / reply.mostTokens : 1, {});
-    }
-  } catch (error) {
-    if (!instance.ended.aborted) reply.free();
-    throw error;
-  }
-  return reply.finish();
 }

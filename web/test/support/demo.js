@@ -58,7 +58,7 @@ function controls(page) {
   /** Waits for the end of a reply, and gives its body. */
   const reply = async (index) => {
     await reach(replies.nth(index).locator("footer"));
-    return replies.nth(index).locator(".markdown");
+    return replies.nth(index).locator("> .markdown");
   };
   return {
     button,

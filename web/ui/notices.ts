@@ -1,6 +1,5 @@
 // Errors, warnings and findings, each with a way on where there is one.
 
-import { BlueshiftError } from "blueshift-llm";
 import { make } from "./dom.js";
 
 export interface Remedy {
@@ -14,8 +13,6 @@ export interface Notice {
   lines: readonly string[];
   remedy?: Remedy;
 }
-
-export const codeOf = (error: unknown) => (error instanceof BlueshiftError ? error.code : undefined);
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 

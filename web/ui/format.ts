@@ -1,6 +1,4 @@
-// Numbers and devices as people read them.
-
-import type { DeviceInfo } from "blueshift-llm";
+// Numbers as people read them.
 
 const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
@@ -18,10 +16,6 @@ export const parameters = (value: number) => `${scaled(value, ["", "K", "M", "B"
 export const speed = (tokensPerSecond: number) => `${rough.format(tokensPerSecond)} tokens/s`;
 export const latency = (ms: number) => scaled(Math.round(ms), [" ms", " s"]);
 export const wait = (seconds: number) => (seconds < 90 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`);
-
-export function device({ kind, name, threads = 1 }: DeviceInfo): string {
-  return kind === "gpu" ? `GPU, ${name}` : `CPU, ${plural(threads, "thread")}`;
-}
 
 /** Joins the facts that there are into one line. */
 export const facts = (...all: (string | false | undefined)[]) => all.filter(Boolean).join(" · ");

@@ -1,24 +1,22 @@
 // The conversation: sending, stopping and starting anew. It outlives a model, so loading another loses nothing.
 
-import type { Message, Model, Result, StreamEvent } from "blueshift-llm";
 import { announce, find, part } from "./dom.js";
 import * as format from "./format.js";
-import { codeOf, failure, notify, type Notice, type Remedy } from "./notices.js";
+import { failure, notify, type Notice } from "./notices.js";
 import { readSettings } from "./settings.js";
-import { showSpeed, showUsage } from "./status.js";
+import type { Ending, Speaker, Turn } from "./speaker.js";
 import { clearTranscript, Exchange } from "./transcript.js";
 
-/** A figure that changes more often than this cannot be read. */
-const SPEED_INTERVAL_MS = 250;
 /** How much of a reply a screen reader says unasked. */
 const ANNOUNCED_CHARS = 600;
+const CUTS = { stopped: "Stopped", tokens: "Reached the token limit", context: "The context is full" };
 
 const composer = find("composer", HTMLFormElement);
 const prompt = find("prompt", HTMLTextAreaElement);
 const notices = part("chat-notices");
 
-let current: { model: Model; reload: () => void } | undefined;
-let history: Message[] = [];
+let current: Speaker | undefined;
+let history: Turn[] = [];
 let replying: AbortController | undefined;
 
 export function setUpChat(): void {
@@ -45,8 +43,7 @@ export function setUpChat(): void {
   part("new-chat").onclick = newChat;
 }
 
-/** `reload` is offered if the model breaks. */
-export function chatWith(next: typeof current): void {
+export function chatWith(next: Speaker | undefined): void {
   replying?.abort();
   notices.replaceChildren();
   current = next;
@@ -54,12 +51,12 @@ export function chatWith(next: typeof current): void {
 
 export const notifyInChat = (notice: Notice) => notify(notices, notice, prompt);
 
-function newChat(): void {
+export function newChat(): void {
   replying?.abort();
   history = [];
   clearTranscript();
   notices.replaceChildren();
-  if (current) showUsage(current.model, 0);
+  current?.showContext?.(0);
   prompt.focus();
 }
 
@@ -69,7 +66,7 @@ async function send(): Promise<void> {
   const settings = readSettings();
   if (!settings) return;
 
-  const { model, reload } = current;
+  const speaker = current;
   const conversation = history; // A new chat may replace `history` before this reply has ended.
   const question = { role: "user", content };
   const exchange = new Exchange(content);
@@ -80,14 +77,13 @@ async function send(): Promise<void> {
   let summary = "Cut short by an error";
   try {
     const messages = [...settings.system, ...conversation, question];
-    const result = await receive(model.stream(messages, { ...settings.sampling, signal: stop.signal }), exchange);
-    summary = summarize(result, model);
-    showSpeed(result.performance.tokensPerSecond);
-    if (conversation === history) showUsage(model, result.usage.totalTokens);
+    const ending = await speaker.reply(messages, settings.options, stop.signal, (piece) => exchange.append(piece));
+    summary = summarize(ending);
+    if (conversation === history && ending.totalTokens) speaker.showContext?.(ending.totalTokens);
     announce(`${exchange.reply.slice(0, ANNOUNCED_CHARS)} (${summary})`);
   } catch (error) {
     const remedy =
-      remedyFor(error, reload) ?? (exchange.reply ? undefined : { label: "Try again", run: () => void send() });
+      speaker.remedyFor(error) ?? (exchange.reply ? undefined : { label: "Try again", run: () => void send() });
     if (stop.signal.aborted) summary = "Stopped";
     else notifyInChat(failure("The model could not answer", error, remedy));
     if (!exchange.reply) {
@@ -110,44 +106,11 @@ function setReplying(stop: AbortController | undefined): void {
   part("stop").hidden = stop === undefined;
 }
 
-async function receive(events: AsyncIterable<StreamEvent>, exchange: Exchange): Promise<Result> {
-  let [tokens, firstAt, shownAt] = [0, 0, 0];
-  for await (const event of events) {
-    if (event.type === "done") return event.result;
-    if (event.type === "error") throw event.error;
-    exchange.append(event.token);
-    const now = performance.now();
-    if (tokens === 0) firstAt = shownAt = now;
-    if (now - shownAt > SPEED_INTERVAL_MS) {
-      showSpeed((1000 * tokens) / (now - firstAt));
-      shownAt = now;
-    }
-    tokens++;
-  }
-  throw new Error("The reply ended without a result.");
-}
-
-function summarize({ finishReason, usage, performance }: Result, model: Model): string {
-  const limit = usage.totalTokens >= model.contextLength ? "The context is full" : "Reached the token limit";
+function summarize({ cut, tokens, tokensPerSecond, timeToFirstToken }: Ending): string {
   return format.facts(
-    finishReason === "aborted" && "Stopped",
-    finishReason === "length" && limit,
-    format.plural(usage.completionTokens, "token"),
-    performance.tokensPerSecond > 0 && format.speed(performance.tokensPerSecond),
-    usage.completionTokens > 0 && `first after ${format.latency(performance.timeToFirstToken)}`,
+    cut && CUTS[cut],
+    tokens !== undefined && format.plural(tokens, "token"),
+    !!tokensPerSecond && format.speed(tokensPerSecond),
+    timeToFirstToken !== undefined && `first after ${format.latency(timeToFirstToken)}`,
   );
-}
-
-function remedyFor(error: unknown, reload: () => void): Remedy | undefined {
-  switch (codeOf(error)) {
-    case "context-length":
-    case "out-of-memory":
-      return { label: "Start a new chat", run: newChat };
-    case "device-lost":
-    case "internal":
-    case "unloaded":
-      return { label: "Load the model again", run: reload };
-    default:
-      return undefined;
-  }
 }

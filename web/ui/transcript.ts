@@ -2,6 +2,7 @@
 
 import { copyButton, make, part } from "./dom.js";
 import { MarkdownView } from "./markdown/view.js";
+import type { Piece } from "./speaker.js";
 
 const scroller = part("scroller");
 const turns = part("turns");
@@ -27,6 +28,7 @@ export class Exchange {
   readonly #markdown = new MarkdownView(this.#body);
   readonly #answer = make("article", { className: "reply", ariaLabel: "Model", ariaBusy: "true" }, this.#body);
   readonly #question: HTMLElement;
+  #reasoning?: MarkdownView;
 
   constructor(question: string) {
     this.#question = make("article", { className: "question", ariaLabel: "You", dir: "auto" }, question);
@@ -34,13 +36,20 @@ export class Exchange {
     following = true;
   }
 
-  append(piece: string): void {
-    this.reply += piece;
-    this.#markdown.append(piece);
+  append({ text, reasoning }: Piece): void {
+    if (reasoning) (this.#reasoning ??= this.#fold()).append(reasoning);
+    this.reply += text;
+    this.#markdown.append(text);
+  }
+
+  #fold(): MarkdownView {
+    const body = make("div", { className: "markdown", dir: "auto" });
+    this.#body.before(make("details", { className: "reasoning" }, make("summary", {}, "Reasoning"), body));
+    return new MarkdownView(body);
   }
 
   async finish(summary: string): Promise<void> {
-    await this.#markdown.drawn;
+    await Promise.all([this.#markdown.drawn, this.#reasoning?.drawn]);
     const copy = copyButton("Copy the reply", () => this.reply);
     this.#answer.append(make("footer", { className: "row hint" }, make("span", {}, summary), copy));
     this.#answer.ariaBusy = "false";
