@@ -110,6 +110,18 @@ fn carry(name: &str, from: &Model, to: &Model, tolerance: Tolerance) {
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 }
 
+/// The file holds the first 40 tokens of the reference's prompt. It is never written again: users have such files.
+#[test]
+fn a_snapshot_of_version_1_opens() {
+    let (expected, model) = (case("lfm2").expected, tiny("lfm2").load().unwrap());
+    let saved = model.load_snapshot(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/api/lfm2-v1.snapshot")).unwrap();
+    let rest = || Prompt::ids(&expected.prompt_ids[40..]);
+    assert_eq!(model.generate_after(&saved, rest(), &greedy(1)).unwrap().usage.cached_tokens, 40);
+    let mut sequence = model.sequence();
+    sequence.restore(&saved).unwrap();
+    expected.assert_logits("lfm2", &sequence.prefill_with_logits(rest()).unwrap(), Tolerance::FLOAT);
+}
+
 #[test]
 fn a_saved_snapshot_opens_in_another_load_with_any_type_of_cache() {
     for name in KINDS.into_iter().chain(["deepseek-v2"]) {
