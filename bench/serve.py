@@ -4,6 +4,7 @@
 speed: tokens a second of streaming clients, by turns with `blueshift bench --parallel`.
 churn: many short requests, a third of which leave midway; the server's memory, and what is still running.
 stall: the speed of other clients beside one that does not read, and how long that one is kept.
+replicas: two servers behind the nginx set-up of docs/serving.md, of which one is stopped under load.
 """
 
 import argparse
@@ -11,17 +12,20 @@ import asyncio
 import json
 import random
 import re
+import shutil
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from compare import MB, run
+from compare import HERE, MB, run
 
 # Ordinary tokens of any vocabulary.
 IDS = range(100, 300)
@@ -32,7 +36,7 @@ PATIENCE_S = 60
 
 @dataclass(frozen=True)
 class Server:
-    pid: int
+    process: subprocess.Popen[bytes]
     port: int
 
     async def send(self, line: str, body: dict[str, Any] | None = None, narrow: bool = False) -> socket.socket:
@@ -68,7 +72,44 @@ class Server:
         return time.perf_counter() - start
 
     def resident_bytes(self) -> int:
-        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)]))
+        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)]))
+
+
+@contextmanager
+def spawned(*command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def serving(args: argparse.Namespace) -> Iterator[Server]:
+    with spawned(args.blueshift, "serve", args.model, "--port=0", "--json", *args.loading) as process:
+        line = process.stdout.readline() if process.stdout else b""
+        if not line or not (port := urlsplit(json.loads(line)["url"]).port):
+            raise SystemExit("the server did not start")
+        yield Server(process, port)
+
+
+@contextmanager
+def proxying(first: Server, second: Server) -> Iterator[Server]:
+    """The set-up of the docs, with only its ports changed."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        ports = {"8080": free.getsockname()[1], "8081": first.port, "8082": second.port}
+    site = (HERE.parent / "docs/serving.md").read_text().split("```nginx")[1].split("```")[0]
+    site = re.sub("|".join(ports), lambda written: str(ports[written[0]]), site)
+    spills = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    with tempfile.TemporaryDirectory() as prefix:
+        main = "daemon off; master_process off; pid pid; error_log log; events {}"
+        Path(prefix, "conf").write_text(f"{main} http {{ access_log off; {spills} {site} }}")
+        with spawned("nginx", "-p", prefix, "-c", "conf", "-e", "log") as process:
+            while not Path(prefix, "pid").exists():
+                if process.poll() is not None:
+                    raise SystemExit(f"nginx did not start: {Path(prefix, 'log').read_text()}")
+                time.sleep(0.01)
+            yield Server(process, ports["8080"])
 
 
 async def receive(connection: socket.socket, events: int | None = None) -> str:
@@ -162,29 +203,44 @@ async def stall(server: Server, args: argparse.Namespace) -> None:
     print(f"\nThe last that did not read was dropped {kept_s:.0f} s after the others had ended.")
 
 
+async def replicas(first: Server, args: argparse.Namespace) -> None:
+    """A reply that fails or is cut short ends the script."""
+    tokens, turns = 16, 12
+    with serving(args) as second, proxying(first, second) as front:
+
+        async def client(number: int) -> None:
+            for turn in range(turns):
+                await whole(await front.ask(tokens, stream=turn % 2 == 0, prompt_cache_key=f"{number}.{turn}"), tokens)
+
+        clients, requests = asyncio.gather(*map(client, range(READERS))), READERS * turns
+        while not clients.done() and await first.metric("replies_total") < requests // 6:
+            await asyncio.sleep(0.02)
+        while not (running := await first.metric("requests_open")) and not clients.done():
+            await asyncio.sleep(0.005)
+        first.process.terminate()
+        await clients
+        stayed, status = await second.metric("replies_total"), first.process.wait(PATIENCE_S)
+    print("| Whole replies | By the replica that stayed | Open on the other at SIGTERM | Its exit status |")
+    print(f"|---|---|---|---|\n| {requests} of {requests} | {stayed} | {running} | {status} |")
+
+
 PARTS: dict[str, Callable[[Server, argparse.Namespace], Awaitable[None]]] = {
     "speed": speed,
     "churn": churn,
     "stall": stall,
+    "replicas": replicas,
 }
 
 
 async def measure(args: argparse.Namespace) -> None:
-    command = [args.blueshift, "serve", args.model, "--port=0", "--json", *args.loading]
     for part in args.parts:
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            try:
-                line = process.stdout.readline() if process.stdout else b""
-                if not line or not (port := urlsplit(json.loads(line)["url"]).port):
-                    raise SystemExit("the server did not start")
-                await PARTS[part](Server(process.pid, port), args)
-                print(flush=True)
-            finally:
-                process.kill()
+        with serving(args) as server:
+            await PARTS[part](server, args)
+        print(flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="one with a tokenizer")
     parser.add_argument("--blueshift", type=Path, default=Path("target/release/blueshift"))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
@@ -199,6 +255,8 @@ def main() -> None:
         parser.error("each number must be at least 1")
     if not args.blueshift.is_file():
         parser.error(f"there is no {args.blueshift}; build it, or give its path with --blueshift")
+    if "replicas" in args.parts and not shutil.which("nginx"):
+        parser.error("nginx is not on the PATH; install it, or leave replicas out of --parts")
     random.seed(0)
     asyncio.run(measure(args))
 

@@ -15,13 +15,13 @@ use axum::{
     http::header::{CACHE_CONTROL, CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use blueshift::openai::{self, Canceller, Completion};
-use futures_util::{StreamExt, future::ready, stream};
+use blueshift::openai::{self, ApiError, Canceller, Completion};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{
     Server, body,
-    dialect::Dialect,
+    dialect::{Dialect, Event},
     error::{Refused, Result, blocking},
     events,
     models::{Choice, Lease},
@@ -34,6 +34,7 @@ struct Admitted {
     choice: Choice,
     lease: Lease,
     ticket: Arc<Ticket>,
+    body_bytes: usize,
     arrived: Instant,
 }
 
@@ -55,7 +56,7 @@ struct Claim {
 pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request) -> Result<Response, Refused> {
     let (admitted, dialect, request) = admit::<D>(server.clone(), http).await?;
     let is_streamed = request.is_streamed();
-    let job = blocking(move || Job::start(admitted, &request)).await?;
+    let job = server.turns.run(admitted.body_bytes, move || Job::start(admitted, &request)).await?;
     let claim = Claim { canceller: job.completion.canceller(), _ticket: job.admitted.ticket.clone() };
     if !is_streamed {
         let text = blocking(move || Ok(dialect.whole(job.run(Completion::finish)?).to_string())).await?;
@@ -64,24 +65,22 @@ pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request
     }
 
     let (sender, receiver) = events::channel(server.settings.unread_bytes);
-    let thread = blocking(move || {
-        job.stream(dialect, &sender);
-        Ok(())
-    });
-    // After a panic the connection is broken off, so that the reply does not look whole.
+    let thread = blocking(move || Ok(job.stream(dialect, &sender)));
+    // The place in the queue is free before the last event leaves, so a client's next request can have it. After a
+    // panic the connection is broken off, so that the reply does not look whole.
     let ending = stream::once(async move {
         let _held = claim;
-        thread.await.err()
+        thread.await.map(|last| events::frame(&last))
     });
     let texts = receiver.into_stream(D::keep_alive(), server.settings.keep_alive).map(Ok);
-    let body = Body::from_stream(texts.chain(ending.filter_map(|error| ready(error.map(Err)))));
+    let body = Body::from_stream(texts.chain(ending));
     let headers = [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache")];
     Ok((headers, [("x-accel-buffering", "no")], body).into_response())
 }
 
 pub async fn count_tokens<D: Dialect>(State(server): State<Arc<Server>>, http: Request) -> Result<Json<Value>, Refused> {
-    let (admitted, _, request) = admit::<D>(server, http).await?;
-    let count = blocking(move || {
+    let (admitted, _, request) = admit::<D>(server.clone(), http).await?;
+    let count = server.turns.run(admitted.body_bytes, move || {
         let admitted = admitted;
         request.count_tokens(&admitted.lease.loaded.model)
     });
@@ -92,12 +91,20 @@ pub async fn count_tokens<D: Dialect>(State(server): State<Arc<Server>>, http: R
 async fn admit<D: Dialect>(server: Arc<Server>, http: Request) -> Result<(Admitted, D, openai::Request)> {
     let ticket = server.queue.enter()?;
     let body = body::read(http, server.settings.patience).await?;
-    let arrived = Instant::now();
-    let (ticket, (dialect, request)) = blocking(move || Ok((ticket, D::read(body::parse(&body)?)?))).await?;
+    let (body_bytes, arrived) = (body.len(), Instant::now());
+    let read = server.turns.run(body_bytes, move || Ok((ticket, D::read(body::parse(&body)?)?)));
+    let (ticket, (dialect, request)) = read.await?;
     let ticket = ticket.widen(request.choices())?.into();
     let choice = server.models.choose(request.model()).await?;
-    let lease = server.models.lease(&choice.slot).await?;
-    Ok((Admitted { server, choice, lease, ticket, arrived }, dialect, request))
+    let lease = server.models.lease(&choice.slot).await.inspect_err(|error| log(&choice, error))?;
+    Ok((Admitted { server, choice, lease, ticket, body_bytes, arrived }, dialect, request))
+}
+
+/// Tells whoever runs the server of a failure that is not the client's.
+fn log(choice: &Choice, error: &ApiError) {
+    if error.status() >= 500 {
+        tracing::warn!("a request for {} has failed: {error}", choice.name);
+    }
 }
 
 impl Job {
@@ -108,10 +115,14 @@ impl Job {
     }
 
     fn run<T>(mut self, work: impl FnOnce(&mut Completion) -> Result<T>) -> Result<T> {
-        work(&mut self.completion).inspect_err(|_| self.has_failed = true)
+        work(&mut self.completion).inspect_err(|error| {
+ self.has_failed = true;
+ log(&self.admitted.choice, error);
+ })
     }
 
-    fn stream(self, mut dialect: impl Dialect, sender: &events::Sender) {
+    /// Sends all events but the last ones, which it returns.
+    fn stream(self, mut dialect: impl Dialect, sender: &events::Sender) -> Vec<Event> {
         let streamed = self.run(|completion| {
             completion.try_for_each(|chunk| {
                 sender.check()?;
@@ -119,10 +130,10 @@ impl Job {
                 Ok(())
             })
         });
-        sender.send(&match streamed {
+        match streamed {
             Ok(()) => dialect.end(),
             Err(error) => dialect.failure(&error),
-        });
+        }
     }
 }
 

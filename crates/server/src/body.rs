@@ -1,13 +1,16 @@
 //! A request's body, within the limits on its size, its pace and its nesting.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{body::HttpBody, extract::Request, http::header::CONTENT_ENCODING};
 use futures_util::StreamExt;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
-use crate::error::{Result, refusal};
+use crate::error::{Result, blocking, refusal};
 
 const MOST_MIB: u64 = 16;
 
@@ -16,6 +19,33 @@ const LEAST_BYTES_PER_S: f64 = 16_384.0;
 
 /// The limit of `serde_json`.
 const MOST_LEVELS: usize = 127;
+
+/// Work on a body of this size never waits for its turn.
+const SMALL_BYTES: usize = 64 << 10;
+
+/// Parsing and tokenizing take many times a body's size in memory, so large bodies take turns at them.
+pub struct Turns(Arc<Semaphore>);
+
+impl Turns {
+    pub fn new() -> Self {
+        Self(Semaphore::new((MOST_MIB << 20) as usize).into())
+    }
+
+    /// Does some work on a body that [`read`] has given, once those in progress leave room for it.
+    pub async fn run<T, Work>(&self, body_bytes: usize, work: Work) -> Result<T>
+    where
+        T: Send + 'static,
+        Work: FnOnce() -> Result<T> + Send + 'static,
+    {
+        let share = if body_bytes > SMALL_BYTES { body_bytes as u32 } else { 0 };
+        let turn = self.0.clone().acquire_many_owned(share).await;
+        blocking(move || {
+            let _held = turn;
+            work()
+        })
+        .await
+    }
+}
 
 pub async fn read(request: Request, patience: Duration) -> Result<Vec<u8>> {
     if request.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {

@@ -39,7 +39,7 @@ pub fn channel(most_bytes: usize) -> (Sender, Receiver) {
 
 impl Sender {
     pub fn send(&self, events: &[Event]) {
-        let mut text: String = events.iter().map(frame).collect();
+        let mut text = frame(events);
         if !text.is_empty() {
             text.shrink_to_fit();
             self.unread_bytes.fetch_add(text.len(), Relaxed);
@@ -61,7 +61,7 @@ impl Sender {
 impl Receiver {
     /// All that is sent, and `keep_alive` or a comment after each `silence`.
     pub fn into_stream(self, keep_alive: Option<Event>, silence: Duration) -> impl Stream<Item = String> {
-        let keep_alive = keep_alive.as_ref().map_or(": keep-alive\n\n".into(), frame);
+        let keep_alive = keep_alive.map_or(": keep-alive\n\n".into(), |event| frame(&[event]));
         stream::unfold((self, keep_alive), move |(mut this, keep_alive)| async move {
             let text = match timeout(silence, this.texts.recv()).await {
                 Ok(text) => text.inspect(|text| _ = this.unread_bytes.fetch_sub(text.len(), Relaxed))?,
@@ -72,10 +72,11 @@ impl Receiver {
     }
 }
 
-/// The data is JSON, so it has no line end.
-fn frame(Event { name, data }: &Event) -> String {
-    match name {
+/// Events as they are sent. Their data is JSON, so it has no line end.
+pub fn frame(events: &[Event]) -> String {
+    let each = |Event { name, data }: &Event| match name {
         Some(name) => format!("event: {name}\ndata: {data}\n\n"),
         None => format!("data: {data}\n\n"),
-    }
+    };
+    events.iter().map(each).collect()
 }

@@ -20,6 +20,7 @@ mod signals;
 use std::{error::Error, net, pin::pin, sync::Arc, time::Duration};
 
 pub use access::{Access, parse_host, parse_origin};
+use body::Turns;
 use metrics::Metrics;
 use models::Models;
 pub use models::{Catalog, Loaded, Offer, Recipe};
@@ -71,6 +72,7 @@ struct Server {
     settings: Settings,
     models: Arc<Models>,
     queue: Queue,
+    turns: Turns,
     metrics: Arc<Metrics>,
 }
 
@@ -89,7 +91,8 @@ pub fn serve(
     let served = runtime.block_on(async {
         let metrics = Arc::new(Metrics::new());
         let models = Models::new(catalog, &settings, metrics.clone())?;
-        let server = Arc::new(Server { queue: Queue::new(settings.queue), settings, models, metrics });
+        let (queue, turns) = (Queue::new(settings.queue), Turns::new());
+        let server = Arc::new(Server { settings, models, queue, turns, metrics });
         listener.set_nonblocking(true)?;
         let (listener, (closing, _)) = (TcpListener::from_std(listener)?, watch::channel(()));
         let accepting =

@@ -17,6 +17,7 @@ use clap::{
 use crate::{
     WrongUsage, adapter,
     load::{LOOKUP, LoadArgs},
+    output::note,
 };
 
 #[derive(Args)]
@@ -43,6 +44,7 @@ struct Adapter {
 }
 
 struct Served {
+    name: String,
     origin: Origin,
     loading: LoadArgs,
     adapters: Vec<Adapter>,
@@ -65,7 +67,7 @@ impl CatalogArgs {
         let offers = models.into_iter().map(|(name, path)| {
             let is_own = |adapter: &mut Adapter| adapter.base.as_ref().is_none_or(|base| *base == name);
             let (adapters, draft) = (lora.extract_if(.., is_own).collect(), draft.take().or(lookup.clone()));
-            Served { origin: Origin::Named(path), loading: loading.clone(), adapters, draft }.offer(name)
+            Served { name, origin: Origin::Named(path), loading: loading.clone(), adapters, draft }.offer()
         });
         let offers: Vec<_> = offers.collect();
         if !lora.is_empty() || draft.is_some() {
@@ -78,7 +80,7 @@ impl CatalogArgs {
             let usable = Store::new().list()?.into_iter().filter(|model| model.problem.is_none() && !model.is_adapter);
             let offer = |model: StoredModel| {
                 let (name, origin) = (model.name.clone(), Origin::Stored(model));
-                Served { origin, loading: loading.clone(), adapters: Vec::new(), draft: lookup.clone() }.offer(name)
+                Served { name, origin, loading: loading.clone(), adapters: Vec::new(), draft: lookup.clone() }.offer()
             };
             Ok(usable.map(offer).collect())
         })))
@@ -86,9 +88,9 @@ impl CatalogArgs {
 }
 
 impl Served {
-    fn offer(self, name: String) -> Offer {
+    fn offer(self) -> Offer {
         let adapters = self.adapters.iter().map(|adapter| (adapter.name.clone(), adapter.scale)).collect();
-        Offer { name, adapters, recipe: Box::new(self) }
+        Offer { name: self.name.clone(), adapters, recipe: Box::new(self) }
     }
 }
 
@@ -108,6 +110,7 @@ impl Recipe for Served {
             model.check_draft(draft)?;
         }
         self.adapters.iter().try_for_each(|own| adapter::load(&model, &own.name, &own.path))?;
+        note(format_args!("loaded {} on {}, with a context of {} tokens", self.name, model.device(), model.context()));
         Ok(Loaded { model, draft })
     }
 }

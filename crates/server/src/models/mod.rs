@@ -45,7 +45,7 @@ pub trait Recipe: Send + Sync {
     /// What the server plans its memory with.
     fn loader(&self) -> Result<Loader, Failure>;
 
-    /// Loads the model, and all that goes with it. The server may have lowered the loader's budget.
+    /// Loads the model, and all that goes with it. The server may have given the loader a budget.
     fn load(&self, loader: &Loader) -> Result<Loaded, Failure> {
         Ok(Loaded { model: loader.load()?, draft: None })
     }

@@ -20,17 +20,22 @@ impl Models {
         let shares_budget = self.memory_bytes.is_some() && (self.list.is_some() || self.slots().len() > 1);
         loop {
             let others = self.slots().iter().filter(|other| other.resident().is_some()).cloned().collect::<Vec<_>>();
-            let (slot, gate, plans) = (slot.clone(), gate.clone(), shares_budget || !others.is_empty());
+            let (slot, gate, budget) = (slot.clone(), gate.clone(), self.memory_bytes);
+            let plans = shares_budget || !others.is_empty();
             let (loader, plan) = blocking(move || {
                 // A plan tries the GPU's memory, so the gate stays shut even if the caller leaves.
                 let _held = gate;
                 let loader = slot.offer.recipe.loader().map_err(unloadable)?;
+                let loader = budget.into_iter().fold(loader, Loader::memory);
                 let plan = plans.then(|| loader.plan());
                 Ok((loader, plan))
             })
             .await?;
             let plan = match plan {
-                Some(Err(error)) if error.kind() != ErrorKind::TooLarge => return Err(unloadable(error.into())),
+                // On the CPU a plan takes no account of other models, so unloading them would not help it.
+                Some(Err(error)) if error.kind() != ErrorKind::TooLarge || !uses_gpu(&others) => {
+                    return Err(unloadable(error.into()));
+                }
                 plan => plan.and_then(Result::ok).filter(MemoryPlan::is_whole),
             };
             let fits = plan.as_ref().is_some_and(|plan| self.fits(plan, &others));
@@ -45,19 +50,17 @@ impl Models {
     }
 
     fn fits(&self, plan: &MemoryPlan, others: &[Arc<Slot>]) -> bool {
-        let loaded = others.iter().filter_map(|other| other.resident()).collect::<Vec<_>>();
-        let on_cpu = |plan: &MemoryPlan| plan.device.kind == DeviceKind::Cpu;
         // It would have gone to the GPU too, had that not been full.
-        let falls_back = on_cpu(plan) && loaded.iter().any(|other| !on_cpu(other.model.plan()));
+        let falls_back = on_cpu(plan) && uses_gpu(others);
         // A GPU's plan has already allowed for what the others hold.
         let budget = self.memory_bytes.or(plan.budget_bytes.filter(|_| on_cpu(plan)));
-        let held: u64 = loaded.iter().map(|other| self.held(&other.model)).sum();
+        let held: u64 = others.iter().filter_map(|other| other.resident()).map(|other| self.held(&other.model)).sum();
         !falls_back && budget.is_none_or(|budget| held + self.need(plan) <= budget)
     }
 
     /// A model's weights and its cache: under a budget, for a full context.
     fn need(&self, plan: &MemoryPlan) -> u64 {
-        let planned = if plan.device.kind == DeviceKind::Cpu { plan.cpu } else { plan.gpu };
+        let planned = if on_cpu(plan) { plan.cpu } else { plan.gpu };
         let tokens = if self.memory_bytes.is_some() { plan.context } else { plan.context.min(USUAL_TOKENS) };
         planned.total - planned.cache + (planned.cache as f64 * (tokens as f64 / plan.context as f64)) as u64
     }
@@ -66,6 +69,14 @@ impl Models {
         let now = if self.memory_bytes.is_some() { 0 } else { model.memory().cpu.total };
         self.need(model.plan()).max(now)
     }
+}
+
+fn on_cpu(plan: &MemoryPlan) -> bool {
+    plan.device.kind == DeviceKind::Cpu
+}
+
+fn uses_gpu(slots: &[Arc<Slot>]) -> bool {
+    slots.iter().filter_map(|slot| slot.resident()).any(|loaded| !on_cpu(loaded.model.plan()))
 }
 
 pub(super) fn unloadable(cause: Failure) -> ApiError {

@@ -1,6 +1,6 @@
 //! Which model answers, and when it is loaded and unloaded.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use blueshift_server::{Catalog, Recipe, Settings};
 use serde_json::{Value, json};
@@ -76,6 +76,17 @@ fn the_least_recently_used_idle_model_makes_way() {
     eventually(|| loaded(&server) == "ac");
     tiny.steps.open();
     assert_eq!([busy, next].map(|call| call.response().status), [200; 2]);
+}
+
+#[test]
+fn no_model_makes_way_for_one_that_can_never_fit() {
+    let (small, large) = (Tiny { context: 512, ..Tiny::new() }, Tiny::new());
+    let memory_bytes = Some(2 * small.loader().unwrap().plan().unwrap().cpu.total);
+    let catalog = Catalog::Listed(Arc::new(move || Ok(vec![small.offer("a"), large.offer("b")])));
+    let server = Running::start(catalog, Settings { memory_bytes, ..Settings::default() });
+    ask(&server, "a");
+    let refusal = server.post(CHAT, &chat(1, json!({"model": "b"}))).refused(503, "model_not_loaded");
+    assert!(refusal.contains("too large") && loaded(&server) == "a", "{refusal}");
 }
 
 #[test]

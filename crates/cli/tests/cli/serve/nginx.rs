@@ -90,6 +90,11 @@ fn nginx_keeps_conversations_on_their_replicas_streams_and_outlives_one() {
     }
     let named = front.with("x-conversation-id", "7");
     assert!((0..20).all(|number| ask(&named, &conversation(number, 1)).0 == ask(&named, &conversation(0, 1)).0));
+    let keyed = |number: usize| {
+        let messages = json!([{"role": "user", "content": number.to_string()}]);
+        ask(front, &chat(1, json!({"messages": messages, "prompt_cache_key": "k"})).to_string()).0
+    };
+    assert!((1..20).all(|number| keyed(number) == keyed(0)));
     let (at_first, stranded) = (openings.iter().position(|(home, _)| *home).unwrap(), |number| conversation(number, 2));
 
     // A token arrives though no other can be made.

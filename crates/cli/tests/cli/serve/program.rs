@@ -34,12 +34,14 @@ impl Program {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Its exit status, and what it wrote to standard error.
+    /// Its exit status, and what it wrote to standard error after the line about its one model.
     fn end(mut self) -> (Option<i32>, String) {
         eventually(|| self.child.try_wait().unwrap().is_some());
         let mut notes = String::new();
         self.child.stderr.take().unwrap().read_to_string(&mut notes).unwrap();
-        (self.child.wait().unwrap().code(), notes)
+        let (first, rest) = notes.split_once('\n').unwrap();
+        assert!(first.starts_with("loaded folder on "), "{notes}");
+        (self.child.wait().unwrap().code(), rest.into())
     }
 
     /// How often its threads have been woken.

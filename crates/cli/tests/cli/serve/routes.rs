@@ -124,6 +124,16 @@ fn a_full_queue_refuses_at_once_and_counts_each_choice() {
 }
 
 #[test]
+fn a_client_that_has_the_end_of_its_reply_finds_its_place_free() {
+    let (server, _) = Running::tiny(Settings { queue: 1, ..Settings::default() });
+    for _ in 0..50 {
+        let mut stream = server.post(CHAT, &streamed(1));
+        while stream.event().unwrap() != "data: [DONE]" {}
+        server.post(CHAT, &chat(1, json!({}))).ok();
+    }
+}
+
+#[test]
 fn many_clients_share_their_steps() {
     let (server, tiny) = Running::tiny(Settings::default());
     tiny.steps.allow(0);
