@@ -55,7 +55,8 @@ impl Access {
         }
         let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, site)| Some(site) == host.as_deref());
         if let Some(origin) = origin.filter(|origin| !is_own(origin) && !has(&self.origins, origin)) {
-            let message = format!("pages of {} may not call this server; start it with --allow-origin", quoted(&origin));
+            let message =
+                format!("pages of {} may not call this server; start it with --allow-origin", quoted(&origin));
             return Err(refusal(403, "origin_not_allowed", message));
         }
         Ok(())

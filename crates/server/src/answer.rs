@@ -78,7 +78,10 @@ pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request
     Ok((headers, [("x-accel-buffering", "no")], body).into_response())
 }
 
-pub async fn count_tokens<D: Dialect>(State(server): State<Arc<Server>>, http: Request) -> Result<Json<Value>, Refused> {
+pub async fn count_tokens<D: Dialect>(
+    State(server): State<Arc<Server>>,
+    http: Request,
+) -> Result<Json<Value>, Refused> {
     let (admitted, _, request) = admit::<D>(server.clone(), http).await?;
     let count = server.turns.run(admitted.body_bytes, move || {
         let admitted = admitted;
@@ -116,9 +119,9 @@ impl Job {
 
     fn run<T>(mut self, work: impl FnOnce(&mut Completion) -> Result<T>) -> Result<T> {
         work(&mut self.completion).inspect_err(|error| {
- self.has_failed = true;
- log(&self.admitted.choice, error);
- })
+            self.has_failed = true;
+            log(&self.admitted.choice, error);
+        })
     }
 
     /// Sends all events but the last ones, which it returns.

@@ -85,7 +85,8 @@ async fn wrong_path(uri: Uri) -> Refused {
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Refused {
-    refusal(405, "method_not_allowed", format!("{} does not take {}", quoted(uri.path()), quoted(method.as_str()))).into()
+    refusal(405, "method_not_allowed", format!("{} does not take {}", quoted(uri.path()), quoted(method.as_str())))
+        .into()
 }
 
 async fn health(State(server): Shared) -> Result<Json<Value>, Refused> {

@@ -94,7 +94,8 @@ impl Models {
         };
         let slots = Mutex::new(offers.into_iter().map(|offer| Slot::new(offer, true)).collect());
         let Settings { idle, memory_bytes, .. } = *settings;
-        let (models, mut names) = (Self { slots, list, gate: Arc::default(), idle, memory_bytes, metrics }, HashSet::new());
+        let (models, mut names) =
+            (Self { slots, list, gate: Arc::default(), idle, memory_bytes, metrics }, HashSet::new());
         match models.choices().iter().find(|choice| !names.insert(&choice.name)) {
             Some(Choice { name, .. }) => Err(format!("{name:?} is the name of two models; give each its own").into()),
             None => Ok(models.into()),

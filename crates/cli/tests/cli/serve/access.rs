@@ -12,7 +12,8 @@ fn guarded(access: Access) -> Running {
 #[test]
 fn a_key_guards_all_but_the_health_check_and_the_page() {
     let server = guarded(Access { key: Some("secret".into()), ..Access::default() });
-    for (name, value) in [("authorization", "Bearer secret"), ("authorization", "bearer secret"), ("x-api-key", "secret")]
+    for (name, value) in
+        [("authorization", "Bearer secret"), ("authorization", "bearer secret"), ("x-api-key", "secret")]
     {
         server.with(name, value).post(CHAT, &chat(1, json!({}))).ok();
     }

@@ -74,7 +74,8 @@ fn a_client_that_leaves_during_a_load_gets_no_reply_and_starts_no_other_load() {
 
 #[test]
 fn a_client_that_stops_reading_holds_up_nobody_and_is_told_when_it_is_too_far_behind() {
-    let patient = Settings { patience: 10 * super::PATIENCE, unread_bytes: 1 << 20, ..Settings::default() };
+    // It is more than the sockets hold.
+    let patient = Settings { patience: 10 * super::PATIENCE, unread_bytes: 24 << 20, ..Settings::default() };
     let (server, _, endless) = flood(patient);
     let stalled = server.post(CHAT, &endless);
     server.await_metric("replies_total", 1);

@@ -29,7 +29,8 @@ impl Nginx {
             site = site.replace(&format!("127.0.0.1:{written}"), &format!("{real}{}", &written[4..]));
         }
         let prefix = tempfile::tempdir().unwrap();
-        let spills = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        let spills =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
         let process = "daemon off; master_process off; pid pid; error_log log; events {}";
         let whole = format!("{process} http {{ access_log off; {} {site} }}", spills.concat());
         fs::write(prefix.path().join("nginx.conf"), whole).unwrap();
@@ -58,7 +59,8 @@ fn conversation(number: usize, turns: usize) -> String {
         _ => json!({"role": role, "content": [{"type": "text", "text": text}]}),
     };
     let mut messages = vec![say("system", "Be brief.".into()), say("user", format!("What is \"topic\" {number}?"))];
-    (1..turns).for_each(|turn| messages.extend([say("assistant", "This.".into()), say("user", format!("And {turn}?"))]));
+    (1..turns)
+        .for_each(|turn| messages.extend([say("assistant", "This.".into()), say("user", format!("And {turn}?"))]));
     let body = chat(1, json!({"messages": messages}));
     if number.is_multiple_of(2) { body.to_string() } else { format!("{body:#}") }
 }
@@ -102,7 +104,8 @@ fn nginx_keeps_conversations_on_their_replicas_streams_and_outlives_one() {
     other_steps.allow(0);
     let mut body = streamed(ENDLESS);
     body["messages"] = stranded(at_first).parse::<Value>().unwrap()["messages"].take();
-    let mut stream = front.call("POST", CHAT, &if at_first % 2 == 0 { body.to_string() } else { format!("{body:#}") }).response();
+    let mut stream =
+        front.call("POST", CHAT, &if at_first % 2 == 0 { body.to_string() } else { format!("{body:#}") }).response();
     while !stream.event().unwrap().contains(r#""content":"a""#) {}
     other_steps.open();
 

@@ -23,7 +23,9 @@ impl Program {
     fn start(mut command: Command) -> Self {
         let (mut child, mut line) = (command.arg("--port=0").spawn().unwrap(), String::new());
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let url = line.parse::<Value>().map_or(line.replace("listening on ", ""), |said| said["url"].as_str().unwrap().into());
+        let url = line
+            .parse::<Value>()
+            .map_or(line.replace("listening on ", ""), |said| said["url"].as_str().unwrap().into());
         let Some(address) = url.trim().strip_prefix("http://") else {
             panic!("{}", text(&child.wait_with_output().unwrap().stderr))
         };
@@ -48,8 +50,13 @@ impl Program {
     #[cfg(target_os = "linux")]
     fn wakings(&self) -> Vec<String> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
-        let statuses: String = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok()).collect();
-        statuses.lines().filter(|line| line.contains("ctxt_switches") || line.starts_with("State")).map(String::from).collect()
+        let statuses: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok()).collect();
+        statuses
+            .lines()
+            .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
+            .map(String::from)
+            .collect()
     }
 }
 
@@ -72,7 +79,8 @@ fn names_choose_models_and_adapters_and_never_paths() {
     let (desk, lora) = (Desk::new("llama"), lora("llama"));
     desk.write("pirate.gguf", lora.gguf().bytes());
     let adapters = "--lora pirate=pirate.gguf --lora nothing@model.gguf=pirate.gguf:0";
-    let server = Program::start(desk.command(&format!("serve a=folder model.gguf {adapters} --draft model.gguf --json")));
+    let server =
+        Program::start(desk.command(&format!("serve a=folder model.gguf {adapters} --draft model.gguf --json")));
     assert!(server.address.ip().is_loopback());
     assert_eq!(server.models(), json!(["a", "pirate", "model.gguf", "nothing"]));
     assert_eq!(server.get("/v1/models/nothing").ok()["parent"], "model.gguf");
@@ -110,7 +118,7 @@ fn with_no_model_the_store_is_offered_and_nothing_is_downloaded() {
     }
     // A folder of the same name is not the stored model.
     fs::create_dir_all(online.desk.path("a/b")).unwrap();
-    let requests = online.mock.requests();
+    assert!(!online.mock.requests().is_empty());
     let ask = |model: &str| server.post(CHAT, &chat(1, json!({"model": model})));
     for model in ["a/b", &url] {
         assert_eq!(ask(model).ok()["model"], model);
@@ -119,7 +127,7 @@ fn with_no_model_the_store_is_offered_and_nothing_is_downloaded() {
     for model in ["a/b:F32", "a/b:F16", "folder", &format!("{url}/m-F32.gguf")] {
         ask(model).refused(404, "model_not_found");
     }
-    assert_eq!(online.mock.requests(), requests);
+    assert_eq!(online.mock.requests(), [""; 0]);
 
     server.await_metric("model_loaded", 0);
     assert!(online.run(&format!("remove {url}")).status.success());

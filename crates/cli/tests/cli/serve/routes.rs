@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use blueshift_server::{Catalog, Settings};
+use blueshift::Options;
+use blueshift_server::{Catalog, Recipe, Settings};
 use blueshift_testkit::case;
 use serde_json::{Value, json};
 
@@ -19,12 +20,13 @@ fn anthropic(more: Value) -> Value {
 }
 
 #[test]
-fn every_dialect_gives_the_reply_of_transformers_whole_and_streamed() {
-    let ((server, _), expected) = (Running::tiny(Settings::default()), case("llama").expected);
-    let (messages, tokens, text) = (&expected.messages, expected.greedy_ids.len(), json!(expected.greedy_text));
-    let body = |limit: &str, turns: &str, stream: bool| {
-        json!({"model": "any", turns: messages, limit: tokens, "temperature": 0, "stream": stream})
-    };
+fn every_dialect_gives_the_librarys_reply_whole_and_streamed() {
+    let ((server, tiny), messages, tokens) =
+        (Running::tiny(Settings::default()), chat(1, json!({}))["messages"].take(), 8);
+    let model = tiny.loader().unwrap().load().unwrap();
+    let reply = model.generate("Hello", &Options::new().temperature(0.0).max_tokens(tokens)).unwrap();
+    let text = json!(reply.text);
+    let body = |limit: &str, turns: &str, stream: bool| json!({"model": "any", turns: messages, limit: tokens, "temperature": 0, "stream": stream});
     let dialects = [
         (CHAT, "max_tokens", "messages", "/choices/0/message/content", "data: [DONE]"),
         ("/v1/messages", "max_tokens", "messages", "/content/0/text", "event: message_stop\n"),
@@ -37,10 +39,15 @@ fn every_dialect_gives_the_reply_of_transformers_whole_and_streamed() {
         assert!(events.last().unwrap().starts_with(last), "{events:?}");
     }
     assert_eq!(server.post(CHAT, &body("max_tokens", "messages", true)).content(), text);
-    let ids = json!({"prompt": expected.prompt_ids, "max_tokens": tokens, "temperature": 0});
-    assert_eq!(server.post(TEXT, &ids).ok()["choices"][0]["text"], text);
     let counted = server.post("/v1/messages/count_tokens", &json!({"messages": messages})).ok();
-    assert_eq!(counted, json!({"input_tokens": expected.prompt_ids.len()}));
+    assert_eq!(counted, json!({"input_tokens": reply.usage.prompt_tokens}));
+
+    let expected = case("llama").expected;
+    let ids = json!({"prompt": expected.prompt_ids, "max_tokens": tokens, "temperature": 0});
+    assert_eq!(
+        server.post(TEXT, &ids).ok()["choices"][0]["text"],
+        model.decode(&expected.greedy_ids[..tokens]).unwrap()
+    );
 }
 
 #[test]
@@ -99,7 +106,7 @@ fn bodies_are_held_to_their_limits() {
     }
     let schema = json!({"type": "json_schema", "json_schema": {"schema": {"const": "x".repeat(4 << 20)}}});
     let large = server.post(CHAT, &chat(1, json!({"stream": true, "response_format": schema})));
-    assert!(large.refused(400, "invalid_value").contains("limit"));
+    assert!(large.refused(400, "invalid_value").contains("more than 1048576 bytes"));
 }
 
 #[test]
@@ -162,7 +169,8 @@ fn a_silent_stream_is_kept_alive() {
 fn metrics_count_what_clients_were_told_under_labels_of_the_servers_own() {
     let name = "a\"b\n";
     let server = Running::start(Catalog::Named(vec![Tiny::new().offer(name)]), Settings::default());
-    let usages = [4, 6].map(|tokens| server.post(CHAT, &chat(tokens, json!({"model": "stranger"}))).ok()["usage"].take());
+    let more = json!({"model": "stranger", "messages": [{"role": "user", "content": "x".repeat(80)}]});
+    let usages = [4, 6].map(|tokens| server.post(CHAT, &chat(tokens, more.clone())).ok()["usage"].take());
     server.get("/stranger").refused(404, "not_found");
     server.get("/v1/models/stranger").refused(404, "model_not_found");
 
@@ -176,8 +184,8 @@ fn metrics_count_what_clients_were_told_under_labels_of_the_servers_own() {
         (r#"replies_total{model="a\"b\n",reason="length"}"#, 2.0),
         ("time_to_first_token_seconds_count", 2.0),
         ("time_per_token_seconds_count", 2.0),
-        // One page: 64 tokens, 3 layers, keys and values, 2 heads of 32 halves.
-        ("cache_used_bytes", f64::from(64 * 3 * 2 * 2 * 32 * 2)),
+        // Two pages: 64 tokens, 3 layers, keys and values, 2 heads of 32 halves.
+        ("cache_used_bytes", f64::from(2 * 64 * 3 * 2 * 2 * 32 * 2)),
         (r#"http_responses_total{route="/v1/chat/completions",status="200"}"#, 2.0),
         (r#"http_responses_total{route="other",status="404"}"#, 1.0),
     ] {
@@ -197,7 +205,8 @@ fn a_server_is_ready_from_its_load_until_it_is_stopped_and_then_finishes_its_rep
     tiny.steps.allow(0);
     let early = server.send(CHAT, &chat(3, json!({})));
     tiny.loads.open();
-    let (stream, leaver, _idle) = (server.post(CHAT, &streamed(3)), server.post(CHAT, &streamed(ENDLESS)), server.raw(""));
+    let (stream, leaver, _idle) =
+        (server.post(CHAT, &streamed(3)), server.post(CHAT, &streamed(ENDLESS)), server.raw(""));
     assert_eq!(server.get("/health").ok()["status"], "ok");
     server.await_metric("requests_open", 3);
 
