@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use blueshift_text::{Edges, Grammar, Guide, GuideMaker};
+use blueshift_text::{Demands, Edges, Grammar, Guide, GuideMaker, Plan, Protocol};
 use serde_json::{Value, json};
 
-use crate::{Error, ErrorKind, Model, Options, Result};
+use crate::{Error, ErrorKind, Model, Options, Prompt, Result, prompt::Settings};
 
 /// The form of a reply's whole text. A reply has it, or is cut short by its length.
 ///
@@ -63,11 +63,25 @@ impl Model {
         Ok(known.insert(maker).clone())
     }
 
+    /// What the reply to a prompt may be, if it has text.
+    pub(crate) fn plan_reply(&self, protocol: Protocol, prompt: &Prompt, options: &Options) -> Result<Option<Plan>> {
+        let (answer, Settings { tools, tool_choice, one_call, .. }) = (options.grammar()?, &prompt.settings);
+        if self.0.tokenizer.is_none() && answer.is_none() && options.stop_strings.is_empty() {
+            return Ok(None);
+        }
+        let tools = tools.as_deref().unwrap_or_default();
+        let demands = Demands { tools, tool_choice: tool_choice.clone(), one_call: *one_call, answer };
+        Plan::new(self.tokenizer()?.inner.clone(), protocol, demands).map(Some).map_err(Error::text)
+    }
+
     /// A guide from the start of a reply. `continuation` is as its detokenizer has it.
-    pub(crate) fn guide(&self, grammar: &Grammar, end_tokens: &[u32], continuation: bool) -> Result<Box<dyn Guide>> {
+    pub(crate) fn guide(&self, plan: &Plan, end_tokens: &[u32], continuation: bool) -> Result<Option<Box<dyn Guide>>> {
+        let maker = match plan.wants_guide().then(|| self.guide_maker()) {
+            Some(maker) if maker.is_ok() || plan.needs_guide() => maker?,
+            // Calls that are up to the model are parsed all the same.
+            _ => return Ok(None),
+        };
         let strips_space = !continuation && self.tokenizer()?.inner.strips_space();
-        self.guide_maker()?
-            .guide(grammar, &Edges { strips_space, end_tokens: end_tokens.to_vec() })
-            .map_err(Error::text)
+        plan.guide(&*maker, &Edges { strips_space, end_tokens: end_tokens.to_vec() }).map_err(Error::text)
     }
 }

@@ -64,11 +64,13 @@ mod snapshot;
 mod store;
 mod stream;
 mod tokenizer;
+mod writer;
 
 pub use adapter::AdapterInfo;
 /// The version of `wgpu` that [`Device::Wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
+pub use blueshift_text::ToolChoice;
 pub use constraint::Constraint;
 pub use convert::WeightType;
 #[cfg(feature = "native")]
@@ -84,7 +86,7 @@ pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;
 pub use progress::{Phase, Progress};
-pub use prompt::{Message, Prompt, ToolChoice};
+pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, ToolCall, ToolCallPiece, Usage};
 pub use sampling::Logprobs;
 pub use sequence::{Pooling, Sequence};

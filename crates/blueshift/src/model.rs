@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use blueshift_formats as formats;
 
+use blueshift_text::Protocol;
+
 use crate::{
     CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
     Result, Snapshot, Stream, Tokenized, Tokenizer,
@@ -16,6 +18,7 @@ use crate::{
     sampling::check_ids,
     schedule::{Activity, Goal, Request, Reuse, Want},
     sequence::FinalNorm,
+    tokenizer::Prepared,
 };
 
 /// A language model on a device.
@@ -119,7 +122,7 @@ impl Model {
     /// If it says no, there are no logits.
     #[doc(hidden)]
     pub async fn logits_async(&self, prompt: impl Into<Prompt>, go_on: impl AsyncFn() -> bool) -> Result<Vec<f32>> {
-        let (ids, _) = self.extend(&[], &prompt.into())?;
+        let (ids, ..) = self.extend(&[], &prompt.into())?;
         let (goal, mut last) = (Goal::Read { first: ids.len() - 1, want: Want::Logits }, Vec::new());
         self.read_cold(ids, goal, None).read(go_on, &mut |logits| last = logits).await.map(|_| last)
     }
@@ -161,7 +164,7 @@ impl Model {
 
     /// The text and the ids that a prompt comes to. Ids given to a model with no tokenizer have an empty text.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into())
+        self.prepare(&prompt.into()).map(|prepared| prepared.tokenized)
     }
 
     /// How much of the [`context`](Self::context) a prompt takes, with all that the chat template adds.
@@ -241,23 +244,23 @@ impl Model {
         self.0.engine.submit(Request::new(ids, Reuse::Never, goal), adapter)
     }
 
-    fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {
+    fn prepare(&self, prompt: &Prompt) -> Result<Prepared> {
         let Body::Ids(ids) = &prompt.body else { return self.tokenizer()?.prepare(prompt) };
         prompt.check()?;
         check_ids("the prompt", ids.iter().copied(), self.0.info.vocab)?;
         let text = self.0.tokenizer.as_ref().map(|tokenizer| tokenizer.decode(ids)).transpose()?;
-        Ok(Tokenized { text: text.unwrap_or_default(), ids: ids.clone() })
+        Ok(Prepared::plain(text.unwrap_or_default(), ids.clone()))
     }
 
     /// Some tokens and a prompt's after them, if the model can read so many. Also the lengths at which later prompts
-    /// are likely to part from those, if the model cannot go back to any token.
-    pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>)> {
-        let tokenized = if before.is_empty() { self.prepare(prompt) } else { self.prepare(&prompt.continuing(self)) }?;
-        let tokens = [before, &tokenized.ids].concat();
+    /// are likely to part from those, if the model cannot go back to any token, and how the reply is written.
+    pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>, Protocol)> {
+        let prepared = if before.is_empty() { self.prepare(prompt) } else { self.prepare(&prompt.continuing(self)) }?;
+        let tokens = [before, &prepared.tokenized.ids].concat();
         self.check(&tokens)?;
         let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.info.layout(CacheType::F16).rewinds());
-        let marks = tokenizer.map(|tokenizer| tokenizer.marks(prompt, &tokenized)).unwrap_or_default();
-        Ok((tokens, marks.into_iter().map(|mark| before.len() + mark).collect()))
+        let marks = tokenizer.map(|tokenizer| tokenizer.marks(prompt, &prepared)).unwrap_or_default();
+        Ok((tokens, marks.into_iter().map(|mark| before.len() + mark).collect(), prepared.protocol()))
     }
 
     fn check(&self, ids: &[u32]) -> Result<()> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Error, ErrorKind, Model, Reply, Result, Tokenizer, ToolCall};
+use crate::{Error, ErrorKind, Model, Reply, Result, Tokenizer, ToolCall, ToolChoice};
 
 /// One turn of a conversation.
 ///
@@ -66,26 +66,14 @@ impl From<&Reply> for Message {
             message.fields.insert("reasoning_content".into(), reasoning[..].into());
         }
         if !tool_calls.is_empty() {
-            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+            let call = |ToolCall { id, name, arguments }: &ToolCall| {
+                let function = json!({"name": name, "arguments": arguments});
+                json!({"id": id, "type": "function", "function": function})
+            };
             message.fields.insert("tool_calls".into(), tool_calls.iter().map(call).collect());
         }
         message
     }
-}
-
-/// Whether a reply calls [tools](Prompt::tools).
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ToolChoice {
-    /// As the model sees fit. A call that it opens is held to the tool's schema.
-    #[default]
-    Auto,
-    /// It calls none, though the model is told of them.
-    None,
-    /// It is one call or more.
-    Required,
-    /// It is one call, of the tool with this name.
-    Function(String),
 }
 
 /// What a model continues.
@@ -109,6 +97,7 @@ pub(crate) struct Settings {
     pub think: Option<bool>,
     pub variables: Map<String, Value>,
     pub control_tokens: bool,
+    pub cut: [Option<String>; 2],
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -168,7 +157,7 @@ impl Prompt {
         self
     }
 
-    /// Uses this Jinja source in place of the model's own chat template.
+    /// Uses this Jinja source in place of the model's own chat template. The model is told of tools only if it does that.
     pub fn template(mut self, source: impl Into<String>) -> Self {
         self.settings.template = Some(source.into());
         self
@@ -190,6 +179,13 @@ impl Prompt {
     /// By default it stays text, so that a stranger's words cannot end their turn.
     pub fn control_tokens(mut self, recognise: bool) -> Self {
         self.settings.control_tokens = recognise;
+        self
+    }
+
+    /// Keeps only what the template writes after one text of the messages, and before another.
+    #[doc(hidden)]
+    pub fn between(mut self, start: Option<String>, end: Option<String>) -> Self {
+        self.settings.cut = [start, end];
         self
     }
 

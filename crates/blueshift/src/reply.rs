@@ -2,6 +2,9 @@
 
 use std::{fmt, time::Duration};
 
+use blueshift_text::{CallPart, Parts};
+use serde::de::IgnoredAny;
+
 use crate::Logprobs;
 
 /// One new token, as a [`Stream`](crate::Stream) gives it.
@@ -74,6 +77,31 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Takes in some more, and gives the pieces of its calls.
+    pub(crate) fn extend(&mut self, parts: &Parts, random: fn() -> u64) -> Vec<ToolCallPiece> {
+        self.text += &parts.text;
+        self.reasoning += &parts.reasoning;
+        let calls = &mut self.tool_calls;
+        let pieces = parts.calls.iter().cloned().map(|CallPart { name, arguments }| {
+            let id = name.as_ref().map(|_| call_id(random()));
+            calls.extend(id.clone().zip(name.clone()).map(|(id, name)| ToolCall {
+                id,
+                name,
+                arguments: String::new(),
+            }));
+            let index = calls.len() - 1;
+            calls[index].arguments += &arguments;
+            ToolCallPiece { index, id, name, arguments }
+        });
+        pieces.collect()
+    }
+
+    /// Whether it has calls, and the arguments of each are JSON.
+    pub(crate) fn has_whole_calls(&self) -> bool {
+        let is_whole = |call: &ToolCall| serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        !self.tool_calls.is_empty() && self.tool_calls.iter().all(is_whole)
+    }
+
     /// The speed at which the part of the prompt that was not cached was read, if it was timed.
     pub fn prefill_tokens_per_s(&self) -> Option<f64> {
         let whole = self.finish_reason != FinishReason::Cancelled || self.usage.completion_tokens > 0;
@@ -84,6 +112,12 @@ impl Reply {
     pub fn decode_tokens_per_s(&self) -> Option<f64> {
         rate(self.usage.completion_tokens.saturating_sub(1), self.timings.decode)
     }
+}
+
+/// In the only form that Mistral's templates take.
+fn call_id(bits: u64) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    (0..9).map(|place| char::from(DIGITS[(bits / 62_u64.pow(place) % 62) as usize])).collect()
 }
 
 fn rate(tokens: usize, time: Duration) -> Option<f64> {

@@ -136,7 +136,7 @@ impl Sequence {
         go_on: impl AsyncFn() -> bool,
     ) -> Result<Vec<f32>> {
         let State { model, tokens: before, .. } = &self.0;
-        let (tokens, marks) = model.extend(before, prompt)?;
+        let (tokens, marks, _) = model.extend(before, prompt)?;
         if tokens.len() == before.len() {
             return Err(Error::empty_prompt());
         }

@@ -1,4 +1,4 @@
-//! A reply while it is made: ids become text here, and here it is decided why it ended.
+//! A reply while it is made: ids become pieces here, and here it is decided why it ended.
 //!
 //! Whatever text was held back goes out with the last piece, so the pieces join to the reply. Only a reply that is
 //! cancelled while it waits for memory has no last piece, and then that text is in the reply alone.
@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use blueshift_text::{DecodeOptions, Detokenizer, StopMatcher};
+use blueshift_text::Plan;
 
 use crate::{
     Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, Progress, Prompt, Reply, Result, Snapshot, Timings,
@@ -20,6 +20,7 @@ use crate::{
     engine::{Remote, Task},
     sampling::Sampler,
     schedule::{Drawn, Ending, Goal, Guidance, News, Request, Reuse, Tally, Writing},
+    writer::Writer,
 };
 
 /// A reply in the making: an iterator that blocks until each [`Piece`] is ready.
@@ -40,6 +41,7 @@ pub struct Stream {
     reply: Reply,
     error: Option<Error>,
     called: Duration,
+    random: fn() -> u64,
 }
 
 /// Ends a [`Stream`] from anywhere, such as another thread.
@@ -58,64 +60,34 @@ impl Canceller {
     }
 }
 
-/// Turns ids into text, up to an end token or a stop string.
-struct Writer {
-    end_tokens: Vec<u32>,
-    detokenizer: Option<Detokenizer>,
-    stops: StopMatcher,
-}
-
-impl Writer {
-    /// The text that a token makes certain. `ending` is set if it is the last.
-    fn push(&mut self, id: u32, ending: &mut Option<FinishReason>) -> String {
-        let is_end = self.end_tokens.contains(&id);
-        *ending = is_end.then_some(FinishReason::Eos).or(*ending);
-        let mut text = String::new();
-        if let Some(detokenizer) = self.detokenizer.as_mut().filter(|_| !is_end) {
-            text = self.stops.push(&detokenizer.push(id));
-        }
-        if ending.is_some() {
-            text += &self.finish();
-        }
-        if self.stops.stopped() {
-            *ending = Some(FinishReason::Stop);
-        }
-        text
-    }
-
-    /// The text that was held back.
-    fn finish(&mut self) -> String {
-        let Some(detokenizer) = &mut self.detokenizer else { return String::new() };
-        self.stops.push(&detokenizer.finish()) + &self.stops.finish()
-    }
-}
-
 impl Stream {
     pub(crate) fn new(model: &Model, after: Option<&Snapshot>, prompt: &Prompt, options: &Options) -> Result<Self> {
         let loaded = &*model.0;
         let called = (loaded.host.now)();
-        let sampler = Sampler::new(options, &loaded.defaults, loaded.info.vocab, loaded.host.random)?;
         if options.stop_strings.iter().any(String::is_empty) {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
-        let tokenizer = if options.stop_strings.is_empty() { model.tokenizer().ok() } else { Some(model.tokenizer()?) };
-        let continuation = !tokenizer.is_some_and(|tokenizer| prompt.is_templated(tokenizer));
-        let writer = || Writer {
-            end_tokens: sampler.end_tokens.clone(),
-            detokenizer: tokenizer
-                .map(|tokenizer| tokenizer.inner.detokenizer(DecodeOptions { skip_special: true, continuation })),
-            stops: StopMatcher::new(&options.stop_strings),
+        let before = after.map(|snapshot| snapshot.state_for(model)).transpose()?;
+        let (tokens, marks, protocol) = model.extend(before.map_or(&[], |state| &state.tokens), prompt)?;
+        let plan = model.plan_reply(protocol, prompt, options)?;
+        let banned = plan.as_ref().and_then(Plan::banned_token).filter(|&id| (id as usize) < loaded.info.vocab);
+        let banning = banned.map(|id| options.clone().logit_bias(id, f32::NEG_INFINITY));
+        let options = banning.as_ref().unwrap_or(options);
+        let sampler = Sampler::new(options, &loaded.defaults, loaded.info.vocab, loaded.host.random)?;
+
+        let continuation = !model.tokenizer().is_ok_and(|tokenizer| prompt.is_templated(tokenizer));
+        let writer = || {
+            let reader = plan.as_ref().map(|plan| plan.reader(continuation));
+            Writer::new(reader, sampler.end_tokens.clone(), &options.stop_strings)
         };
         // The scheduler has a writer of its own, since a reply can be made long before it is read.
         let (writer, mut scout) = (writer(), writer());
         let ends = Box::new(move |id| {
             let mut ending = None;
-            scout.push(id, &mut ending);
+            scout.push(Some(id), &mut ending);
             ending.is_some()
         });
 
-        let before = after.map(|snapshot| snapshot.state_for(model)).transpose()?;
-        let (tokens, marks) = model.extend(before.map_or(&[], |state| &state.tokens), prompt)?;
         let chosen = options.adapter.as_ref().map(|(name, scale)| loaded.adapters.choose(name, *scale)).transpose()?;
         let adapter = chosen.or_else(|| before?.adapter.clone());
 
@@ -123,8 +95,8 @@ impl Stream {
         let most_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - prompt_tokens);
         let drafting = options.draft.as_ref().map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
         let (speculation, drafter) = drafting.unzip();
-        let guide = options.grammar()?.map(|grammar| model.guide(&grammar, &sampler.end_tokens, continuation));
-        let guidance = guide.map(|guide| Guidance::new(guide?)).transpose()?;
+        let guide = plan.map(|plan| model.guide(&plan, &sampler.end_tokens, continuation)).transpose()?;
+        let guidance = guide.flatten().map(Guidance::new).transpose()?;
         let (reply_start, full_len) = (prompt_tokens, prompt_tokens + most_tokens);
         let goal = Goal::Write(Writing { sampler, reply_start, full_len, ends, speculation, guidance }.into());
         let mut request = Request::new(tokens, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
@@ -154,6 +126,7 @@ impl Stream {
             reply,
             error: None,
             called,
+            random: loaded.host.random,
         })
     }
 
@@ -219,18 +192,24 @@ impl Stream {
             _ => Some(FinishReason::Cancelled),
         };
         let piece = drawn.map(|Drawn { id, logprobs, at }| {
-            let text = self.writer.push(id, &mut reason);
-            self.reply.text += &text;
+            let was_reasoning = self.writer.is_reasoning();
+            let parts = self.writer.push(Some(id), &mut reason);
+            let tool_calls = self.reply.extend(&parts, self.random);
+            self.reply.usage.reasoning_tokens += usize::from(was_reasoning || self.writer.is_reasoning());
             self.reply.token_ids.push(id);
             self.reply.logprobs.extend(logprobs.clone());
             self.reply.usage.completion_tokens += 1;
             self.reply.timings.decode = at.saturating_sub(tally.read_at);
-            Piece { id, text, reasoning: String::new(), tool_calls: Vec::new(), logprobs }
+            Piece { id, text: parts.text, reasoning: parts.reasoning, tool_calls, logprobs }
         });
         match reason {
             Some(reason) => {
-                self.reply.text.extend(piece.is_none().then(|| self.writer.finish()));
-                self.reply.finish_reason = reason;
+                if piece.is_none() {
+                    self.reply.extend(&self.writer.push(None, &mut Some(reason)), self.random);
+                }
+                let has_called = reason == FinishReason::Eos && self.reply.has_whole_calls();
+                self.reply.finish_reason = if has_called { FinishReason::ToolCalls } else { reason };
+                self.reply.stop = self.writer.stop().map(String::from);
             }
             None => self.task = Some(task),
         }

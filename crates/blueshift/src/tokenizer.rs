@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use blueshift_formats::{Folder, gguf::Metadata};
-use blueshift_text::{self as text, Chat, DecodeOptions};
+use blueshift_text::{self as text, Chat, DecodeOptions, Protocol, Rendered};
 
 use crate::{
     Error, ErrorKind, Message, Prompt, Result, cache::common_len, host::Host, prompt::Body, sampling::check_ids,
@@ -26,6 +26,23 @@ pub struct Tokenized {
     pub text: String,
     /// Its tokens.
     pub ids: Vec<u32>,
+}
+
+/// A prompt's tokens, and how the reply to it is written.
+pub(crate) struct Prepared {
+    pub tokenized: Tokenized,
+    /// If it went through a template.
+    pub rendered: Option<Rendered>,
+}
+
+impl Prepared {
+    pub fn plain(text: String, ids: Vec<u32>) -> Self {
+        Self { tokenized: Tokenized { text, ids }, rendered: None }
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.rendered.as_ref().map(|rendered| rendered.protocol).unwrap_or_default()
+    }
 }
 
 impl Tokenizer {
@@ -66,7 +83,7 @@ impl Tokenizer {
 
     /// The text and the ids that a prompt comes to.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into())
+        self.prepare(&prompt.into()).map(|prepared| prepared.tokenized)
     }
 
     /// Whether the model has a chat template of its own.
@@ -74,42 +91,48 @@ impl Tokenizer {
         self.inner.has_template()
     }
 
-    pub(crate) fn prepare(&self, prompt: &Prompt) -> Result<Tokenized> {
+    pub(crate) fn prepare(&self, prompt: &Prompt) -> Result<Prepared> {
         prompt.check()?;
-        let (text, add_special) = match &prompt.body {
-            Body::Ids(ids) => return Ok(Tokenized { text: self.decode(ids)?, ids: ids.clone() }),
-            Body::Raw { text, add_special } => (text.clone(), *add_special),
-            Body::User(text) if !prompt.is_templated(self) => (text.clone(), true),
-            // A template writes the special tokens itself.
-            Body::User(text) => (self.render(&[Message::user(text)], prompt, true)?, false),
-            Body::Messages(messages) => (self.render(messages, prompt, true)?, false),
+        let raw = |text: &str, add_special| {
+            Ok(Prepared::plain(text.into(), self.inner.encode(text, add_special).map_err(Error::text)?))
         };
-        Ok(Tokenized { ids: self.inner.encode(&text, add_special).map_err(Error::text)?, text })
+        let rendered = match &prompt.body {
+            Body::Ids(ids) => return Ok(Prepared::plain(self.decode(ids)?, ids.clone())),
+            Body::Raw { text, add_special } => return raw(text, *add_special),
+            Body::User(text) if !prompt.is_templated(self) => return raw(text, true),
+            Body::User(text) => self.render(&[Message::user(text)], prompt, true)?,
+            Body::Messages(messages) => self.render(messages, prompt, true)?,
+        };
+        // A template writes the special tokens itself.
+        let ids = self.inner.encode_guarded(&rendered.guarded).map_err(Error::text)?;
+        Ok(Prepared { tokenized: Tokenized { text: rendered.text(), ids }, rendered: Some(rendered) })
     }
 
     /// The lengths at which later prompts are likely to part from one: where another conversation with its system
     /// prompt does, and after the user's last turn and before the generation prompt, from where templates rewrite what
     /// the model said.
-    pub(crate) fn marks(&self, prompt: &Prompt, whole: &Tokenized) -> Vec<usize> {
+    pub(crate) fn marks(&self, prompt: &Prompt, Prepared { tokenized: whole, rendered }: &Prepared) -> Vec<usize> {
         /// Fewer tokens are not worth a step of their own.
         const LEAST_TOKENS: usize = 32;
 
+        let Some(Rendered { guarded, .. }) = rendered.as_ref().filter(|_| whole.ids.len() > LEAST_TOKENS) else {
+            return Vec::new();
+        };
+        let encode = |text| self.inner.encode_guarded(text).ok();
         let messages = match &prompt.body {
-            _ if whole.ids.len() <= LEAST_TOKENS => return Vec::new(),
-            Body::User(text) if prompt.is_templated(self) => &[Message::user(text)][..],
+            Body::User(text) => &[Message::user(text)][..],
             Body::Messages(messages) => messages,
             _ => return Vec::new(),
         };
         let split = |messages: &[Message]| {
-            let common = common_len(self.render(messages, prompt, false).ok()?.as_bytes(), whole.text.as_bytes());
-            Some(whole.text.split_at(whole.text.floor_char_boundary(common)))
+            let common = common_len(self.render(messages, prompt, false).ok()?.guarded.as_bytes(), guarded.as_bytes());
+            Some(guarded.split_at(guarded.floor_char_boundary(common)))
         };
         let system = messages.iter().take_while(|message| ["system", "developer"].contains(&message.role()));
         let another: Vec<_> = system.cloned().chain([Message::user("\u{1}")]).collect();
         // The last token may join what follows it.
-        let system =
-            split(&another).and_then(|(head, _)| common_len(&self.encode(head).ok()?, &whole.ids).checked_sub(1));
-        let after = |count| whole.ids.len().checked_sub(self.encode(split(&messages[..count])?.1).ok()?.len().max(1));
+        let system = split(&another).and_then(|(head, _)| common_len(&encode(head)?, &whole.ids).checked_sub(1));
+        let after = |count| whole.ids.len().checked_sub(encode(split(&messages[..count])?.1)?.len().max(1));
         let asked = messages.iter().rposition(|message| message.role() == "user").map(|last| last + 1);
         [system, asked.filter(|&count| count < messages.len()).and_then(after), after(messages.len())]
             .into_iter()
@@ -118,18 +141,27 @@ impl Tokenizer {
             .collect()
     }
 
-    fn render(&self, messages: &[Message], prompt: &Prompt, add_generation_prompt: bool) -> Result<String> {
+    fn render(&self, messages: &[Message], prompt: &Prompt, add_generation_prompt: bool) -> Result<Rendered> {
         let messages: Vec<_> = messages.iter().map(Message::to_json).collect();
         let chat = Chat {
             tools: prompt.settings.tools.as_deref(),
             template: prompt.settings.template.as_deref(),
+            tool_choice: prompt.settings.tool_choice.clone(),
+            control_tokens: prompt.settings.control_tokens,
             add_generation_prompt,
             enable_thinking: prompt.settings.think,
             variables: prompt.settings.variables.clone(),
             now_s: Some((self.host.local_time_s)()),
             ..Chat::new(&messages)
         };
-        self.inner.render(&chat).map_err(Error::text)
+        let Rendered { guarded, protocol } = self.inner.prepare(&chat).map_err(Error::text)?;
+        let [start, end] = &prompt.settings.cut;
+        let rest = start.as_ref().map_or(Some(&guarded[..]), |start| Some(guarded.split_once(start)?.1));
+        let kept = end.as_ref().map_or(rest, |end| Some(rest?.split_once(end)?.0)).ok_or_else(|| {
+            let message = "the chat template leaves out a user's turn where the snapshot ends; give raw text";
+            Error::new(ErrorKind::Input, message)
+        })?;
+        Ok(Rendered { guarded: kept.into(), protocol })
     }
 }
 

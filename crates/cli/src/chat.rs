@@ -2,14 +2,17 @@
 //!
 //! Each turn sends the whole conversation, and the library reuses what it computed for the earlier ones.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use anyhow::{Context, Result};
-use blueshift::{Canceller, Error, ErrorKind, Message};
+use blueshift::{Canceller, Error, ErrorKind, Message, ToolCall};
 use rustyline::{Config, DefaultEditor, config::Behavior, error::ReadlineError};
 
 use crate::{
-    output::note,
+    output::{harmless, note},
     prompt::{Input, Setting},
     run::{self, Replier},
 };
@@ -32,9 +35,11 @@ pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
     if !converses {
         note("The model has no chat template, so it continues each line by itself.");
     }
-    let mut turns = Vec::new();
+    // The user plays the tools, and types the result of each call.
+    let (mut turns, mut awaited) = (Vec::new(), VecDeque::<ToolCall>::new());
     loop {
-        let line = match editor.readline("> ") {
+        let question = awaited.front().map_or("> ".into(), |call| harmless(&format!("result of {}> ", call.name)));
+        let line = match editor.readline(&question) {
             Ok(line) => line,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
@@ -45,12 +50,19 @@ pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
             "/exit" => return Ok(()),
             "/clear" => {
                 turns.clear();
+                awaited.clear();
                 continue;
             }
             _ => {}
         }
 
-        let asked = [&turns[..], &[Message::user(&line)]].concat();
+        let turn = awaited.front().map_or_else(|| Message::user(&line), |call| Message::tool(&call.id, &line));
+        let asked = [&turns[..], &[turn]].concat();
+        if awaited.len() > 1 {
+            awaited.pop_front();
+            turns = asked;
+            continue;
+        }
         let input = if converses { Input::Conversation(setting.clone(), asked.clone()) } else { Input::Turn(line) };
         let stream = match replier.start(&input) {
             Ok(stream) => stream,
@@ -66,7 +78,8 @@ pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
         // A turn that was stopped before any answer is forgotten, since templates want the roles to alternate.
         if !reply.token_ids.is_empty() {
             turns = asked;
-            turns.push(Message::assistant(reply.text));
+            turns.push(Message::from(&reply));
+            awaited = reply.tool_calls.into();
         }
     }
 }

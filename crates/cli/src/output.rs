@@ -48,6 +48,14 @@ pub fn note(line: impl Display) {
     _ = io::stderr().write_all(harmless(&format!("{line}\n")).as_bytes());
 }
 
+/// Writes some text to standard error, dimly on a terminal.
+pub fn aside(text: &str) {
+    let mut out = io::stderr().lock();
+    let is_dim = out.is_terminal() && !text.is_empty() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    let text = harmless(text);
+    _ = out.write_all(if is_dim { format!("\x1b[2m{text}\x1b[0m") } else { text }.as_bytes());
+}
+
 /// `text` with nothing left that can move the cursor back or start an escape sequence.
 pub fn harmless(text: &str) -> String {
     spell_out(&text.replace('\r', ""), |c| c.is_control() && !matches!(c, '\n' | '\t'))

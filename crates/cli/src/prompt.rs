@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use blueshift::{Message, Model, Prompt, Tokenizer};
+use blueshift::{Message, Model, Prompt, Tokenizer, ToolChoice};
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ use crate::{WrongUsage, load::Set, output::note};
 
 /// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
-const TEMPLATE_OPTIONS: [&str; 5] = ["system", "messages", "tools", "chat_template", "think"];
+const TEMPLATE_OPTIONS: [&str; 7] = ["system", "messages", "tools", "chat_template", "think", "variable", "control_tokens"];
 
 #[derive(Args)]
 pub struct PromptArgs {
@@ -39,16 +39,38 @@ pub struct PromptArgs {
     /// Functions that the model may call, as an OpenAI-style JSON array
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]
     tools: Option<PathBuf>,
+    /// Whether the reply calls them: auto, none, required, or the name of the one to call [default: auto]
+    #[arg(long, value_name = "CHOICE", requires = "tools", help_heading = "Prompt")]
+    tool_choice: Option<String>,
+    /// Allow a reply only one call
+    #[arg(long, requires = "tools", help_heading = "Prompt")]
+    no_parallel_tool_calls: bool,
     /// A Jinja template to use instead of the model's own
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]
     chat_template: Option<PathBuf>,
     /// Whether a reasoning model thinks first [default: as its template has it]
     #[arg(long, help_heading = "Prompt")]
     think: Option<Switch>,
+    /// A variable for the template, such as reasoning_effort=low. A value that is JSON is read as that. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable, help_heading = "Prompt")]
+    variable: Vec<(String, Value)>,
+    /// Let control tokens that messages and tools spell out, such as <|im_end|>, become those tokens
+    #[arg(long, help_heading = "Prompt")]
+    control_tokens: bool,
     /// Token ids, such as 1,2,3
     #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = |id: &str| id.trim().parse::<u32>())]
     #[arg(conflicts_with_all = TEMPLATE_OPTIONS, conflicts_with = "raw", help_heading = "Prompt")]
     prompt_ids: Option<Vec<u32>>,
+}
+
+fn parse_variable(text: &str) -> Result<(String, Value), &'static str> {
+    match text.split_once('=') {
+        Some(("messages" | "tools" | "add_generation_prompt", _)) => Err("the prompt itself sets this variable"),
+        Some((name, value)) if !name.is_empty() => {
+            Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+        }
+        _ => Err("expected a name and a value, such as reasoning_effort=low"),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -95,33 +117,41 @@ impl Input {
 }
 
 /// What goes with every turn of a conversation.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Setting {
     system: Option<Message>,
     tools: Option<Vec<Value>>,
+    tool_choice: ToolChoice,
+    one_call: bool,
     template: Option<String>,
     think: Option<bool>,
+    variables: Vec<(String, Value)>,
+    control_tokens: bool,
 }
 
 impl Setting {
     /// Whether a lone user's turn needs no template.
     pub fn is_plain(&self) -> bool {
-        self.system.is_none() && self.tools.is_none() && self.template.is_none() && self.think.is_none()
+        *self == Self::default()
     }
 
     pub fn prompt(&self, turns: &[Message]) -> Prompt {
         Prompt::messages([self.system.as_slice(), turns].concat())
             .set(Prompt::tools, self.tools.clone())
             .set(Prompt::template, self.template.clone())
+            .tool_choice(self.tool_choice.clone())
+            .parallel_tool_calls(!self.one_call)
             .set(Prompt::think, self.think)
+            .set(|prompt, (name, value)| prompt.variable(name, value), self.variables.clone())
+            .control_tokens(self.control_tokens)
     }
 
-    /// Warns of tools that the model will never hear of.
+    /// Warns of tools that the model will never hear of, which only a template of the user's can bring about.
     pub fn check_tools(&self, tokenizer: &Tokenizer, turns: &[Message]) {
         let text = |setting: &Self| tokenizer.tokenize(setting.prompt(turns)).ok().map(|tokenized| tokenized.text);
-        let with = self.tools.as_ref().filter(|tools| !tools.is_empty()).and_then(|_| text(self));
+        let with = self.tools.as_ref().filter(|tools| !tools.is_empty() && self.template.is_some()).and_then(|_| text(self));
         if with.is_some() && with == text(&Self { tools: None, ..self.clone() }) {
-            note("warning: the chat template makes no use of --tools; give one that does with --chat-template");
+            note("warning: this --chat-template makes no use of --tools; give one that does, or use the model's own");
         }
     }
 }
@@ -143,6 +173,15 @@ impl PromptArgs {
             tools: tools.transpose()?,
             template: self.chat_template.as_deref().map(read_text).transpose()?,
             think: self.think.map(|think| think == Switch::On),
+            tool_choice: match self.tool_choice.as_deref() {
+                None | Some("auto") => ToolChoice::Auto,
+                Some("none") => ToolChoice::None,
+                Some("required") => ToolChoice::Required,
+                Some(name) => ToolChoice::Function(name.into()),
+            },
+            one_call: self.no_parallel_tool_calls,
+            variables: self.variable.clone(),
+            control_tokens: self.control_tokens,
         })
     }
 

@@ -1,9 +1,9 @@
 //! `run`: one reply, streamed or as JSON.
 
-use std::{ops::RangeInclusive, path::PathBuf};
+use std::{mem, ops::RangeInclusive, path::PathBuf};
 
 use anyhow::Result;
-use blueshift::{Draft, Model, Options, Reply, Snapshot, Stream, Usage};
+use blueshift::{Draft, Model, Options, Reply, Snapshot, Stream, ToolCall, Usage};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::{
     evaluate::token_text,
     load::{ModelArgs, Set},
     memory::{report_json, show_report},
-    output::{note, print, print_json, print_line, print_table},
+    output::{aside, note, print, print_json, print_line, print_table},
     progress::Bar,
     prompt::{Input, PromptArgs},
     snapshot::{SnapshotArgs, following},
@@ -178,19 +178,28 @@ impl Replier {
     }
 }
 
-/// Prints a reply as it is made: its text, or its ids if the model has no tokenizer.
+/// Prints a reply as it is made: its text, or its ids if the model has no tokenizer, and then a line of JSON for each
+/// call. Reasoning is no result, and goes to standard error.
 pub fn show(model: &Model, mut stream: Stream) -> Result<Reply> {
     let has_text = model.tokenizer().is_ok();
-    let mut pieces = 0;
+    let (mut pieces, mut is_thinking) = (0, false);
     // An error ends the pieces, and `finish` gives it.
     for piece in stream.by_ref().flatten() {
+        aside(&piece.reasoning);
+        is_thinking |= !piece.reasoning.is_empty();
+        if !piece.text.is_empty() && mem::take(&mut is_thinking) {
+            aside("\n\n");
+        }
         print(&if has_text { piece.text } else { format!("{}{}", if pieces > 0 { "," } else { "" }, piece.id) })?;
         pieces += 1;
     }
-    if pieces > 0 {
+    aside(if is_thinking { "\n" } else { "" });
+    let reply = stream.finish();
+    if pieces > 0 && !reply.as_ref().is_ok_and(|reply| reply.text.is_empty() && !reply.tool_calls.is_empty()) {
         print_line("")?;
     }
-    let reply = stream.finish()?;
+    let reply = reply?;
+    reply.tool_calls.iter().try_for_each(|call| print_json(&call_json(call)))?;
 
     let describe = |id, logprob| format!("{id} {:?} {logprob:.4}", token_text(model, id));
     let rows = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
@@ -223,6 +232,11 @@ pub fn statistics(reply: &Reply) -> String {
     )
 }
 
+/// As OpenAI's API has it, so that it can go back in `--messages`.
+fn call_json(ToolCall { id, name, arguments, .. }: &ToolCall) -> Value {
+    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+}
+
 fn to_json(model: &Model, reply: &Reply) -> Value {
     let token = |id, logprob| json!({"id": id, "token": token_text(model, id), "logprob": logprob});
     let logprobs = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
@@ -232,12 +246,15 @@ fn to_json(model: &Model, reply: &Reply) -> Value {
     });
     let mut document = json!({
         "text": reply.text,
+        "reasoning_content": reply.reasoning,
+        "tool_calls": Vec::from_iter(reply.tool_calls.iter().map(call_json)),
         "token_ids": reply.token_ids,
         "finish_reason": reply.finish_reason.to_string(),
         "usage": {
             "prompt_tokens": reply.usage.prompt_tokens,
             "cached_tokens": reply.usage.cached_tokens,
             "completion_tokens": reply.usage.completion_tokens,
+            "reasoning_tokens": reply.usage.reasoning_tokens,
             "drafted_tokens": reply.usage.drafted_tokens,
             "accepted_tokens": reply.usage.accepted_tokens,
         },

@@ -8,7 +8,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use blueshift::{Message, Model, Prompt, Snapshot};
 use clap::Args;
 
@@ -55,7 +55,6 @@ pub fn following(model: &Model, input: &Input) -> Result<Prompt> {
 
 /// A prompt less what the template writes before its first words, or after its last, or both.
 fn cut(model: &Model, input: &Input, before: bool, after: bool) -> Result<Prompt> {
-    const LOST: &str = "the chat template leaves out a user's turn where the snapshot ends; use --raw";
     let Some((setting, mut turns)) = input.conversation(model) else { return Ok(input.prompt()) };
     // No text can have a mark that is drawn afresh.
     let [start, end] = [0, 1].map(|index| format!("{:016x}", RandomState::new().hash_one(index)));
@@ -70,11 +69,7 @@ fn cut(model: &Model, input: &Input, before: bool, after: bool) -> Result<Prompt
         turns.truncate(turns.len() - usize::from(words.is_some()));
         turns.push(Message::user(words.unwrap_or_default() + &end));
     }
-    let whole = model.tokenize(setting.prompt(&turns))?.text;
-    let text = if before { whole.split_once(&start).context(LOST)?.1 } else { &whole };
-    let text = if after { text.split_once(&end).context(LOST)?.0 } else { text };
-    // Unlike the reply to a raw text, that to a conversation does not begin with a space.
-    Ok(Prompt::user(text).template("{{ messages[0].content }}"))
+    Ok(setting.prompt(&turns).between(before.then_some(start), after.then_some(end)))
 }
 
 /// What is said in a user's turn.

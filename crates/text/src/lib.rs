@@ -1,15 +1,17 @@
 //! Internal to Blueshift: tokenizers, chat templates and streaming text.
 //!
 //! A [`Tokenizer`] comes from a Hugging Face or RDRR folder or from GGUF metadata, and behaves alike in both cases.
-//! A reply's ids pass through a [`Detokenizer`] and then a [`StopMatcher`]. Nothing here knows of tensors, files or
-//! the clock.
+//! A reply's ids pass through a [`Reader`], which is a [`Detokenizer`] and a [`Parser`], and its text then through a
+//! [`StopMatcher`]. Nothing here knows of tensors, files or the clock.
 
 mod bpe;
+mod control;
 mod detokenizer;
 pub mod export;
 mod folder;
 mod gguf;
 mod grammar;
+mod reply;
 mod rules;
 mod scheme;
 mod stop;
@@ -24,8 +26,9 @@ pub use folder::open_files;
 #[cfg(feature = "grammar")]
 pub use grammar::guide_maker;
 pub use grammar::{Edges, Grammar, Guide, GuideMaker, Mask};
+pub use reply::{CallPart, Demands, Parser, Parts, Plan, Protocol, Reader, ToolChoice};
 pub use stop::StopMatcher;
-pub use template::Chat;
+pub use template::{Chat, Rendered};
 pub use tokenizer::Tokenizer;
 
 /// Why a tokenizer could not be built or used.

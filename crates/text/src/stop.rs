@@ -7,7 +7,8 @@
 pub struct StopMatcher {
     stops: Vec<String>,
     held: String,
-    stopped: bool,
+    /// The one that has appeared.
+    found: Option<usize>,
 }
 
 impl StopMatcher {
@@ -18,12 +19,14 @@ impl StopMatcher {
 
     /// Takes the next chunk, and returns the text that is now known to precede any stop.
     pub fn push(&mut self, chunk: &str) -> String {
-        if self.stopped {
+        if self.stopped() {
             return String::new();
         }
         self.held.push_str(chunk);
-        if let Some(start) = self.stops.iter().filter_map(|stop| self.held.find(stop)).min() {
-            self.stopped = true;
+        if let Some((start, index)) =
+            self.stops.iter().zip(0..).filter_map(|(stop, index)| Some((self.held.find(stop)?, index))).min()
+        {
+            self.found = Some(index);
             self.held.truncate(start);
             return self.finish();
         }
@@ -34,7 +37,12 @@ impl StopMatcher {
 
     /// Whether a stop string has appeared. Nothing is released after that.
     pub fn stopped(&self) -> bool {
-        self.stopped
+        self.found.is_some()
+    }
+
+    /// The stop string that has appeared.
+    pub fn found(&self) -> Option<&str> {
+        self.found.map(|index| &self.stops[index][..])
     }
 
     /// Ends the stream, and returns what was held back.

@@ -15,11 +15,12 @@ use tokenizers::{
 };
 
 use crate::{
-    Chat, DecodeOptions, Detokenizer, Error, Result,
-    detokenizer::Spelling,
+    Chat, DecodeOptions, Detokenizer, Error, Rendered, Result,
+    control::{self, GUARD},
+    detokenizer::{Spelling, alphabet},
     scheme::{Model, Scheme},
     template,
-    vocabulary::Vocabulary,
+    vocabulary::{Kind, Vocabulary},
 };
 
 /// A model's own tokenizer and chat template.
@@ -80,7 +81,24 @@ impl Tokenizer {
     /// The ids of `text`. Special tokens written in it are recognised; `add_special` also puts the tokenizer's own
     /// around it, and must be off for the output of [`render`](Self::render), which has them already.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
+        let ids = self.encode_words(text, false)?;
+        Ok(if add_special { [&self.frame.before[..], &ids, &self.frame.after].concat() } else { ids })
+    }
+
+    /// The ids of a [`Rendered::guarded`] text, or of a part of it.
+    pub fn encode_guarded(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode_words(text, text.contains(GUARD))
+    }
+
+    fn encode_words(&self, text: &str, has_guards: bool) -> Result<Vec<u32>> {
         let mut words = self.added.extract_and_normalize(self.normalizer.as_ref(), text);
+        if has_guards {
+            let unguarded = words.normalize(|word| {
+                word.filter(control::unguard());
+                Ok(())
+            });
+            unguarded.map_err(|error| Error::Encode(error.to_string()))?;
+        }
         for pre_tokenizer in &self.pre_tokenizers {
             pre_tokenizer.pre_tokenize(&mut words).map_err(|error| Error::Encode(error.to_string()))?;
         }
@@ -88,10 +106,39 @@ impl Tokenizer {
         for (word, _, added) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             match added {
                 Some(tokens) => ids.extend(tokens.iter().map(|token| token.id)),
+                None if has_guards => self.encode_as_text(word, &mut ids),
                 None => self.model.encode(&self.vocabulary, word, &mut ids),
             }
         }
-        Ok(if add_special { [&self.frame.before[..], &ids, &self.frame.after].concat() } else { ids })
+        Ok(ids)
+    }
+
+    /// Some vocabularies can merge their way to a marker. It is then spelt letter by letter.
+    fn encode_as_text(&self, word: &str, ids: &mut Vec<u32>) {
+        let Self { model, vocabulary, .. } = self;
+        let mut merged = Vec::new();
+        model.encode(vocabulary, word, &mut merged);
+        for id in merged {
+            let (text, is_added) = (vocabulary.text(id), matches!(vocabulary.kind(id), Kind::Added | Kind::Special));
+            if is_added && text.starts_with(['<', '[']) && Some(id) != model.unknown() && word.contains(text) {
+                text.split_inclusive(|_| true).for_each(|letter| model.encode(vocabulary, letter, ids));
+            } else {
+                ids.push(id);
+            }
+        }
+    }
+
+    /// Tokens that give exactly this text in the middle of a reply, one for each byte or character.
+    pub(crate) fn spell(&self, text: &str) -> Option<Vec<u32>> {
+        let id = |character: char| self.vocabulary.id(character.encode_utf8(&mut [0; 4]));
+        if self.spelling.byte_level {
+            let alphabet = alphabet();
+            return text.bytes().map(|byte| id(alphabet[usize::from(byte)])).collect();
+        }
+        let space = self.spelling.space.unwrap_or(' ');
+        let by_character =
+            || text.chars().map(|character| id(if character == ' ' { space } else { character })).collect();
+        self.vocabulary.byte_tokens(text).or_else(by_character)
     }
 
     /// The text of `ids`. An id with no token has no text.
@@ -113,14 +160,19 @@ impl Tokenizer {
 
     /// The conversation as the prompt's text.
     pub fn render(&self, chat: &Chat) -> Result<String> {
+        self.prepare(chat).map(|rendered| rendered.text())
+    }
+
+    /// The conversation as a prompt.
+    pub fn prepare(&self, chat: &Chat) -> Result<Rendered> {
         let for_tools = chat.tools.and(self.templates.get("tool_use"));
         let own = for_tools.or(self.templates.get("default")).map(String::as_str);
-        template::render(chat.template.or(own).ok_or(Error::NoTemplate)?, chat, &self.named_tokens)
+        template::render(chat.template.or(own).ok_or(Error::NoTemplate)?, chat, self)
     }
 
     /// The ids of the rendered conversation, with no second start token.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
-        self.encode(&self.render(chat)?, false)
+        self.encode_guarded(&self.prepare(chat)?.guarded)
     }
 
     /// The tokens that end a reply according to the tokenizer's files, in ascending order. The checkpoint's

@@ -8,13 +8,17 @@ mod methods;
 mod notation;
 mod parts;
 mod source;
+mod tools;
 
 use std::{collections::BTreeMap, error::Error as _, fmt::Write};
 
 use minijinja::{AutoEscape, Environment, ErrorKind, escape_formatter, syntax::SyntaxConfig, value::Serde};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result};
+use crate::{
+    Error, Protocol, Result, Tokenizer, ToolChoice,
+    control::{self, Author, Guard},
+};
 
 /// Instructions that one rendering may run. Published templates take a few hundred for each message.
 const FUEL: u64 = 20_000_000;
@@ -26,10 +30,14 @@ pub struct Chat<'a> {
     pub messages: &'a [Value],
     /// JSON schemas of the functions that the model may call.
     pub tools: Option<&'a [Value]>,
-    /// Jinja source to use instead of the model's own.
+    /// Whether they are called.
+    pub tool_choice: ToolChoice,
+    /// Jinja source to use instead of the model's own. Tools and calls that it leaves out stay out.
     pub template: Option<&'a str>,
     /// End with the opening of the assistant's turn.
     pub add_generation_prompt: bool,
+    /// Whether control tokens that are spelt out in messages and tools become those tokens.
+    pub control_tokens: bool,
     /// Left undefined if `None`, so that the template's own default holds.
     pub enable_thinking: Option<bool>,
     /// Further variables for the template.
@@ -45,6 +53,8 @@ impl<'a> Chat<'a> {
         Self {
             messages,
             tools: None,
+            tool_choice: ToolChoice::Auto,
+            control_tokens: false,
             template: None,
             add_generation_prompt: true,
             enable_thinking: None,
@@ -54,27 +64,69 @@ impl<'a> Chat<'a> {
     }
 }
 
-pub(crate) fn render(source: &str, chat: &Chat, named_tokens: &BTreeMap<String, String>) -> Result<String> {
+/// A conversation as a prompt.
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    /// For [`Tokenizer::encode_guarded`]. It tells the template's control tokens from those that messages spell out.
+    pub guarded: String,
+    /// How the reply to it is written.
+    pub protocol: Protocol,
+}
+
+impl Rendered {
+    /// The prompt's text.
+    pub fn text(&self) -> String {
+        let keeps = control::unguard();
+        self.guarded.chars().filter(|&character| keeps(character)).collect()
+    }
+}
+
+pub(crate) fn render(source: &str, chat: &Chat, tokenizer: &Tokenizer) -> Result<Rendered> {
     if chat.messages.is_empty() {
         return Err(Error::Conversation("the conversation is empty; give at least one message".into()));
     }
     let mut messages: Vec<_> = chat.messages.iter().enumerate().map(prepare_message).collect::<Result<_>>()?;
-    parts::adapt(&mut messages, |probe| evaluate(source, vec![probe], chat, named_tokens).ok())?;
-    evaluate(source, messages, chat, named_tokens)
+    let mut tools = chat.tools.map(Vec::from);
+    tools::regularise(&mut messages);
+    let guard = Guard::new(tokenizer, source, chat.control_tokens);
+    messages.iter_mut().for_each(|message| guard.message(message));
+    tools.iter_mut().flatten().for_each(|tool| guard.value(tool, Author::Stranger));
+
+    let run = |messages, tools: Option<&[Value]>| evaluate(source, messages, tools, chat, &tokenizer.named_tokens);
+    let trial = |messages, tools: Option<&[Value]>| run(messages, tools).unwrap_or_default();
+    tools::adapt(&mut messages, &mut tools, source, chat.template.is_none(), &trial);
+    let finish = |mut messages: Vec<Value>, tools: Option<&[Value]>| {
+        parts::adapt(&mut messages, |probe| run(vec![probe], tools).ok())?;
+        run(messages, tools)
+    };
+    let mut guarded = match tools {
+        None => finish(messages, None),
+        Some(mut tools) => finish(messages.clone(), Some(&tools)).or_else(|_| {
+            tools::complete(&mut tools);
+            finish(messages, Some(&tools))
+        }),
+    }?;
+    let protocol = Protocol::settle(tokenizer, source, chat, &mut guarded);
+    Ok(Rendered { guarded, protocol })
 }
 
 fn evaluate(
     source: &str,
     messages: Vec<Value>,
+    tools: Option<&[Value]>,
     chat: &Chat,
     named_tokens: &BTreeMap<String, String>,
 ) -> Result<String> {
     let mut context: Map<_, _> = named_tokens.iter().map(|(name, token)| (name.clone(), token[..].into())).collect();
+    // DeepSeek's and Kimi's name for the switch.
+    context.extend(
+        chat.enable_thinking.filter(|_| !source.contains("enable_thinking")).map(|on| ("thinking".into(), on.into())),
+    );
     context.insert("documents".into(), Value::Null);
     context.extend(chat.variables.clone());
     context.extend(chat.enable_thinking.map(|on| ("enable_thinking".into(), on.into())));
     context.insert("messages".into(), messages.into());
-    context.insert("tools".into(), chat.tools.into());
+    context.insert("tools".into(), tools.into());
     context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
 
     let source = source::adapt(source);
