@@ -55,7 +55,7 @@ impl Literal {
             match exactly(text, quote) {
                 Found::Yes(len) => {
                     self.end_word(json);
-                    json.extend([&mem::take(&mut self.gap), "\""]);
+                    json.extend(self.gap.drain(..).chain(['"']));
                     self.quote = Some(quote);
                     return Some(len);
                 }
@@ -71,7 +71,7 @@ impl Literal {
         match character {
             '{' | '[' | '(' => {
                 self.wants_key = character == '{';
-                json.extend([&mem::take(&mut self.gap), if self.wants_key { "{" } else { "[" }]);
+                json.extend(self.gap.drain(..).chain([if self.wants_key { '{' } else { '[' }]));
                 self.closers.push(if self.wants_key { '}' } else { ']' });
             }
             '}' | ']' | ')' => json.extend(self.gap.drain(..).filter(|&c| c != ',').chain(self.closers.pop())),

@@ -173,8 +173,9 @@ impl Values<'_, '_> {
     /// The rules carry a bit for each property that has been given.
     fn object(&mut self, schema: &Value, notation: Notation, depth: usize) -> Result<String> {
         let is_bare = notation == Notation::Gemma || depth == 0 && notation != Notation::Json;
+        let xml_end = format!("~{XML_END}");
         let [open, before, after, comma, close] = match notation {
-            Notation::Xml => ["", XML_KEY, "", "~", &format!("~{XML_END}")],
+            Notation::Xml => ["", XML_KEY, "", "~", &xml_end],
             Notation::Python if depth == 0 => ["(~", "", "=", ",~", "~)"],
             _ => ["{~", "", ":~", ",~", "~}"],
         }

@@ -1,9 +1,12 @@
 //! Tokenizers and templates against their references. The `record*.py` scripts write the records.
 
+mod calls;
+mod control;
 mod export;
 #[cfg(feature = "grammar")]
 mod grammars;
 mod rdrr;
+mod reasoning;
 mod templates;
 mod tokenizers;
 mod vocabularies;

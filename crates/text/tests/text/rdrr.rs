@@ -181,7 +181,8 @@ fn a_named_template_can_be_switched_off_replaced_or_unknown() {
     assert!(thinking.ends_with("assistant\n<think>\n"));
     let closed = qwen.render(&Chat { add_generation_prompt: false, ..Chat::new(&messages) }).unwrap();
     assert_eq!(closed, "<|im_start|>user\nHi<|im_end|>\n");
-    assert_refused(qwen.render(&Chat { tools: Some(&[json!({})]), ..Chat::new(&messages) }), "tools");
+    let with_tools = qwen.render(&Chat { tools: Some(&[json!({"name": "clock"})]), ..Chat::new(&messages) }).unwrap();
+    assert!(with_tools.starts_with("<|im_start|>system\n") && with_tools.contains("clock"), "{with_tools}");
 }
 
 #[test]
