@@ -229,7 +229,7 @@ impl Format {
     }
 
     pub(super) fn ends_name(&self, character: char) -> bool {
-        character.is_whitespace() || "\"<>[](){".contains(character) || self.necks[0].starts_with(character)
+        character.is_whitespace() || "\"`<>[](){".contains(character) || self.necks[0].starts_with(character)
     }
 }
 

@@ -60,6 +60,10 @@ impl<'a> Lark<'a> {
             _ if piece.starts_with(is_gap) => "WS?".into(),
             _ => self.special(piece).unwrap_or_else(|| text(piece)),
         }));
+        // Or the word would run into the name before it.
+        if pattern.strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_alphabetic)) {
+            items[0] = "WS".into();
+        }
         items.dedup_by(|a, b| a == b && a == "WS?");
         if items.is_empty() { text("") } else { items.join(" ") }
     }

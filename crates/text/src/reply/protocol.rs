@@ -46,10 +46,12 @@ impl Protocol {
         let mut is_answering = !thinking.is_tagged() && prompt.ends_with(thinking.answer);
         let may_think = sure.is_some() && !is_closed && !is_answering;
         let mut state = if is_open { State::Reasoning } else { State::Start };
+        // A template of the caller's says little about the model.
+        let is_known = chat.template.is_none() || !thinking.is_tagged() || has_token(thinking);
+        let needs_blank = may_think && is_known && !source.contains("enable_thinking");
         if is_answering {
             prompt.truncate(prompt.len() - thinking.answer.len());
-        } else if is_off && chat.add_generation_prompt && (is_open || may_think && !source.contains("enable_thinking"))
-        {
+        } else if is_off && chat.add_generation_prompt && (is_open || needs_blank) {
             prompt.truncate(if is_open { prompt.trim_end().len() - thinking.open.len() } else { prompt.len() });
             prompt.extend([thinking.open, thinking.blank, thinking.close, &spell(thinking.gap)]);
             (state, is_answering) = (State::Start, !thinking.is_tagged());

@@ -102,7 +102,7 @@ pub(crate) fn render(source: &str, chat: &Chat, tokenizer: &Tokenizer) -> Result
     let mut guarded = match tools {
         None => finish(messages, None),
         Some(mut tools) => finish(messages.clone(), Some(&tools)).or_else(|_| {
-            tools::complete(&mut tools);
+            tools::simplify(&mut tools);
             finish(messages, Some(&tools))
         }),
     }?;

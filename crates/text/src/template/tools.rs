@@ -63,12 +63,27 @@ pub fn regularise(messages: &mut [Value]) {
     }
 }
 
-/// Gives tools what is optional for a client, and some templates cannot do without.
-pub fn complete(tools: &mut [Value]) {
+/// For a template that has failed: gives tools what is optional for a client, and takes what templates stumble over.
+/// Only what the model is shown changes.
+pub fn simplify(tools: &mut [Value]) {
     for fields in tools.iter_mut().filter_map(|tool| function_mut(tool).as_object_mut()) {
         fields.entry("description").or_insert("".into());
-        if let Some(schema) = fields.entry("parameters").or_insert(json!({"type": "object"})).as_object_mut() {
-            schema.entry("properties").or_insert(json!({}));
+        let Some(schema) = fields.entry("parameters").or_insert(json!({"type": "object"})).as_object_mut() else {
+            continue;
+        };
+        let properties = schema.entry("properties").or_insert(json!({})).as_object_mut();
+        for property in properties.into_iter().flat_map(|all| all.values_mut()).filter(|one| one.is_object()) {
+            // Hermes's never ends on the type `null`.
+            if let Some(kind) = property["type"].as_array().and_then(|kinds| kinds.iter().find(|&kind| kind != "null"))
+            {
+                property["type"] = kind.clone();
+            }
+            // gpt-oss's takes a default among choices for a string.
+            if ["enum", "oneOf"].iter().any(|choices| property.get(choices).is_some())
+                && let Some(default) = property.get_mut("default")
+            {
+                *default = default.as_str().map_or_else(|| default.to_string(), String::from).into();
+            }
         }
     }
 }

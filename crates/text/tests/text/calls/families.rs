@@ -81,7 +81,12 @@ macro_rules! around_json {
 
 const HERMES: Family = Family {
     name: "hermes",
-    published: &["NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B"],
+    published: &[
+        "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
+        "Qwen-Qwen2.5-7B-Instruct",
+        "Qwen-Qwen3-0.6B",
+        "Qwen-QwQ-32B",
+    ],
     calls: "{% for c in m.tool_calls %}<tool_call>\n{{ c.function | tojson }}\n</tool_call>\n{% endfor %}",
     tools: "{{ tools | tojson }}",
     markers: "<tool_call> </tool_call> <tool_response>",
@@ -108,7 +113,7 @@ pub const FAMILIES: [Family; 12] = [
     },
     Family {
         name: "qwen3.5",
-        published: &["Qwen3.5-4B"],
+        published: &["Qwen3.5-4B", "Qwen3-Coder"],
         calls: "{% for c in m.tool_calls %}<tool_call>\n<function={{ c.function.name }}>\n\
             {% for k, v in c.function.arguments | items %}<parameter={{ k }}>\n\
             {{ v | tojson if v is iterable and v is not string else v }}\n</parameter>\n{% endfor %}\
@@ -124,7 +129,7 @@ pub const FAMILIES: [Family; 12] = [
     },
     Family {
         name: "llama3",
-        published: &["meta-llama-Llama-3.1-8B-Instruct"],
+        published: &["meta-llama-Llama-3.1-8B-Instruct", "meta-llama-Llama-3.2-3B-Instruct"],
         calls: "{# <|start_header_id|>ipython #}{% set f = m.tool_calls[0].function %}\
             {{ {'name': f.name, 'parameters': f.arguments} | tojson }}",
         markers: "<|python_tag|> <|eom_id|>",
@@ -150,7 +155,7 @@ pub const FAMILIES: [Family; 12] = [
     },
     Family {
         name: "mistral",
-        published: &["mistralai-Ministral-3-14B-Reasoning-2512"],
+        published: &["Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Ministral-3-14B-Reasoning-2512"],
         calls: "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}\
             {% endfor %}",
         markers: "[TOOL_CALLS] [ARGS] [CALL_ID]",
@@ -174,7 +179,7 @@ pub const FAMILIES: [Family; 12] = [
     },
     Family {
         name: "lfm2",
-        published: &["LFM2.5-Instruct"],
+        published: &["LFM2-8B-A1B", "LFM2.5-Instruct"],
         calls: "",
         tools: "<|im_start|>List of tools: {{ tools | tojson }}",
         markers: "<|tool_call_start|> <|tool_call_end|>",
@@ -184,7 +189,7 @@ pub const FAMILIES: [Family; 12] = [
     },
     Family {
         name: "deepseek-v3",
-        published: &["deepseek-ai-DeepSeek-R1-Distill-Llama-8B"],
+        published: &["deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"],
         // It can only join text.
         calls: "<｜tool▁calls▁begin｜>{% for c in m.tool_calls %}<｜tool▁call▁begin｜>function<｜tool▁sep｜>\
             {{ c.function.name + '\n```json\n' + c.function.arguments }}\n```<｜tool▁call▁end｜>{% endfor %}<｜tool▁calls▁end｜>",
