@@ -15,7 +15,8 @@ use crate::{WrongUsage, load::Set, output::note};
 
 /// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
-const TEMPLATE_OPTIONS: [&str; 7] = ["system", "messages", "tools", "chat_template", "think", "variable", "control_tokens"];
+const TEMPLATE_OPTIONS: [&str; 7] =
+    ["system", "messages", "tools", "chat_template", "think", "variable", "control_tokens"];
 
 #[derive(Args)]
 pub struct PromptArgs {
@@ -149,7 +150,8 @@ impl Setting {
     /// Warns of tools that the model will never hear of, which only a template of the user's can bring about.
     pub fn check_tools(&self, tokenizer: &Tokenizer, turns: &[Message]) {
         let text = |setting: &Self| tokenizer.tokenize(setting.prompt(turns)).ok().map(|tokenized| tokenized.text);
-        let with = self.tools.as_ref().filter(|tools| !tools.is_empty() && self.template.is_some()).and_then(|_| text(self));
+        let with =
+            self.tools.as_ref().filter(|tools| !tools.is_empty() && self.template.is_some()).and_then(|_| text(self));
         if with.is_some() && with == text(&Self { tools: None, ..self.clone() }) {
             note("warning: this --chat-template makes no use of --tools; give one that does, or use the model's own");
         }

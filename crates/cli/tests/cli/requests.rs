@@ -176,8 +176,11 @@ fn tools_that_the_template_passes_over_get_a_warning() {
     let desk = Desk::new("llama");
     desk.write("tools.json", r#"[{"name": "clock"}]"#);
     desk.write("own.jinja", "{{ tools | tojson }}");
+    desk.write("deaf.jinja", "{{ messages[0].content }}");
     for command in ["tokenize folder", "logits folder", "run folder --max-tokens 1"] {
-        for (template, warns) in [("", true), (" --chat-template own.jinja", false)] {
+        for (template, warns) in
+            [("", false), (" --chat-template own.jinja", false), (" --chat-template deaf.jinja", true)]
+        {
             let output = desk.run(&format!("{command} Hi --tools tools.json{template}"), "");
             assert!(
                 output.status.success() && text(&output.stderr).contains("no use of --tools") == warns,
