@@ -26,10 +26,9 @@ pub struct ConstraintArgs {
 impl ConstraintArgs {
     pub fn read(&self) -> Result<Option<Constraint>> {
         if let Some(path) = &self.schema {
-            let schema = serde_json::from_str(&read_text(path)?);
-            return Ok(Some(Constraint::JsonSchema(
-                schema.with_context(|| format!("{} is not JSON", path.display()))?,
-            )));
+            let context = || format!("cannot read {} as JSON", path.display());
+            let schema = serde_json::from_str(&read_text(path)?).with_context(context)?;
+            return Ok(Some(Constraint::JsonSchema(schema)));
         }
         let grammar = self.grammar.as_deref().map(read_text).transpose()?;
         Ok(grammar.map(Constraint::Lark).or(self.regex.clone().map(Constraint::Regex)))

@@ -25,7 +25,7 @@ fn a_form_that_cannot_be_had_is_an_error_before_any_text() {
     desk.write("cut.json", "{");
     for (options, status, words) in [
         ("--schema set.json", 1, "`uniqueItems` is not supported"),
-        ("--schema cut.json", 1, "cut.json is not JSON"),
+        ("--schema cut.json", 1, "cannot read cut.json as JSON"),
         ("--grammar absent.lark", 1, "cannot read absent.lark"),
         ("--regex a --schema set.json", 2, "cannot be used with"),
         ("--regex a --stop b", 2, "cannot be used with"),

@@ -7,13 +7,17 @@ use crate::Error;
 /// Of a longer message, so many characters stay at each end.
 const KEPT: usize = 200;
 
+pub(super) const DEAD_END: &str = "it can never be met, or only with a stop token or text that no token gives";
+
 /// What llguidance says, and what a caller can act on.
-const REWORDED: [(&str, &str); 2] = [
+const REWORDED: [(&str, &str); 4] = [
     (
         "oneOf constraints are not supported. Enable 'coerce_one_of' option to approximate oneOf with anyOf",
         "`oneOf` is supported only where no value can fit two of its branches; use `anyOf`",
     ),
-    ("Unknown format:", "this `format` is not supported:"),
+    ("Unsatisfiable schema:", "no value fits it:"),
+    ("NoExtensionBias", DEAD_END),
+    ("<non-verbose/>", ""),
 ];
 
 impl Error {

@@ -1,6 +1,9 @@
 //! Compiles grammars with llguidance.
 
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use llguidance::{
     Matcher, ParserFactory,
@@ -15,7 +18,22 @@ use crate::{Error, Result};
 const LONGEST_TOKEN: usize = 1000;
 const MOST_VOCABULARY_BYTES: usize = (1 << 22) - 1;
 
-struct Maker(ParserFactory);
+/// The most ways on that a parser may hold at one place, and that it may try for one mask. llguidance's own limits would
+/// fail a reply midway, at an object with 500 optional properties.
+const MOST_ROW_ITEMS: usize = 25_000;
+const MOST_STEP_ITEMS: usize = 250_000;
+
+/// The choices of a request and the turns of an agent come with the same grammars, so the last few are kept.
+const KEPT_GRAMMARS: usize = 4;
+
+/// A grammar as text, since equal JSON objects may differ in their order.
+type Key = (String, Edges);
+
+struct Maker {
+    factory: ParserFactory,
+    /// Guides at their start, the newest first.
+    kept: Mutex<VecDeque<(Key, Matching)>>,
+}
 
 /// A maker of guides for the tokens that [`token_bytes`](crate::Tokenizer::token_bytes) gives. It is worth keeping.
 pub fn guide_maker(mut tokens: Vec<Vec<u8>>) -> Result<Arc<dyn GuideMaker>> {
@@ -29,16 +47,33 @@ pub fn guide_maker(mut tokens: Vec<Vec<u8>>) -> Result<Arc<dyn GuideMaker>> {
     let trie = TokTrie::from(&TokRxInfo::new(end + 1, end), &tokens);
     let mut factory =
         ParserFactory::new_simple(&(Arc::new(ApproximateTokEnv::new(trie)) as TokEnv)).map_err(Error::grammar)?;
-    factory.quiet().limits_mut().verbose_errors = false;
-    Ok(Arc::new(Maker(factory)))
+    let limits = factory.quiet().limits_mut();
+    (limits.max_items_in_row, limits.step_max_items, limits.verbose_errors) = (MOST_ROW_ITEMS, MOST_STEP_ITEMS, false);
+    Ok(Arc::new(Maker { factory, kept: Mutex::default() }))
+}
+
+impl Maker {
+    fn kept(&self) -> MutexGuard<'_, VecDeque<(Key, Matching)>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn matching(&self, grammar: &Grammar, edges: &Edges) -> Result<Matching> {
+        let key = (grammar.to_lark(), edges.clone());
+        if let Some((_, known)) = self.kept().iter().find(|(other, _)| *other == key) {
+            return Ok(known.fork());
+        }
+        let parser = self.factory.create_parser(prepare(grammar)?).map_err(Error::grammar)?;
+        let matching = Matching::new(Matcher::new(Ok(parser)), self.factory.tok_env().clone(), edges.clone())?;
+        let (copy, mut kept) = (matching.fork(), self.kept());
+        kept.truncate(KEPT_GRAMMARS - 1);
+        kept.push_front((key, copy));
+        Ok(matching)
+    }
 }
 
 impl GuideMaker for Maker {
     fn guide(&self, grammar: &Grammar, edges: &Edges) -> Result<Box<dyn Guide>> {
-        with_deep_stack(|| {
-            let parser = self.0.create_parser(prepare(grammar)?).map_err(Error::grammar)?;
-            Ok(Box::new(Matching::new(Matcher::new(Ok(parser)), self.0.tok_env().clone(), edges.clone())?) as _)
-        })
+        Ok(Box::new(with_deep_stack(|| self.matching(grammar, edges))?))
     }
 }
 

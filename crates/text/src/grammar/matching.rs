@@ -5,7 +5,7 @@ use llguidance::{
     toktrie::{SimpleVob, TokEnv},
 };
 
-use super::{Edges, Guide, Mask};
+use super::{Edges, Guide, Mask, complaint::DEAD_END};
 use crate::{Error, Result};
 
 pub(super) struct Matching {
@@ -23,16 +23,19 @@ impl Matching {
         Ok(matching)
     }
 
+    /// A copy that shares nothing which changes.
+    pub fn fork(&self) -> Self {
+        let (tokens, edges) = (self.tokens.clone(), self.edges.clone());
+        Self { matcher: self.matcher.deep_clone(), tokens, edges, next: self.next.clone() }
+    }
+
     /// `None` if the text is whole and cannot go on.
     fn allowed(&mut self) -> Result<Option<Mask>> {
         if self.matcher.is_stopped() {
             return Ok(None);
         }
         let may_end = self.matcher.is_accepting().map_err(Error::grammar)?;
-        let mut set = self.matcher.compute_mask().map_err(|error| match error.to_string().as_str() {
-            "NoExtensionBias" => dead_end(),
-            _ => Error::grammar(error),
-        })?;
+        let mut set = self.matcher.compute_mask().map_err(Error::grammar)?;
         if self.edges.strips_space {
             self.discount_space(&mut set)?;
         }
@@ -43,7 +46,7 @@ impl Matching {
         let spelt = end_tokens.iter().filter(|&&id| id < trie.eos_token() && !trie.is_special_token(id));
         spelt.for_each(|&id| set.disallow_token(id));
         if set.is_zero() {
-            return if may_end { Ok(None) } else { Err(dead_end()) };
+            return if may_end { Ok(None) } else { Err(Error::grammar(DEAD_END)) };
         }
         let mut words = set.as_slice().to_vec();
         for &id in end_tokens.iter().filter(|_| may_end) {
@@ -77,10 +80,6 @@ impl Matching {
         let is_whole = ids.iter().map(|&id| trie.token(id).len()).sum::<usize>() == rest.len();
         Some(if is_whole { ids } else { Vec::new() })
     }
-}
-
-fn dead_end() -> Error {
-    Error::grammar("it needs text that none of the model's tokens can give, or only a stop token")
 }
 
 impl Guide for Matching {

@@ -16,6 +16,8 @@ mod maker;
 #[cfg(feature = "grammar")]
 mod matching;
 #[cfg(feature = "grammar")]
+mod scalars;
+#[cfg(feature = "grammar")]
 mod schema;
 
 use std::sync::Arc;
@@ -85,7 +87,7 @@ pub trait Guide: Send {
 }
 
 /// How a guided text begins and ends.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Edges {
     /// A space at the start is no part of the text. See [`Tokenizer::strips_space`].
     pub strips_space: bool,

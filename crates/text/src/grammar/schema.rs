@@ -7,13 +7,16 @@ use std::{collections::HashMap, fmt::Write};
 
 use serde_json::{Map, Value, json};
 
-use super::{budget::Budget, bulk::merged_parts};
+use super::{budget::Budget, bulk::merged_parts, scalars};
 use crate::{Error, Result};
 
 const MOST_DEPTH: usize = 64;
 
 /// In one object. llguidance's work grows with their square.
 const MOST_PROPERTIES: usize = 1000;
+
+/// A `format` stands for a regular expression.
+const FORMAT_PARTS: usize = 20;
 
 /// Between two tokens of JSON: a space, or a new line with its indentation.
 const WHITESPACE: &str = r" |\n[ \t]{0,40}";
@@ -84,8 +87,9 @@ impl<'a> Walk<'a> {
                 "items" | "additionalProperties" => self.child(&[keyword], value, depth)?,
                 "type" | "const" | "enum" | "required" => self.literal(value, depth).map(|()| value.clone())?,
                 "pattern" => self.budget.spend_on_regex(value.as_str().unwrap_or_default()).map(|()| value.clone())?,
-                "format" | "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties"
-                | "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf" => value.clone(),
+                "format" => self.budget.spend(FORMAT_PARTS).map(|()| value.clone())?,
+                "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" | "minimum"
+                | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf" => value.clone(),
                 "uniqueItems" if *value == false => continue,
                 "propertyNames" if allows_all(value) || *value == json!({"type": "string"}) => continue,
                 _ if UNSUPPORTED.split(' ').any(|name| name == keyword) => {
@@ -95,6 +99,8 @@ impl<'a> Walk<'a> {
             };
             kept.insert(keyword.into(), value);
         }
+        scalars::settle_numbers(&mut kept).or_else(|problem| self.refuse(problem))?;
+        scalars::settle_format(&mut kept).or_else(|problem| self.refuse(problem))?;
         self.settle_union(schema, &mut kept)?;
         Ok(kept.into())
     }
@@ -125,6 +131,7 @@ impl<'a> Walk<'a> {
             return self.refuse(format_args!("it is nested more than {MOST_DEPTH} deep"));
         }
         self.check_properties(value.as_object().map_or(0, Map::len))?;
+        scalars::check_exact(value.as_f64().unwrap_or_default()).or_else(|problem| self.refuse(problem))?;
         let mut parts =
             value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
         parts.try_for_each(|part| self.budget.spend(1).and_then(|()| self.literal(part, depth + 1)))

@@ -146,9 +146,51 @@ fn references_unions_and_older_drafts_keep_their_meaning() {
 }
 
 #[test]
+fn numbers_keep_within_their_bounds() {
+    let number = |mut schema: Value| {
+        schema["type"] = "number".into();
+        schema
+    };
+    check(number(json!({"exclusiveMinimum": 0, "maximum": 0.5})), &["0.5", "0.25", "0.0001"], &["0", "0.0", "0.51"]);
+    check(number(json!({"minimum": 1, "exclusiveMinimum": true, "maximum": 1.5})), &["1.1"], &["1", "1.00"]);
+    check(number(json!({"minimum": -2.5, "exclusiveMaximum": -2})), &["-2.5", "-2.01"], &["-2", "-2.0"]);
+    check(number(json!({"minimum": -0.5, "exclusiveMaximum": 0})), &["-0.1"], &["-0", "0"]);
+    check(number(json!({"minimum": f64::MIN, "maximum": f64::MAX})), &["-12.5", "123456789012"], &["1e999"]);
+    check(json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX}), &["-7", "9007199254740991"], &["1.5"]);
+    check(json!({"type": "integer", "exclusiveMinimum": 0, "exclusiveMaximum": 3}), &["1", "2"], &["0", "3"]);
+}
+
+#[test]
+fn dates_and_times_are_real_ones_and_unknown_formats_only_annotate() {
+    let check = |format: &str, good: &[&str], bad: &[&str]| {
+        for (text, fits) in good.iter().map(|text| (text, true)).chain(bad.iter().map(|text| (text, false))) {
+            let grammar = Grammar::JsonSchema(json!({"type": "string", "format": format, "pattern": "^[^9]"}));
+            let ids = BYTES.tokenizer.encode(&format!("\"{text}\""), false).unwrap();
+            assert_eq!(BYTES.takes(&grammar, &ids), fits, "{text}");
+        }
+    };
+    let unreal = ["2023-02-29", "1900-02-29", "2024-02-30", "2024-04-31", "0000-01-01", "2024-13-01", "9999-01-01"];
+    check("date", &["2024-02-29", "2000-02-29", "0001-01-31", "1990-11-30", "2100-02-28"], &unreal);
+    check("time", &["23:59:59Z", "00:00:00.25+01:30"], &["12:00:60Z", "24:00:00Z", "12:00:00"]);
+    check("date-time", &["2024-02-29T08:00:00Z"], &["2023-02-29T08:00:00Z", "2024-02-29"]);
+    check("ipv4", &["10.0.0.1"], &["10.0.0.256"]);
+    check("file-path", &["a b"], &["9"]);
+}
+
+#[test]
 fn a_property_cannot_come_back_under_another_spelling() {
     let schema = json!({"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]});
     check(schema, &[r#"{"a": 1, "b": "x"}"#], &[r#"{"a": 1, "a": "x"}"#, r#"{"a": 1, "\u0061": "x"}"#]);
+}
+
+#[test]
+fn a_grammar_that_comes_again_starts_anew_and_keeps_its_order() {
+    let (bench, texts) = (Bench::new("gpt-2", false), [r#"{"a": 1, "b": 1}"#, r#"{"b": 1, "a": 1}"#]);
+    let [first, second] = texts.map(|text| Grammar::JsonSchema(json!({"const": text.parse::<Value>().unwrap()})));
+    for _ in 0..2 {
+        bench.check(&first, &texts[..1], &texts[1..]);
+        bench.check(&second, &texts[1..], &texts[..1]);
+    }
 }
 
 #[test]
@@ -161,7 +203,8 @@ fn patterns_and_grammars_match_the_whole_reply() {
         (Grammar::Regex("a\\".into()), "escape"),
         (Grammar::Regex("a/ | /b(".into()), "unclosed group"),
         (Grammar::Regex(String::new()), "only an empty reply"),
-        (Grammar::Lark("start: %json {\n\"type\":\n\"null\"}\n  | missing".into()), "at 4("),
+        (Grammar::Lark("start: %json {\n\"type\":\n\"null\"}\nother: )".into()), "4("),
+        (Grammar::Lark("start: missing".into()), "unknown name: \"missing\""),
         (Grammar::Lark("start: %json {\"contains\": true}".into()), "`contains`"),
         (Grammar::Lark("start: %json {".into()), "not JSON"),
         (Grammar::Lark(String::new()), "no start rule"),
@@ -180,7 +223,12 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     refuses(json!({"items": {"uniqueItems": true}}), "at #/items, the keyword `uniqueItems`");
     refuses(json!({"not": {"type": "null"}}), "`not`");
     refuses(json!({"oneOf": [{"type": "integer"}, {"minimum": 3}]}), "`oneOf` is supported only");
-    refuses(json!({"type": "string", "format": "colour"}), "`format` is not supported: colour");
+    refuses(json!({"type": "string", "format": "iri"}), "the `format` iri is not supported");
+    refuses(json!({"multipleOf": 0}), "`multipleOf`");
+    refuses(json!({"multipleOf": 4e9}), "`multipleOf`");
+    refuses(json!({"$ref": "#"}), "can never be met");
+    refuses(json!({"enum": [1, 9_007_199_254_740_993_u64]}), "a number beyond");
+    refuses(json!({"maximum": -1e300}), "a number beyond");
     refuses(json!({"minProperties": 2}), "`minProperties`");
     refuses(json!({"$ref": "other.json"}), "nothing is fetched");
     refuses(json!({"$ref": "#/$defs/absent"}), "#/$defs/absent");
@@ -207,6 +255,10 @@ fn past_a_limit_a_grammar_is_refused_and_within_it_no_stack_overflows() {
     let merged = |next: Value| twice(json!({"allOf": [next, {"type": "object"}]}));
     refuses(chain(60, merged), "multiplied out");
     check(chain(60, twice), &[r#"{"b": {}}"#], &[r#"{"b": 1}"#]);
+
+    let optional: Value = (0..1000).map(|n| (n.to_string(), json!({"type": "null"}))).collect();
+    let wide = json!({"type": "array", "items": {"type": "object", "properties": optional}});
+    check(wide, &[r#"[{"7": null, "999": null}, {}]"#], &[r#"[{"7": 1}]"#]);
 
     let arrays = chain(9_000, |next| json!({"type": "array", "items": next}));
     assert!(BYTES.takes(&Grammar::JsonSchema(arrays), &BYTES.tokenizer.encode("[[]]", false).unwrap()));
