@@ -16,7 +16,8 @@ os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_
 
 @pytest.fixture(scope="session")
 def server() -> Iterator[Server]:
-    with serve(f"{MODEL}={SMOLLM2}", "--context", str(CONTEXT)) as server:
+    """It is deterministic, so that a seeded reply depends neither on the cache nor on what runs beside it."""
+    with serve(f"{MODEL}={SMOLLM2}", "--context", str(CONTEXT), "--deterministic") as server:
         yield server
 
 

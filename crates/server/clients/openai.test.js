@@ -86,5 +86,5 @@ test("errors have their status, code and field", async () => {
   const long = { ...sky, messages: Array(2048).fill(question), stream: true };
   await assert.rejects(client.chat.completions.create(long), { status: 400, code: "context_length_exceeded" });
   await assert.rejects(client.chat.completions.create({ ...sky, top_p: 2 }), { status: 400, param: "top_p" });
-  await assert.rejects(client.chat.completions.create({ ...sky, model: "other" }), OpenAI.NotFoundError);
+  await assert.rejects(client.models.retrieve("other"), OpenAI.NotFoundError);
 });

@@ -11,6 +11,7 @@ import pytest
 from harness import CONTEXT, LEAD_TOLERANCE, MODEL, REFERENCE, WEATHER, Server
 from openai import OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 from pydantic import BaseModel
 
 PATH = "/v1/chat/completions"
@@ -38,8 +39,7 @@ def test_a_reply_is_that_of_transformers(server: Server) -> None:
         assert best["logprob"] - second["logprob"] == pytest.approx(lead, abs=LEAD_TOLERANCE)
 
 
-def test_a_stream_ends_with_usage_that_counts_the_cache(server: Server) -> None:
-    server.post(PATH, SKY | {"max_tokens": 1})
+def test_a_stream_ends_with_usage(server: Server) -> None:
     body = SKY | {"max_completion_tokens": 2, "stream_options": {"include_usage": True}}
     *chunks, last = server.events(PATH, body, ChatCompletionChunk)
     deltas = [chunk["choices"][0]["delta"] for chunk in chunks]
@@ -47,13 +47,22 @@ def test_a_stream_ends_with_usage_that_counts_the_cache(server: Server) -> None:
     assert [chunk["choices"][0]["finish_reason"] for chunk in chunks] == [None, None, None, "length"]
     assert all(chunk["usage"] is None and chunk["id"] == last["id"] for chunk in chunks) and last["choices"] == []
     assert last["usage"]["total_tokens"] == len(REFERENCE["prompt_ids"]) + 2
-    assert 0 < last["usage"]["prompt_tokens_details"]["cached_tokens"] < len(REFERENCE["prompt_ids"])
+
+
+def test_a_later_turn_counts_what_is_cached(client: OpenAI) -> None:
+    asked: Any = [{"role": "user", "content": "Name a colour."}]
+    first = client.chat.completions.create(**SKY | {"messages": asked}, max_tokens=2)
+    turns = [*asked, first.choices[0].message, QUESTION]
+    usage = client.chat.completions.create(**SKY | {"messages": turns}, max_tokens=1).usage
+    assert first.usage and usage and usage.prompt_tokens_details
+    assert first.usage.prompt_tokens <= (usage.prompt_tokens_details.cached_tokens or 0) <= first.usage.total_tokens
 
 
 def test_the_stream_helper_gathers_choices_that_differ(client: OpenAI) -> None:
     body = SKY | {"temperature": 2, "top_p": 1, "n": 3, "seed": 7, "max_tokens": 6, "logprobs": True}
     with client.chat.completions.stream(**body, stream_options={"include_usage": True}) as stream:
-        final = stream.get_final_completion()
+        # The helper has no final completion for a reply that ends by its length.
+        final = stream.until_done().current_completion_snapshot
     assert len({choice.message.content for choice in final.choices}) == 3
     for choice in final.choices:
         assert choice.logprobs and choice.logprobs.content
@@ -125,4 +134,37 @@ def test_errors_name_their_cause(client: OpenAI) -> None:
         schema = {"name": "bad", "schema": {"type": "no_such_type"}}
         client.chat.completions.create(**SKY | {"response_format": {"type": "json_schema", "json_schema": schema}})
     with pytest.raises(openai.NotFoundError, match="other"):
-        client.chat.completions.create(**SKY | {"model": "other"})
+        client.models.retrieve("other")
+    assert [model.id for model in client.models.list()] == [MODEL]
+
+
+def test_each_field_of_the_client_is_honoured_harmless_or_refused(server: Server) -> None:
+    honoured = """frequency_penalty logit_bias logprobs max_completion_tokens max_tokens messages model n
+        parallel_tool_calls presence_penalty reasoning_effort response_format seed stop stream_options temperature
+        tool_choice tools top_logprobs top_p"""
+    harmless = {
+        "metadata": {"run": "1"},
+        "prediction": {"type": "content", "content": "The sea"},
+        "prompt_cache_key": "key",
+        "prompt_cache_options": {"mode": "implicit"},
+        "prompt_cache_retention": "24h",
+        "safety_identifier": "someone",
+        "service_tier": "auto",
+        "store": False,
+        "user": "someone",
+    }
+    refused = {
+        "audio": {"voice": "any", "format": "wav"},
+        "function_call": "auto",
+        "functions": [{"name": "weather"}],
+        "modalities": ["audio"],
+        "moderation": {"model": "any"},
+        "verbosity": "low",
+        "web_search_options": {},
+    }
+    assert {*honoured.split(), *harmless, *refused} == set(CompletionCreateParamsBase.__annotations__)
+    body = SKY | harmless | dict.fromkeys(refused) | {"max_tokens": 2}
+    assert server.post(PATH, body)["choices"][0]["message"]["content"] == "The sky"
+    for name, value in refused.items():
+        status, text = server.request(PATH, body | {name: value})
+        assert (status, json.loads(text)["error"]["param"]) == (400, name)

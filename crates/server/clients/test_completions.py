@@ -4,6 +4,8 @@ import pytest
 from harness import LEAD_TOLERANCE, MODEL, REFERENCE, Server
 from openai.types import Completion
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 PATH = "/v1/completions"
 
 

@@ -67,7 +67,7 @@ def test_requests_in_the_manner_of_claude_code_pass_and_share_the_cache(anthropi
         return anthropic_client.beta.messages.create(
             model=MODEL,
             max_tokens=1,
-            system=[block(f"x-anthropic-billing-header: cch={nonce};"), block("You write code, and do it well.")],
+            system=[block(f"x-anthropic-billing-header: cch={nonce};"), block("You write code, and do it well. " * 20)],
             messages=[{"role": "user", "content": [block("Hello.")]}, {"role": "system", "content": "It is Monday."}],
             metadata={"user_id": "someone"},
             thinking={"type": "adaptive"},
@@ -77,7 +77,7 @@ def test_requests_in_the_manner_of_claude_code_pass_and_share_the_cache(anthropi
         )
 
     first, second = ask("1"), ask("23456")
-    assert prompt_tokens(first) == prompt_tokens(second) and second.usage.input_tokens == 1
+    assert prompt_tokens(first) == prompt_tokens(second) and second.usage.cache_read_input_tokens > 100
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,7 @@ def test_requests_in_the_manner_of_claude_code_pass_and_share_the_cache(anthropi
         ({"messages": [QUESTION | {"content": [{"type": "image"}]}]}, r"messages\[0\].content\[0\].type.*image"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         ({"container": "box"}, "container"),
+        ({"max_tokens": None, "timeout": 600}, "`max_tokens` is missing"),
     ],
 )
 def test_what_is_not_honoured_is_refused(anthropic_client: Anthropic, fields: dict[str, Any], words: str) -> None:

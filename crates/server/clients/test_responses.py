@@ -90,6 +90,7 @@ def test_a_request_in_the_manner_of_codex_passes(server: Server) -> None:
         ({"previous_response_id": "resp_1"}, "unsupported_parameter", "previous_response_id"),
         ({"truncation": "auto"}, "unsupported_parameter", "truncation"),
         ({"tools": [{"type": "code_interpreter"}]}, "invalid_value", "tools[0].type"),
+        ({"tools": [{"type": "web_search"}]}, "invalid_value", "tools[0].type"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "invalid_value", "input[0].type"),
         ({"input": [QUESTION | {"content": [{"type": "input_file"}]}]}, "invalid_value", "input[0].content[0].type"),
         ({"input": "word " * CONTEXT, "stream": True}, "context_length_exceeded", "messages"),

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::{
     Server,
     answer::{answer, count_tokens},
-    dialect::{Chat, Completions, Dialect, Messages, Responses},
+    dialect::{Chat, Completions, Dialect, Messages, Responses, TokenCount},
     error::{Refused, Result, quoted, refusal},
     metrics,
     models::Choice,
@@ -35,7 +35,7 @@ pub fn router(server: &Arc<Server>) -> Router {
         .route("/v1/completions", post(answer::<Completions>))
         .route("/v1/responses", post(answer::<Responses>))
         .route("/v1/messages", post(answer::<Messages>))
-        .route("/v1/messages/count_tokens", post(count_tokens::<Messages>))
+        .route("/v1/messages/count_tokens", post(count_tokens::<TokenCount>))
         .route("/v1/models", get(models))
         .route("/v1/models/{*id}", get(model))
         .route("/metrics", get(report))

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::{Field, Fields, Result, object};
 use crate::{Message, Prompt, ToolChoice};
 
+const REASONING: &str = "reasoning_content";
+
 pub fn read(body: &mut Fields) -> Result<Prompt> {
     let mut prompt = Prompt::messages(messages(body.need("messages")?)?)
         .parallel_tool_calls(body.flag("parallel_tool_calls")? != Some(false))
@@ -84,19 +86,20 @@ fn messages(list: Field) -> Result<Vec<Message>> {
         let text = text.join("\n");
 
         // Few templates know a developer, and many take only one system message.
-        if let Some(last) = messages.last_mut().filter(|last| role == "developer" && last.role() == "system")
+        let role = if role == "developer" { "system" } else { role };
+        if let Some(last) = messages.last_mut().filter(|last| role == "system" && last.role() == role)
             && let Some(Value::String(system)) = last.fields.get_mut("content")
         {
             system.extend(["\n\n", &text]);
             continue;
         }
-        let mut message = Message::new(if role == "developer" { "system" } else { role }, text);
+        let mut message = Message::new(role, text);
         let mut keep = |name: &str, value: Value| drop(message.fields.insert(name.into(), value));
         if role == "tool" {
             keep("tool_call_id", turn.need("tool_call_id")?.string()?.into());
         }
-        for name in ["name", "reasoning_content", "reasoning"] {
-            turn.string(name)?.into_iter().for_each(|text| keep(name, text.into()));
+        for (theirs, ours) in [("name", "name"), ("reasoning", REASONING), (REASONING, REASONING)] {
+            turn.string(theirs)?.into_iter().for_each(|text| keep(ours, text.into()));
         }
         let calls = turn.list("tool_calls")?.map(call).collect::<Result<Vec<_>>>()?;
         if !calls.is_empty() {

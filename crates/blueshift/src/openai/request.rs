@@ -11,13 +11,15 @@ const MOST_TOP_LOGPROBS: usize = 20;
 /// The API's default for `/v1/completions`.
 const TEXT_TOKENS: usize = 16;
 
-const IGNORED: [&str; 9] = [
+/// None of these changes a reply.
+const IGNORED: [&str; 10] = [
     "user",
     "safety_identifier",
     "metadata",
     "store",
     "service_tier",
     "prediction",
+    "cache_prompt",
     "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",

@@ -13,6 +13,7 @@ mod loading;
 mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
+mod openai;
 mod rdrr;
 mod reference;
 mod replies;

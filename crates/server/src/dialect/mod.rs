@@ -3,9 +3,11 @@
 mod anthropic;
 mod parts;
 mod responses;
+#[cfg(test)]
+mod tests;
 mod turns;
 
-pub use anthropic::Messages;
+pub use anthropic::{Messages, TokenCount};
 use blueshift::openai::{ApiError, Request};
 pub use responses::Responses;
 use serde_json::Value;

@@ -1,10 +1,10 @@
 //! Anthropic's Messages API: a chat response as content blocks, and as the events that build them.
 
-mod request;
+pub(super) mod request;
 
 use std::mem;
 
-use blueshift::openai::{ApiError, Request};
+use blueshift::openai::{ApiError, Fields, Request};
 use serde_json::{Value, json};
 
 use super::{
@@ -12,10 +12,19 @@ use super::{
     parts::{self, Kind, Part},
 };
 
-/// `/v1/messages`. It also reads the body of `/v1/messages/count_tokens`.
+/// `/v1/messages/count_tokens`, whose body is that of a message with no need of a length.
+pub struct TokenCount;
+
+impl Dialect for TokenCount {
+    fn read(body: Value) -> Result<(Self, Request)> {
+        Ok((Self, Request::chat(request::translate(Fields::of(body)?)?)?))
+    }
+}
+
+/// `/v1/messages`.
 #[derive(Default)]
 pub struct Messages {
-    max_tokens: Option<u64>,
+    max_tokens: usize,
     /// Null until the first chunk. Its content is in `blocks`.
     message: Value,
     /// Those that are done.
@@ -71,7 +80,7 @@ impl Messages {
 
     fn finish(&mut self, choice: &Value, counts: &Value) {
         self.close();
-        let is_at_limit = counts["completion_tokens"].as_u64() == self.max_tokens;
+        let is_at_limit = counts["completion_tokens"] == self.max_tokens;
         let reason = match choice["finish_reason"].as_str() {
             Some("tool_calls") => "tool_use",
             Some("length") if is_at_limit => "max_tokens",
@@ -105,8 +114,11 @@ fn usage(counts: &Value) -> Value {
 
 impl Dialect for Messages {
     fn read(body: Value) -> Result<(Self, Request)> {
-        let max_tokens = body["max_tokens"].as_u64();
-        Ok((Self { max_tokens, ..Self::default() }, Request::chat(request::translate(body)?)?))
+        let mut body = Fields::of(body)?;
+        let max_tokens = body.need("max_tokens")?.count(1, usize::MAX)?;
+        let mut chat = request::translate(body)?;
+        chat["max_tokens"] = max_tokens.into();
+        Ok((Self { max_tokens, ..Self::default() }, Request::chat(chat)?))
     }
 
     fn events(&mut self, chunk: Value) -> Vec<Event> {

@@ -32,8 +32,7 @@ const SHARED: [&str; 9] = [
     "control_tokens",
 ];
 
-pub fn translate(body: Value) -> Result<Value> {
-    let mut body = Fields::of(body)?;
+pub fn translate(mut body: Fields) -> Result<Value> {
     let mut chat = json!({ "stream_options": { "continuous_usage_stats": true } });
     for name in SHARED {
         chat[name] = body.take(name).map(|field| field.value).into();
@@ -131,7 +130,10 @@ fn tool(tool: Field) -> Result<Value> {
     if let Some(kind) = tool.take("type").filter(|kind| kind.value != "custom") {
         return Err(kind.invalid("custom; no tool is built in"));
     }
-    let (name, description) = (tool.need("name")?.string()?, tool.string("description")?);
+    let (name, mut description) = (tool.need("name")?.string()?, tool.string("description")?);
+    for example in tool.list("input_examples")? {
+        description.get_or_insert_default().extend(["\nAn example of its input: ", &example.value.to_string()]);
+    }
     let schema = tool.need("input_schema")?.value;
     Ok(json!({ "function": { "name": name, "description": description, "parameters": schema } }))
 }

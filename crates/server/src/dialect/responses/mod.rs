@@ -1,6 +1,6 @@
 //! OpenAI's Responses API, with no state: a chat response as output items, and as the events that build them.
 
-mod request;
+pub(super) mod request;
 mod tools;
 
 use std::mem;
@@ -157,14 +157,18 @@ impl Responses {
 
 impl Dialect for Responses {
     fn read(body: Value) -> Result<(Self, Request)> {
-        // A response repeats these of its request.
         let mut response = json!({
+            "id": null, "object": "response", "created_at": null, "model": null, "status": "in_progress",
+            "error": null, "incomplete_details": null, "output": [], "usage": null, "store": false,
+        });
+        // A response repeats these of its request.
+        let defaults = json!({
             "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
             "reasoning": null, "temperature": null, "text": { "format": { "type": "text" } }, "tool_choice": "auto",
             "tools": [], "top_p": null,
         });
-        for (name, value) in response.as_object_mut().into_iter().flatten().filter(|(name, _)| !body[name].is_null()) {
-            value.clone_from(&body[name]);
+        for (name, default) in defaults.as_object().into_iter().flatten() {
+            response[name] = body.get(name).filter(|given| !given.is_null()).unwrap_or(default).clone();
         }
         let mut own = Self { response, ..Self::default() };
         let request = Request::chat(request::translate(body, &mut own.tools)?)?;
@@ -173,16 +177,9 @@ impl Dialect for Responses {
 
     fn events(&mut self, chunk: Value) -> Vec<Event> {
         if self.response["id"].is_null() {
-            let mut head = json!({
-                "id": parts::id("resp", &chunk), "object": "response", "created_at": chunk["created"],
-                "model": chunk["model"], "status": "in_progress", "error": null, "incomplete_details": null,
-                "output": [], "usage": null, "store": false,
-            });
-            head.as_object_mut()
-                .zip(self.response.as_object_mut())
-                .into_iter()
-                .for_each(|(all, more)| all.append(more));
-            self.response = head;
+            self.response["id"] = parts::id("resp", &chunk).into();
+            self.response["created_at"] = chunk["created"].clone();
+            self.response["model"] = chunk["model"].clone();
             self.emit_response("response.created");
             self.emit_response("response.in_progress");
         }

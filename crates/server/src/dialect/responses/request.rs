@@ -1,7 +1,5 @@
 //! The body of a request for a response, as that of a chat completion.
 
-use std::mem;
-
 use blueshift::openai::{Field, Fields};
 use serde_json::{Value, json};
 
@@ -52,9 +50,12 @@ pub fn translate(body: Value, tools: &mut Tools) -> Result<Value> {
     chat["max_tokens"] = body.count("max_output_tokens", 1, usize::MAX)?.into();
     body.list("tools")?.try_for_each(|tool| tools.add(tool, None))?;
     chat["messages"] = conversation(&mut body, tools)?.0.into();
-    chat["tools"] = mem::take(&mut tools.functions).into();
+    chat["tools"] = tools.take_functions()?.into();
     chat["tool_choice"] = body.take("tool_choice").map(tools::choice).transpose()?.into();
-    chat["reasoning_effort"] = body.object("reasoning")?.take("effort").map(Field::effort).transpose()?.into();
+
+    let mut reasoning = body.object("reasoning")?;
+    chat["reasoning_effort"] = reasoning.take("effort").map(Field::effort).transpose()?.into();
+    reasoning.only("mode", "standard".into())?;
 
     let mut text = body.object("text")?;
     chat["response_format"] = text.take("format").map(format).transpose()?.into();

@@ -1,11 +1,13 @@
 //! The tools of a response, as plain functions: those in a namespace get longer names, and a custom one takes a string.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
 use blueshift::openai::{Field, Fields};
 use serde_json::{Value, json};
 
 use crate::dialect::Result;
+
+const OWN_KINDS: &str = "function, custom or namespace; no tool is built in";
 
 /// What the client calls a function.
 #[derive(Clone, Default)]
@@ -17,7 +19,9 @@ pub struct Origin {
 
 #[derive(Default)]
 pub struct Tools {
-    pub functions: Vec<Value>,
+    functions: Vec<Value>,
+    /// The type of a built-in tool that was offered.
+    left_out: Option<Field>,
     /// By the name that the model knows.
     pub origins: HashMap<String, Origin>,
 }
@@ -42,9 +46,11 @@ impl Tools {
                 let name = tool.need("name")?.string()?;
                 return tool.list("tools")?.try_for_each(|inner| self.add(inner, Some(&name)));
             }
-            // Codex offers these unasked. A model is free never to use them.
-            Some("web_search" | "image_generation") => return Ok(()),
-            _ => return Err(kind.invalid("function, custom or namespace; no tool is built in")),
+            Some("web_search" | "image_generation") => {
+                self.left_out = Some(kind);
+                return Ok(());
+            }
+            _ => return Err(kind.invalid(OWN_KINDS)),
         };
         let name = tool.need("name")?.string()?;
         let parameters = match is_custom {
@@ -57,6 +63,14 @@ impl Tools {
         self.origins.insert(flat, Origin { name, namespace: namespace.map(String::from), is_custom });
         Ok(())
     }
+
+    /// Codex adds built-in tools to its own unasked, and works without them. A request that has no others relies on them.
+    pub fn take_functions(&mut self) -> Result<Vec<Value>> {
+        match self.left_out.take() {
+            Some(kind) if self.functions.is_empty() => Err(kind.invalid(OWN_KINDS)),
+            _ => Ok(mem::take(&mut self.functions)),
+        }
+    }
 }
 
 /// The model is shown the grammar of the input, but is not held to it.
@@ -66,9 +80,8 @@ fn string_input(mut format: Fields) -> Result<Value> {
         let (syntax, grammar) = (format.need("syntax")?.string()?, format.need("definition")?.string()?);
         input["description"] = format!("Text that fits this grammar ({syntax}):\n{grammar}").into();
     }
-    Ok(
-        json!({ "type": "object", "properties": { "input": input }, "required": ["input"], "additionalProperties": false }),
-    )
+    let properties = json!({ "input": input });
+    Ok(json!({ "type": "object", "properties": properties, "required": ["input"], "additionalProperties": false }))
 }
 
 pub fn choice(choice: Field) -> Result<Value> {
