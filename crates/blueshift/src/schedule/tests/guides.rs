@@ -86,8 +86,10 @@ fn a_reply_runs_ahead_only_while_its_guide_is_dormant() {
         let id = submit(&mut bench, RULES[2], 99);
         let mut ahead = Vec::new();
         while !bench.has_ended(id) {
+            let before = bench.scheduler.jobs[&id].tokens.len();
             bench.step();
-            let job = bench.scheduler.jobs.get(&id);
+            // The steps that are dropped when the guide wakes still take their turns, and give no token.
+            let job = bench.scheduler.jobs.get(&id).filter(|job| job.tokens.len() > before);
             ahead.extend(job.filter(|job| job.history.in_flight() > 0).map(|job| job.tokens.len() - 10));
         }
         assert_eq!(ahead, Vec::from_iter((1..20).chain(31..45)));
