@@ -186,12 +186,14 @@ async def churn(server: Server, args: argparse.Namespace) -> None:
 
 
 async def stall(server: Server, args: argparse.Namespace) -> None:
+    """The other client has as many rows in each step whether or not it reads."""
     choices, tokens = 8, args.new_tokens
     speeds: dict[bool, list[float]] = {False: [], True: []}
+    # With so many chunks, and the usage in each, its stream is more than the socket holds.
+    wordy: dict[str, Any] = {"n": choices, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
     for turn in range(2 * args.repeats):
         await server.settle()
-        # Its log-probabilities are more than the socket holds.
-        with await server.ask(tokens, narrow=True, n=choices, logprobs=20) as other:
+        with await server.ask(tokens, narrow=True, **wordy) as other:
             stalls = turn % 2 == 1
             reading = [] if stalls else [asyncio.create_task(whole(other, choices * tokens))]
             speeds[stalls].append(await tokens_per_s(server, READERS, tokens))

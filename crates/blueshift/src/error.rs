@@ -55,7 +55,7 @@ impl Error {
         Self::new(ErrorKind::Input, "the prompt is empty; give at least one token")
     }
 
-    pub(crate) fn too_long(what: &str, len: usize, context: usize) -> Self {
+    pub(crate) fn too_long(what: &str, len: impl fmt::Display, context: usize) -> Self {
         let remedy = "shorten it, or load the model with a larger context";
         Self::new(
             ErrorKind::ContextLength,

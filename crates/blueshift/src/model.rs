@@ -164,7 +164,7 @@ impl Model {
 
     /// The text and the ids that a prompt comes to. Ids given to a model with no tokenizer have an empty text.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into()).map(|prepared| prepared.tokenized)
+        self.prepare(&prompt.into(), None).map(|prepared| prepared.tokenized)
     }
 
     /// How much of the [`context`](Self::context) a prompt takes, with all that the chat template adds.
@@ -244,18 +244,21 @@ impl Model {
         self.0.engine.submit(Request::new(ids, Reuse::Never, goal), adapter)
     }
 
-    fn prepare(&self, prompt: &Prompt) -> Result<Prepared> {
-        let Body::Ids(ids) = &prompt.body else { return self.tokenizer()?.prepare(prompt) };
+    /// With a `context`, little work is spent on a prompt that is too long for it.
+    fn prepare(&self, prompt: &Prompt, context: Option<usize>) -> Result<Prepared> {
+        let Body::Ids(ids) = &prompt.body else { return self.tokenizer()?.prepare(prompt, context) };
         prompt.check()?;
         check_ids("the prompt", ids.iter().copied(), self.0.info.vocab)?;
-        let text = self.0.tokenizer.as_ref().map(|tokenizer| tokenizer.decode(ids)).transpose()?;
+        let tokenizer = self.0.tokenizer.as_ref().filter(|_| context.is_none_or(|context| ids.len() <= context));
+        let text = tokenizer.map(|tokenizer| tokenizer.decode(ids)).transpose()?;
         Ok(Prepared::plain(text.unwrap_or_default(), ids.clone()))
     }
 
     /// Some tokens and a prompt's after them, if the model can read so many. Also the lengths at which later prompts
     /// are likely to part from those, if the model cannot go back to any token, and how the reply is written.
     pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>, Protocol)> {
-        let prepared = if before.is_empty() { self.prepare(prompt) } else { self.prepare(&prompt.continuing(self)) }?;
+        let continuing = (!before.is_empty()).then(|| prompt.continuing(self));
+        let prepared = self.prepare(continuing.as_ref().unwrap_or(prompt), Some(self.context()))?;
         let tokens = [before, &prepared.tokenized.ids].concat();
         self.check(&tokens)?;
         let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.info.layout(CacheType::F16).rewinds());

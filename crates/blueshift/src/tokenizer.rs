@@ -83,7 +83,7 @@ impl Tokenizer {
 
     /// The text and the ids that a prompt comes to.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into()).map(|prepared| prepared.tokenized)
+        self.prepare(&prompt.into(), None).map(|prepared| prepared.tokenized)
     }
 
     /// Whether the model has a chat template of its own.
@@ -91,9 +91,12 @@ impl Tokenizer {
         self.inner.has_template()
     }
 
-    pub(crate) fn prepare(&self, prompt: &Prompt) -> Result<Prepared> {
+    /// A text that is far too long for `context` is refused before it is encoded.
+    pub(crate) fn prepare(&self, prompt: &Prompt, context: Option<usize>) -> Result<Prepared> {
         prompt.check()?;
+        let check = |text: &str| context.map_or(Ok(()), |context| self.check_roughly(text, context));
         let raw = |text: &str, add_special| {
+            check(text)?;
             Ok(Prepared::plain(text.into(), self.inner.encode(text, add_special).map_err(Error::text)?))
         };
         let rendered = match &prompt.body {
@@ -103,9 +106,32 @@ impl Tokenizer {
             Body::User(text) => self.render(&[Message::user(text)], prompt, true)?,
             Body::Messages(messages) => self.render(messages, prompt, true)?,
         };
+        check(&rendered.guarded)?;
         // A template writes the special tokens itself.
         let ids = self.inner.encode_guarded(&rendered.guarded).map_err(Error::text)?;
         Ok(Prepared { tokenized: Tokenized { text: rendered.text(), ids }, rendered: Some(rendered) })
+    }
+
+    /// Encoding takes a hundred times a text's size in memory, so a large text is first counted in pieces, and only as far
+    /// as it takes. Each cut may add a few tokens, which is why a text that is near the limit passes.
+    fn check_roughly(&self, text: &str, context: usize) -> Result<()> {
+        const PIECE_BYTES: usize = 64 << 10;
+        const USUAL_BYTES_PER_TOKEN: usize = 4;
+
+        let far = context.saturating_mul(2);
+        if text.len() <= far.saturating_mul(USUAL_BYTES_PER_TOKEN).max(4 * PIECE_BYTES) {
+            return Ok(());
+        }
+        let (mut read, mut tokens) = (0, 0);
+        while read < text.len() {
+            let end = text.floor_char_boundary(read + PIECE_BYTES);
+            (read, tokens) = (end, tokens + self.inner.encode_guarded(&text[read..end]).map_err(Error::text)?.len());
+            if tokens > far {
+                let all = tokens as u64 * text.len() as u64 / read as u64;
+                return Err(Error::too_long("the prompt", format_args!("about {all}"), context));
+            }
+        }
+        Ok(())
     }
 
     /// The lengths at which later prompts are likely to part from one: where another conversation with its system

@@ -67,6 +67,9 @@ fn mistakes_get_json_errors_in_the_dialect_of_their_route() {
 
     let long = json!({"stream": true, "messages": [{"role": "user", "content": "x".repeat(100)}]});
     assert!(server.post(CHAT, &chat(1, long.clone())).refused(400, "context_length_exceeded").contains("64"));
+    // It has a token for each byte, of which only the first few are encoded.
+    let huge = server.post(TEXT, &json!({"prompt": "é".repeat(2_000_000)})).refused(400, "context_length_exceeded");
+    assert!(huge.contains("about 4000000 tokens, and the context holds 64"), "{huge}");
     for (response, status, kind) in [
         (server.post("/v1/messages", &anthropic(long)), 400, "invalid_request_error"),
         (server.call("POST", "/v1/messages/count_tokens", "{").response(), 400, "invalid_request_error"),
