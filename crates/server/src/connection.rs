@@ -38,7 +38,8 @@ pub async fn accept(mut listener: TcpListener, router: Router, patience: Duratio
 
 async fn converse(mut socket: Socket, router: Router, mut closing: watch::Receiver<()>) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(socket.patience).max_buf_size(BUFFER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(socket.patience);
+    http.max_header_size(BUFFER_BYTES).max_buf_size(BUFFER_BYTES);
     let ended = {
         let mut connection = pin!(http.serve_connection(TokioIo::new(&mut socket), TowerToHyperService::new(router)));
         tokio::select! {

@@ -108,6 +108,9 @@ pub fn serve(
                 stop.await;
             }
         }
+        if server.queue.taken() > 0 {
+            tracing::warn!("stopping once the replies in progress are finished; a second signal stops at once");
+        }
         // It listens on meanwhile, so that a proxy is told to go elsewhere.
         server.queue.drain().await;
         accepting.abort();

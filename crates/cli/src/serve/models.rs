@@ -105,7 +105,9 @@ impl Recipe for Served {
     fn load(&self, loader: &Loader) -> Result<Loaded, Failure> {
         let draft = self.draft.as_ref().map(|draft| self.loading.load_draft(draft)).transpose()?;
         let model = self.loading.load(loader)?;
-        model.tokenizer()?;
+        if model.tokenizer().is_err() {
+            return Err(format!("{} has no tokenizer, so it cannot answer in text; add one", self.name).into());
+        }
         if let Some(Draft::Model(draft)) = &draft {
             model.check_draft(draft)?;
         }

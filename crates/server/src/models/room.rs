@@ -1,6 +1,6 @@
 //! Whether a model fits beside those that are loaded, and which of them makes way.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use blueshift::{DeviceKind, ErrorKind, Loader, MemoryPlan, Model, openai::ApiError};
 use tokio::sync::OwnedMutexGuard;
@@ -17,15 +17,14 @@ const USUAL_TOKENS: usize = 4096;
 impl Models {
     /// Unloads models until that of `slot` fits, or is alone: idle ones first, and of those the least recently used.
     pub(super) async fn make_room(&self, slot: &Arc<Slot>, gate: &Arc<OwnedMutexGuard<()>>) -> Result<Loader> {
-        let shares_budget = self.memory_bytes.is_some() && (self.list.is_some() || self.slots().len() > 1);
         loop {
             let others = self.slots().iter().filter(|other| other.resident().is_some()).cloned().collect::<Vec<_>>();
-            let (slot, gate, budget) = (slot.clone(), gate.clone(), self.memory_bytes);
-            let plans = shares_budget || !others.is_empty();
+            let (own, gate, budget) = (slot.clone(), gate.clone(), self.memory_bytes);
+            let plans = !others.is_empty() || budget.is_some() && self.offers() > 1;
             let (loader, plan) = blocking(move || {
                 // A plan tries the GPU's memory, so the gate stays shut even if the caller leaves.
                 let _held = gate;
-                let loader = slot.offer.recipe.loader().map_err(unloadable)?;
+                let loader = own.offer.recipe.loader().map_err(unloadable)?;
                 let loader = budget.into_iter().fold(loader, Loader::memory);
                 let plan = plans.then(|| loader.plan());
                 Ok((loader, plan))
@@ -41,8 +40,7 @@ impl Models {
             let fits = plan.as_ref().is_some_and(|plan| self.fits(plan, &others));
             let Some(oldest) = others.iter().min_by_key(|other| (other.is_busy(), other.used_at())).filter(|_| !fits)
             else {
-                // Caches grow as far as a budget lets them, so each model is held to its share.
-                let share = plan.filter(|_| shares_budget).map(|plan| self.need(&plan));
+                let share = plan.and_then(|plan| self.share(slot, &plan, &others));
                 return Ok(share.into_iter().fold(loader, Loader::memory));
             };
             oldest.unload(oldest.users.clone().write_owned().await).await;
@@ -54,8 +52,20 @@ impl Models {
         let falls_back = on_cpu(plan) && uses_gpu(others);
         // A GPU's plan has already allowed for what the others hold.
         let budget = self.memory_bytes.or(plan.budget_bytes.filter(|_| on_cpu(plan)));
-        let held: u64 = others.iter().filter_map(|other| other.resident()).map(|other| self.held(&other.model)).sum();
-        !falls_back && budget.is_none_or(|budget| held + self.need(plan) <= budget)
+        !falls_back && budget.is_none_or(|budget| self.held(others) + self.need(plan) <= budget)
+    }
+
+    /// Caches grow as far as a budget lets them, so each model is held to a part of it: an equal one, or what it needs
+    /// if that is more. Adapters come out of that part, and their size is known only once they are loaded.
+    fn share(&self, slot: &Slot, plan: &MemoryPlan, others: &[Arc<Slot>]) -> Option<u64> {
+        let (budget, need) = (self.memory_bytes?, self.need(plan));
+        let for_adapters = if slot.offer.adapters.is_empty() { 0 } else { need / 8 };
+        let wanted = (budget / self.offers().max(1) as u64).max(need + for_adapters);
+        Some(wanted.min(budget - self.held(others)))
+    }
+
+    fn offers(&self) -> usize {
+        self.slots().iter().filter(|slot| slot.is_offered.load(Relaxed)).count()
     }
 
     /// A model's weights and its cache: under a budget, for a full context.
@@ -65,9 +75,13 @@ impl Models {
         planned.total - planned.cache + (planned.cache as f64 * (tokens as f64 / plan.context as f64)) as u64
     }
 
-    fn held(&self, model: &Model) -> u64 {
-        let now = if self.memory_bytes.is_some() { 0 } else { model.memory().cpu.total };
-        self.need(model.plan()).max(now)
+    /// Under a budget, their shares.
+    fn held(&self, slots: &[Arc<Slot>]) -> u64 {
+        let each = |model: &Model| match self.memory_bytes.and(model.plan().budget_bytes) {
+            Some(share) => share,
+            None => self.need(model.plan()).max(model.memory().cpu.total),
+        };
+        slots.iter().filter_map(|slot| slot.resident()).map(|loaded| each(&loaded.model)).sum()
     }
 }
 

@@ -79,6 +79,18 @@ fn the_least_recently_used_idle_model_makes_way() {
 }
 
 #[test]
+fn an_ample_budget_is_divided_equally_and_none_of_it_is_left_unused() {
+    let (server, tiny) = cramped(30);
+    NAMES.into_iter().for_each(|model| assert_eq!(ask(&server, model), model));
+    let planned = tiny.loader().unwrap().plan().unwrap().cpu;
+    let share = (30 * planned.total + planned.total / 2) / 3;
+    assert_eq!(
+        (&*loaded(&server), server.metric("cache_budget_bytes")),
+        ("abc", 3.0 * (share - planned.weights) as f64)
+    );
+}
+
+#[test]
 fn no_model_makes_way_for_one_that_can_never_fit() {
     let (small, large) = (Tiny { context: 512, ..Tiny::new() }, Tiny::new());
     let memory_bytes = Some(2 * small.loader().unwrap().plan().unwrap().cpu.total);

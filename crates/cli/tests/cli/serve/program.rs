@@ -136,6 +136,8 @@ fn with_no_model_the_store_is_offered_and_nothing_is_downloaded() {
 
 #[test]
 fn a_signal_lets_replies_finish_and_a_second_one_does_not() {
+    const FINISHING: &str =
+        "warning: stopping once the replies in progress are finished; a second signal stops at once\n";
     let desk = Desk::new("llama");
     for is_hurried in [false, true] {
         let server = Program::start(desk.command(&format!("serve folder --context {}", ENDLESS + 100)));
@@ -145,10 +147,10 @@ fn a_signal_lets_replies_finish_and_a_second_one_does_not() {
         assert_eq!(stream.content(), "a".repeat(300));
         if is_hurried {
             server.signal(Signal::INT);
-            assert_eq!(server.end(), (Some(1), "warning: stopping with replies unfinished\n".into()));
+            assert_eq!(server.end(), (Some(1), format!("{FINISHING}warning: stopping with replies unfinished\n")));
         } else {
             drop(endless);
-            assert_eq!(server.end(), (Some(0), String::new()));
+            assert_eq!(server.end(), (Some(0), FINISHING.into()));
         }
     }
 }

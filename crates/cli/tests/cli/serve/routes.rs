@@ -98,6 +98,11 @@ fn bodies_are_held_to_their_limits() {
         assert!(call.response().refused(413, "request_too_large").contains("16 MiB"));
     }
 
+    assert_eq!(
+        [60_000, 70_000].map(|bytes| server.with("x-long", "x".repeat(bytes)).get("/health").status),
+        [200, 431]
+    );
+
     let nested = |levels: usize| {
         let variables = json!({"chat_template_kwargs": {"deep": "HERE"}});
         let lists = "[".repeat(levels - 2) + &"]".repeat(levels - 2);
