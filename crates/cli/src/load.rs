@@ -86,9 +86,7 @@ impl ModelArgs {
 
 impl LoadArgs {
     pub fn loader(&self, model: impl Into<Source>) -> Loader {
-        self.loader_for(model)
-            .set(Loader::context, self.context.map(usize::from))
-            .set(Loader::quantize, self.quantize)
+        self.loader_for(model).set(Loader::context, self.context.map(usize::from)).set(Loader::quantize, self.quantize)
     }
 
     /// With the options that suit any model.

@@ -15,9 +15,10 @@ use tokenizers::{
 };
 
 use crate::{
-    Chat, DecodeOptions, Detokenizer, Error, Rendered, Result,
+    Chat, DecodeOptions, Detokenizer, Error, Rendered, Result, ToolChoice,
     control::{self, GUARD},
-    detokenizer::{Spelling, alphabet},
+    detokenizer::{Spelling, alphabet, byte_token},
+    reply::{Format, TAGGED_JSON},
     scheme::{Model, Scheme},
     template,
     vocabulary::{Kind, Vocabulary},
@@ -120,7 +121,7 @@ impl Tokenizer {
         model.encode(vocabulary, word, &mut merged);
         for id in merged {
             let (text, is_added) = (vocabulary.text(id), matches!(vocabulary.kind(id), Kind::Added | Kind::Special));
-            if is_added && text.starts_with(['<', '[']) && Some(id) != model.unknown() && word.contains(text) {
+            if is_added && text.starts_with(['<', '[']) && Some(id) != model.unknown() && byte_token(text).is_none() {
                 text.split_inclusive(|_| true).for_each(|letter| model.encode(vocabulary, letter, ids));
             } else {
                 ids.push(id);
@@ -167,7 +168,13 @@ impl Tokenizer {
     pub fn prepare(&self, chat: &Chat) -> Result<Rendered> {
         let for_tools = chat.tools.and(self.templates.get("tool_use"));
         let own = for_tools.or(self.templates.get("default")).map(String::as_str);
-        template::render(chat.template.or(own).ok_or(Error::NoTemplate)?, chat, self)
+        let source = chat.template.or(own).ok_or(Error::NoTemplate)?;
+        // A model that knows of tools can be kept from them only by banning the token that opens a call.
+        let format = Format::of_template(source).unwrap_or(&TAGGED_JSON);
+        if chat.tools.is_some() && chat.tool_choice == ToolChoice::None && format.opening_token(self).is_none() {
+            return self.prepare(&Chat { tools: None, ..chat.clone() });
+        }
+        template::render(source, chat, self)
     }
 
     /// The ids of the rendered conversation, with no second start token.

@@ -21,4 +21,5 @@ mod sequences;
 mod snapshots;
 mod speculation;
 mod support;
+mod tools;
 mod writing;

@@ -94,6 +94,18 @@ fn a_chat_goes_on_from_a_snapshot_and_can_do_without_the_cache() {
 }
 
 #[test]
+fn the_user_gives_the_result_of_a_call() {
+    let desk = Desk::new("llama");
+    desk.write("tools.json", r#"[{"name": "clock"}]"#);
+    let mut terminal = Terminal::start(&desk, "run folder --context 4096 --tools tools.json --tool-choice clock");
+    terminal.enter("Hi");
+    assert!(terminal.until("tool_calls]").contains(r#""name":"clock""#));
+    terminal.until("result of clock");
+    terminal.enter("noon");
+    assert!(terminal.until("tool_calls]").contains(" cached)"));
+}
+
+#[test]
 fn ctrl_c_stops_the_reply_and_not_the_chat() {
     let desk = Desk::new("llama");
     // Token 124 is `x`. The reply outgrows the terminal's buffer, so it cannot end before the key is pressed.

@@ -10,6 +10,7 @@ mod memory;
 mod requests;
 mod serve;
 mod store;
+mod tools;
 
 use std::{
     fs,

@@ -4,6 +4,7 @@
 //! The texts are [patterns](super::pattern). Where there are several, the first is the usual one.
 
 use super::parser::State::{self, Header, Reasoning, Start, Text};
+use crate::Tokenizer;
 
 /// How arguments are written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -228,6 +229,11 @@ impl Format {
         SIGNS.iter().find(|(signs, _)| signs.iter().all(|sign| source.contains(sign))).map(|&(_, format)| format)
     }
 
+    /// The token that opens calls, if one does.
+    pub fn opening_token(&self, tokenizer: &Tokenizer) -> Option<u32> {
+        tokenizer.token_id(self.openings[0])
+    }
+
     pub(super) fn ends_name(&self, character: char) -> bool {
         character.is_whitespace() || "\"`<>[](){".contains(character) || self.necks[0].starts_with(character)
     }
@@ -240,7 +246,7 @@ pub(crate) struct Thinking {
     pub close: &'static str,
     pub(super) gap: &'static str,
     pub(super) answer: &'static str,
-    /// What a model writes when it has nothing to think.
+    /// What a model writes when it has nothing to think, and again before its answer.
     pub(super) blank: &'static str,
     /// In a state, a marker leads to another state.
     pub(super) rules: &'static [(State, &'static str, State)],

@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{Edges, Error, Grammar, Guide, GuideMaker, Mask, Result, Tokenizer};
 
+/// Of the parts of schemas that are compiled one by one.
+const MOST_TRIALS: usize = 256;
+
 impl Plan {
     /// Whether a reply is as it should be only under its [guide](Self::guide).
     pub fn needs_guide(&self) -> bool {
@@ -49,7 +52,7 @@ impl Plan {
         let mut lark = Lark::new(&self.tokenizer);
         let opening =
             self.protocol.thinking.filter(|_| self.protocol.state != State::Text).map_or("", |own| own.answer);
-        let thought = self.thought(&mut lark);
+        let thought = self.thought(&mut lark, true);
         if thought.is_empty() && opening.is_empty() {
             return Ok(alone);
         }
@@ -57,10 +60,14 @@ impl Plan {
         maker.guide(&lark.finish(&start), edges)
     }
 
-    /// What may come before the answer or the calls.
-    fn thought(&self, lark: &mut Lark) -> String {
+    /// What may come before the calls or the answer. Any other whitespace before an answer is a part of it.
+    fn thought(&self, lark: &mut Lark, is_before_answer: bool) -> String {
         let Some(thinking) = self.protocol.thinking.filter(|_| self.protocol.may_think) else { return String::new() };
-        let rest = format!("{} {}", lark.until(ANY_TEXT, thinking.close), lark.pattern(thinking.gap));
+        let gap = match is_before_answer && thinking.is_tagged() {
+            true => text(thinking.blank) + "?",
+            false => lark.pattern(thinking.gap),
+        };
+        let rest = format!("{} {gap}", lark.until(ANY_TEXT, thinking.close));
         if self.protocol.state == State::Reasoning {
             rest
         } else {
@@ -73,6 +80,11 @@ impl Plan {
         // Most schemas are fine. Only if some part is not, each is tried by itself.
         let mut verdicts = HashMap::new();
         let mut vet = |tool: &Tool, schema: &Value| {
+            if verdicts.len() > MOST_TRIALS {
+                return Err(Error::Grammar(
+                    "the tools' schemas are too many to look for the fault; offer fewer".into(),
+                ));
+            }
             let try_alone = || match maker.guide(&Grammar::JsonSchema(schema.clone()), edges) {
                 Err(Error::Grammar(cause)) => Some(cause),
                 _ => None,
@@ -103,7 +115,7 @@ impl Plan {
         let more = if self.one_call { String::new() } else { format!("({} {call})*", lark.patterns(format.joints)) };
         let mut start = format!("{} {call} {more} {}", lark.pattern(format.head), lark.patterns(format.feet));
         if self.needs_guide() {
-            start = format!("{} {} {start}", self.thought(&mut lark), lark.patterns(format.openings));
+            start = format!("{} {} {start}", self.thought(&mut lark, false), lark.patterns(format.openings));
         }
         Ok(lark.finish(&start))
     }
@@ -124,7 +136,8 @@ struct Dormant {
 enum Phase {
     Asleep(Box<Reader>),
     Awake,
-    /// The token that opened the calls went on with something that they cannot have.
+    /// The token that opened the calls went on with something that they cannot have, or their grammar has proved too
+    /// hard to follow. The reply goes on freely.
     Lost,
 }
 
@@ -151,10 +164,14 @@ impl Guide for Dormant {
         match &mut self.phase {
             Phase::Asleep(reader) => {
                 if let Some(text) = reader.push(id).opened {
-                    self.phase = if self.catch_up(&text)? { Phase::Awake } else { Phase::Lost };
+                    self.phase = if self.catch_up(&text).unwrap_or(false) { Phase::Awake } else { Phase::Lost };
                 }
             }
-            Phase::Awake => self.calls.push(id)?,
+            Phase::Awake => {
+                if self.calls.push(id).is_err() {
+                    self.phase = Phase::Lost;
+                }
+            }
             Phase::Lost => {}
         }
         Ok(())

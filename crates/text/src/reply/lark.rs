@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Write};
 use serde_json::Value;
 
 use super::pattern::{is_gap, pieces};
-use crate::{Grammar, Tokenizer, vocabulary::Kind};
+use crate::{Error, Grammar, Result, Tokenizer, vocabulary::Kind};
 
 /// It is bounded, or a model could write nothing else for ever.
 const WHITESPACE: &str = r"WS: / |\n{1,2}[ \t]{0,40}/";
@@ -17,15 +17,26 @@ pub(super) struct Lark<'a> {
     source: String,
     /// The number of each rule, by its body or by another key.
     numbers: HashMap<String, usize>,
+    schema_bytes: usize,
 }
 
 impl<'a> Lark<'a> {
     pub fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, source: String::new(), numbers: HashMap::new() }
+        Self { tokenizer, source: String::new(), numbers: HashMap::new(), schema_bytes: 0 }
     }
 
     pub fn finish(self, start: &str) -> Grammar {
         Grammar::Lark(format!("start: {start}\n{WHITESPACE}\n{}", self.source))
+    }
+
+    /// Counts a schema. Each part of one that has references brings a copy of the whole, so they could add up to its square.
+    pub fn spend(&mut self, bytes: usize) -> Result<()> {
+        const MOST_BYTES: usize = 2 << 20;
+        self.schema_bytes += bytes;
+        if self.schema_bytes > MOST_BYTES {
+            return Err(Error::Grammar("the tools' schemas are too large; make them smaller".into()));
+        }
+        Ok(())
     }
 
     /// The number for a key, and whether the key is new, so that its rule has yet to be defined.

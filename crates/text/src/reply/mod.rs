@@ -32,7 +32,7 @@ pub enum ToolChoice {
     /// As the model sees fit. A call that it opens is held to the tool's schema.
     #[default]
     Auto,
-    /// It calls none, though the model is told of them.
+    /// It calls none.
     None,
     /// It is one call or more.
     Required,
@@ -86,7 +86,7 @@ impl Plan {
             ToolChoice::Function(name) => tools.retain(|tool| tool.name == *name),
             ToolChoice::None if !tools.is_empty() => {
                 tools.clear();
-                banned = tokenizer.token_id(protocol.format.openings[0]);
+                banned = protocol.format.opening_token(&tokenizer);
             }
             _ => {}
         }

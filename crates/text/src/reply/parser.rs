@@ -84,6 +84,8 @@ pub struct Parser {
     tools: Arc<[Tool]>,
     rules: Vec<(State, &'static str, State)>,
     one_call: bool,
+    /// If the answer is constrained, the only whitespace between a thought and it that is no part of it.
+    gap: Option<&'static str>,
     state: State,
     /// What may be the start of a marker.
     held: String,
@@ -126,6 +128,7 @@ impl Parser {
             tools: plan.tools.clone(),
             rules,
             one_call: plan.one_call,
+            gap: plan.answer.as_ref().and(plan.protocol.thinking).map(|thinking| thinking.blank),
             state,
             held: String::new(),
             spaces: String::new(),
@@ -154,8 +157,8 @@ impl Parser {
         if self.format.place == Place::Unmarked {
             self.take_as_text();
         }
-        if matches!(self.state, State::Start | State::Text) && !self.has_calls && (self.has_text || !self.is_marked) {
-            self.parts.text += &self.spaces;
+        if matches!(self.state, State::Start | State::Text) && !self.has_calls {
+            self.release_spaces();
         }
         self.state = State::Over;
         mem::take(&mut self.parts)
@@ -248,16 +251,26 @@ impl Parser {
     }
 
     fn say(&mut self, character: char) {
-        let (part, has_begun, waits) = match self.state {
-            State::Reasoning => (&mut self.parts.reasoning, &mut self.has_reasoning, true),
-            _ => (&mut self.parts.text, &mut self.has_text, !self.tools.is_empty()),
-        };
-        let is_leading = self.is_marked && !*has_begun;
-        if character.is_whitespace() && (waits || is_leading) {
-            return self.spaces.push(character);
+        let is_leading = self.is_marked && !self.has_text;
+        if character.is_whitespace() && (self.is_reasoning() || is_leading || !self.tools.is_empty()) {
+            self.spaces.push(character);
+        } else if self.is_reasoning() {
+            self.parts.reasoning.extend(self.spaces.drain(..).filter(|_| self.has_reasoning).chain([character]));
+            self.has_reasoning = true;
+        } else {
+            self.release_spaces();
+            self.parts.text.push(character);
+            self.has_text = true;
         }
-        part.extend(self.spaces.drain(..).filter(|_| !is_leading).chain([character]));
-        *has_begun = true;
+    }
+
+    fn release_spaces(&mut self) {
+        self.parts.text += match self.gap {
+            _ if self.has_text || !self.is_marked => &self.spaces,
+            Some(gap) => self.spaces.strip_prefix(gap).unwrap_or(&self.spaces),
+            None => "",
+        };
+        self.spaces.clear();
     }
 
     /// What looked like the start of a call is none.

@@ -55,7 +55,9 @@ impl Values<'_, '_> {
             schema = serde_json::from_str(&both.replace(REFERENCE, "\"$ref\":\"#/$defs/all")).unwrap_or(json!({}));
             schema["$ref"] = "#/$defs/part".into();
         }
-        Ok((self.vet)(self.tool, &schema)?.then(|| self.lark.name('r', "", &format!("%json {schema}"))))
+        let body = format!("%json {schema}");
+        self.lark.spend(body.len())?;
+        Ok((self.vet)(self.tool, &schema)?.then(|| self.lark.name('r', "", &body)))
     }
 
     /// JSON of one type, under those of a schema's keywords that are named.
@@ -131,13 +133,16 @@ impl Values<'_, '_> {
         let (own, json) = (notation.write(value), Notation::Json.write(value));
         match (value, notation) {
             (Value::String(_), Notation::Xml) => text(&(own + XML_VALUE_END)),
+            (Value::Array(_) | Value::Object(_), Notation::Gemma) => text(&json),
             (Value::String(string), Notation::Gemma) => {
                 format!("{0} {1} {0}", self.lark.pattern(GEMMA_QUOTE), text(string))
             }
             (Value::String(string), Notation::Python) if !string.contains(['\'', '\\']) => {
                 either([text(&json), text(&format!("'{string}'"))])
             }
-            (_, Notation::Python | Notation::Xml) if own != json => ended(either([text(&own), text(&json)]), notation),
+            // Its template prints it as Python does.
+            (Value::Null, Notation::Gemma) => either([text("None"), text(&json)]),
+            _ if own != json => ended(either([text(&own), text(&json)]), notation),
             _ => ended(text(&json), notation),
         }
     }

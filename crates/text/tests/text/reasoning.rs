@@ -59,11 +59,13 @@ fn a_constraint_or_a_required_call_comes_after_the_thought() {
     for ((template, reply, _), kind) in CASES.into_iter().flat_map(|case| MARKERS.map(|kind| (case, kind))) {
         println!("{template} with {kind:?}");
         let speaker = Speaker::new(template, MARKED, kind);
-        let demands = || Demands { answer: Some(Grammar::Regex("[0-9]+".into())), ..Demands::default() };
+        let demands = || Demands { answer: Some(Grammar::Regex(" ?[0-9]+".into())), ..Demands::default() };
         let [on, off] = [None, Some(false)].map(|think| speaker.ask(think, demands()).1);
         let reply = reply.trim_start();
         assert!(speaker.takes(&on, reply) && !speaker.takes(&on, &reply.replace("42", "many")));
         assert!(!speaker.takes(&on, reply.split(" 3").next().unwrap()));
+        let spaced = reply.replace("42", " 42");
+        assert!(speaker.takes(&on, &spaced) && read(&on, &speaker.ids(&spaced)).text == " 42");
         assert!(speaker.takes(&off, "42") && !speaker.takes(&off, reply));
 
         let family = Family::named(if reply.contains("<|channel|>") { "gpt-oss" } else { "generic" });

@@ -172,7 +172,7 @@ pub const FAMILIES: [Family; 12] = [
             {{ w(c.function.arguments) }}<end_function_call>{% endfor %}",
         markers: "<start_function_call> <end_function_call> <start_function_response> <escape>",
         script: "<start_function_call>call:book{berth:<escape>12<escape>,cargo:[<escape>tea<escape>,<escape>salt<escape>],\
-            days:2,draught:-1.5,pilot:null,port:<escape>Tromsø 🌊<escape>,ship:{masts:3,name:<escape>Fram<escape>},\
+            days:2,draught:-1.5,pilot:None,port:<escape>Tromsø 🌊<escape>,ship:{masts:3,name:<escape>Fram<escape>},\
             tidal:true}<end_function_call><start_function_call>call:book_log{note:NOTE}<end_function_call>",
         quote: |text| format!("<escape>{text}<escape>"),
         ..HERMES

@@ -206,6 +206,8 @@ fn a_reply_is_over_after_its_one_call_and_has_none_if_none_are_allowed() {
         let none = plan(ToolChoice::None, false);
         assert_eq!(parse(&none, [&script[..]]).calls, []);
         let has_token = !["generic", "llama3", "gpt-oss"].contains(&family.name);
+        let demands = Demands { tools: &tools, tool_choice: ToolChoice::None, ..Demands::default() };
+        assert_eq!(speaker.ask(None, demands).0.contains("clock"), has_token);
         assert_eq!(none.banned_token(), has_token.then(|| speaker.ids(&script)[0]));
     }
     let mut parser = direct(&Speaker::of(Family::named("functiongemma"), Markers::Spelt)).parser();
