@@ -82,6 +82,6 @@ impl Model {
             _ => return Ok(None),
         };
         let strips_space = !continuation && self.tokenizer()?.inner.strips_space();
-        plan.guide(&*maker, &Edges { strips_space, end_tokens: end_tokens.to_vec() }).map_err(Error::text)
+        plan.guide(&maker, &Edges { strips_space, end_tokens: end_tokens.to_vec() }).map_err(Error::text)
     }
 }

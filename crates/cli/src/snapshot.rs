@@ -17,7 +17,7 @@ use crate::{output::note, prompt::Input};
 #[derive(Args)]
 pub struct SnapshotArgs {
     /// Start from a saved state: the prompt's words follow those that it was saved with
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["system", "tools"], help_heading = "Prompt")]
+    #[arg(long, value_name = "FILE", conflicts_with = "system", help_heading = "Prompt")]
     snapshot: Option<PathBuf>,
     /// Save the state after the prompt's words; add --max-tokens 0 for no reply
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]

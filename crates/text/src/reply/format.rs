@@ -43,7 +43,7 @@ pub(crate) struct Format {
     pub(super) notation: Notation,
     pub(super) tails: &'static [&'static str],
     pub(super) joints: &'static [&'static str],
-    pub(super) feet: &'static [&'static str],
+    pub(super) foot: &'static str,
     pub(super) place: Place,
     /// The parser passes over all that is around names and arguments, up to one of these, which a name follows,
     pub(super) cues: &'static [&'static str],
@@ -67,7 +67,7 @@ pub(crate) const TAGGED_JSON: Format = Format {
     notation: Notation::Json,
     tails: &["~}\n</tool_call>"],
     joints: &["\n<tool_call>\n{~\"name\": \""],
-    feet: &["~"],
+    foot: "",
     place: Place::Anywhere,
     cues: &[JSON_NAME],
     closings: &["</tool_call>"],
@@ -104,7 +104,7 @@ const MISTRAL_LIST: Format = Format {
     head: "~[~{~\"name\": \"",
     tails: &["~}", ", \"id\": \"#\"~}"],
     joints: &[", {~\"name\": \""],
-    feet: &["~]"],
+    foot: "~]",
     closings: &["]"],
     halts: &["[TOOL_RESULTS]"],
     short_ids: true,
@@ -116,7 +116,7 @@ const MISTRAL: Format = Format {
     necks: &["[ARGS]~", "[CALL_ID]#[ARGS]~"],
     tails: &[""],
     joints: &["~[TOOL_CALLS]"],
-    feet: &["~"],
+    foot: "",
     cues: &["[TOOL_CALLS]"],
     closings: &[],
     ..MISTRAL_LIST
@@ -129,7 +129,6 @@ const FUNCTION_GEMMA: Format = Format {
     notation: Notation::Gemma,
     tails: &["<end_function_call>"],
     joints: &["~<start_function_call>call:"],
-    feet: &["~", "<start_function_response>"],
     cues: &["call:"],
     closings: &["<end_function_call>"],
     halts: &["<start_function_response>"],
@@ -143,7 +142,7 @@ const LFM2: Format = Format {
     notation: Notation::Python,
     tails: &[""],
     joints: &[", "],
-    feet: &["~]~<|tool_call_end|>"],
+    foot: "~]~<|tool_call_end|>",
     cues: &["[", ","],
     closings: &["<|tool_call_end|>"],
     halts: &["<|tool_response_start|>"],
@@ -156,7 +155,7 @@ const DEEPSEEK_V3_1: Format = Format {
     necks: &["<｜tool▁sep｜>~"],
     tails: &["~<｜tool▁call▁end｜>"],
     joints: &["~<｜tool▁call▁begin｜>"],
-    feet: &["~<｜tool▁calls▁end｜>"],
+    foot: "~<｜tool▁calls▁end｜>",
     cues: &["<｜tool▁call▁begin｜>"],
     closings: &["<｜tool▁calls▁end｜>"],
     halts: &["<｜tool▁outputs▁begin｜>", "<｜tool▁output▁begin｜>"],
@@ -178,7 +177,7 @@ const KIMI: Format = Format {
     necks: &[":#<|tool_call_argument_begin|>"],
     tails: &["~<|tool_call_end|>"],
     joints: &["~<|tool_call_begin|>functions."],
-    feet: &["~<|tool_calls_section_end|>"],
+    foot: "~<|tool_calls_section_end|>",
     cues: &["functions."],
     closings: &["<|tool_calls_section_end|>"],
     halts: &[],
@@ -198,8 +197,7 @@ const HARMONY: Format = Format {
         "<|message|>",
     ],
     tails: &["<|call|>", "<|end|>"],
-    joints: &["<|start|>assistant<|channel|>commentary to=functions.", "<|start|>assistant to=functions."],
-    feet: &[""],
+    joints: &["<|start|>assistant<|channel|>commentary to=functions."],
     place: Place::First,
     cues: &[],
     closings: &["<|call|>", "<|end|>"],
@@ -232,6 +230,11 @@ impl Format {
     /// The token that opens calls, if one does.
     pub fn opening_token(&self, tokenizer: &Tokenizer) -> Option<u32> {
         tokenizer.token_id(self.openings[0])
+    }
+
+    /// Whether each call has an opening and a closing of its own.
+    pub(super) fn closes_each(&self) -> bool {
+        self.closings.iter().any(|closing| self.tails[0].ends_with(closing))
     }
 
     pub(super) fn ends_name(&self, character: char) -> bool {

@@ -11,7 +11,7 @@ use super::{
     tool::Tool,
     values::{Values, Vet},
 };
-use crate::{Edges, Error, Grammar, Guide, GuideMaker, Mask, Result, Tokenizer};
+use crate::{Edges, Error, Grammar, Guide, GuideMaker, Mask, Result};
 
 /// Of the parts of schemas that are compiled one by one.
 const MOST_TRIALS: usize = 256;
@@ -27,23 +27,17 @@ impl Plan {
         self.needs_guide() || !self.tools.is_empty()
     }
 
-    /// A guide from the start of the reply. If a call is up to the model, it is dormant until one opens, and what cannot
-    /// be enforced of a tool's schema is left to the model too.
-    pub fn guide(&self, maker: &dyn GuideMaker, edges: &Edges) -> Result<Option<Box<dyn Guide>>> {
-        if self.must_call {
-            return self.call_guide(maker, edges).map(Some);
-        }
-        let Some(answer) = &self.answer else {
-            let edges = Edges { strips_space: false, ..edges.clone() };
-            let Some(Ok(calls)) = self.wants_guide().then(|| self.call_guide(maker, &edges)) else { return Ok(None) };
-            let (reader, tokenizer) = (self.reader(false), self.tokenizer.clone());
-            return Ok(Some(Box::new(Dormant { phase: Phase::Asleep(reader.into()), calls, tokenizer })));
-        };
-        let answer = self.answer_guide(answer, maker, edges)?;
-        Ok(Some(match self.tools.is_empty() {
-            true => answer,
-            false => Box::new(Either(vec![answer, self.call_guide(maker, edges)?])),
-        }))
+    /// A guide from the start of the reply. Wherever a call is up to the model it is dormant until one opens, and then what
+    /// cannot be enforced of a tool's schema is left to the model too.
+    pub fn guide(&self, maker: &Arc<dyn GuideMaker>, edges: &Edges) -> Result<Option<Box<dyn Guide>>> {
+        let calls = || Ok::<_, Error>(Box::new(self.call_guide(maker, edges)?) as Box<dyn Guide>);
+        Ok(match &self.answer {
+            _ if self.must_call => Some(calls()?),
+            None if self.tools.is_empty() => None,
+            None => calls().ok(),
+            Some(answer) if self.tools.is_empty() => Some(self.answer_guide(answer, &**maker, edges)?),
+            Some(answer) => Some(Box::new(Either(vec![self.answer_guide(answer, &**maker, edges)?, calls()?]))),
+        })
     }
 
     fn answer_guide(&self, answer: &Grammar, maker: &dyn GuideMaker, edges: &Edges) -> Result<Box<dyn Guide>> {
@@ -75,8 +69,17 @@ impl Plan {
         }
     }
 
-    fn call_guide(&self, maker: &dyn GuideMaker, edges: &Edges) -> Result<Box<dyn Guide>> {
-        let attempt = |tools: &[Tool], vet: Vet| maker.guide(&self.call_grammar(tools, vet)?, edges);
+    fn call_guide(&self, maker: &Arc<dyn GuideMaker>, edges: &Edges) -> Result<Calls> {
+        let later_edges = Edges { strips_space: false, ..edges.clone() };
+        let attempt = |tools: &[Tool], vet: Vet| {
+            let [from_start, grammar] = self.call_grammars(tools, vet)?;
+            let (awake, spare) = match self.needs_guide() {
+                true => (Some(maker.guide(&from_start, edges)?), None),
+                false => (None, Some(maker.guide(&grammar, &later_edges)?)),
+            };
+            let (reader, maker, edges) = (self.reader(false), maker.clone(), later_edges.clone());
+            Ok(Calls { reader, awake, spare, is_needed: self.needs_guide(), grammar, maker, edges })
+        };
         // Most schemas are fine. Only if some part is not, each is tried by itself.
         let mut verdicts = HashMap::new();
         let mut vet = |tool: &Tool, schema: &Value| {
@@ -102,8 +105,8 @@ impl Plan {
         attempt(&Vec::from_iter(named), &mut |_, _| Ok(true))
     }
 
-    /// Of the whole reply if it needs a guide, and else of what follows an opening.
-    fn call_grammar(&self, tools: &[Tool], vet: Vet) -> Result<Grammar> {
+    /// Of a reply that begins with calls, and of what follows an opening. Both end where the calls close.
+    fn call_grammars(&self, tools: &[Tool], vet: Vet) -> Result<[Grammar; 2]> {
         let (format, mut lark) = (self.protocol.format, Lark::new(&self.tokenizer));
         let neck = lark.name('r', "", &lark.patterns(format.necks));
         let mut calls = Vec::new();
@@ -112,12 +115,14 @@ impl Plan {
             calls.push(format!("{} {neck} {}", text(&tool.name), values.arguments(format.notation)?));
         }
         let call = lark.name('r', "", &format!("{} {}", either(calls), lark.patterns(format.tails)));
-        let more = if self.one_call { String::new() } else { format!("({} {call})*", lark.patterns(format.joints)) };
-        let mut start = format!("{} {call} {more} {}", lark.pattern(format.head), lark.patterns(format.feet));
-        if self.needs_guide() {
-            start = format!("{} {} {start}", self.thought(&mut lark, false), lark.patterns(format.openings));
+        let mut opened = format!("{} {call}", lark.pattern(format.head));
+        if !format.closes_each() {
+            let more =
+                if self.one_call { String::new() } else { format!("({} {call})*", lark.patterns(format.joints)) };
+            opened = format!("{opened} {more} {}", lark.pattern(format.foot));
         }
-        Ok(lark.finish(&start))
+        let from_start = format!("{} {} {opened}", self.thought(&mut lark, false), lark.patterns(format.openings));
+        Ok([lark.finish(&from_start), lark.finish(&opened)])
     }
 }
 
@@ -126,59 +131,51 @@ fn allows(guide: &mut dyn Guide, id: u32) -> Result<bool> {
     Ok(!guide.is_done() && guide.mask()?.is_none_or(has))
 }
 
-/// Leaves a reply alone until its calls open.
-struct Dormant {
-    phase: Phase,
-    calls: Box<dyn Guide>,
-    tokenizer: Arc<Tokenizer>,
+/// Guides calls from their opening until they close. In between it is dormant: a model that may only end or call again
+/// makes calls that it never meant.
+struct Calls {
+    reader: Reader,
+    awake: Option<Box<dyn Guide>>,
+    /// For the next opening.
+    spare: Option<Box<dyn Guide>>,
+    /// If not, a call goes on freely where its grammar cannot follow it.
+    is_needed: bool,
+    grammar: Grammar,
+    maker: Arc<dyn GuideMaker>,
+    edges: Edges,
 }
 
-enum Phase {
-    Asleep(Box<Reader>),
-    Awake,
-    /// The token that opened the calls went on with something that they cannot have, or their grammar has proved too
-    /// hard to follow. The reply goes on freely.
-    Lost,
-}
-
-impl Dormant {
-    /// Has the guide of the calls take a text, if it can.
-    fn catch_up(&mut self, text: &str) -> Result<bool> {
-        let Some(ids) = self.tokenizer.spell(text) else { return Ok(false) };
-        for id in ids {
-            if !allows(&mut *self.calls, id)? {
-                return Ok(false);
-            }
-            self.calls.push(id)?;
+impl Calls {
+    /// A guide that has taken what came after an opening, in the same token.
+    fn wake(&mut self, text: &str) -> Option<Box<dyn Guide>> {
+        let mut guide = self.spare.take().or_else(|| self.maker.guide(&self.grammar, &self.edges).ok())?;
+        for id in self.reader.tokenizer.spell(text)? {
+            allows(&mut *guide, id).ok()?.then(|| guide.push(id))?.ok()?;
         }
-        Ok(true)
+        Some(guide)
     }
 }
 
-impl Guide for Dormant {
+impl Guide for Calls {
     fn mask(&mut self) -> Result<Option<Mask>> {
-        if matches!(self.phase, Phase::Awake) { self.calls.mask() } else { Ok(None) }
+        self.awake.as_mut().map_or(Ok(None), |guide| guide.mask())
     }
 
     fn push(&mut self, id: u32) -> Result<()> {
-        match &mut self.phase {
-            Phase::Asleep(reader) => {
-                if let Some(text) = reader.push(id).opened {
-                    self.phase = if self.catch_up(&text).unwrap_or(false) { Phase::Awake } else { Phase::Lost };
-                }
-            }
-            Phase::Awake => {
-                if self.calls.push(id).is_err() {
-                    self.phase = Phase::Lost;
-                }
-            }
-            Phase::Lost => {}
-        }
+        let opened = self.reader.push(id).opened;
+        let guide = match self.awake.take() {
+            Some(mut guide) => match guide.push(id) {
+                Err(error) if self.is_needed => return Err(error),
+                pushed => pushed.ok().map(|()| guide),
+            },
+            None => opened.and_then(|text| self.wake(&text)),
+        };
+        self.awake = guide.filter(|guide| !guide.is_done());
         Ok(())
     }
 
     fn is_done(&self) -> bool {
-        matches!(self.phase, Phase::Awake) && self.calls.is_done()
+        self.reader.parser().is_over()
     }
 }
 

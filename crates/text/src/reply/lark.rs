@@ -25,7 +25,7 @@ impl<'a> Lark<'a> {
         Self { tokenizer, source: String::new(), numbers: HashMap::new(), schema_bytes: 0 }
     }
 
-    pub fn finish(self, start: &str) -> Grammar {
+    pub fn finish(&self, start: &str) -> Grammar {
         Grammar::Lark(format!("start: {start}\n{WHITESPACE}\n{}", self.source))
     }
 

@@ -84,6 +84,8 @@ pub struct Parser {
     tools: Arc<[Tool]>,
     rules: Vec<(State, &'static str, State)>,
     one_call: bool,
+    /// Whether text may follow calls. If not, it ends the reply.
+    may_go_on: bool,
     /// If the answer is constrained, the only whitespace between a thought and it that is no part of it.
     gap: Option<&'static str>,
     state: State,
@@ -128,6 +130,7 @@ impl Parser {
             tools: plan.tools.clone(),
             rules,
             one_call: plan.one_call,
+            may_go_on: plan.protocol.is_own && !plan.needs_guide(),
             gap: plan.answer.as_ref().and(plan.protocol.thinking).map(|thinking| thinking.blank),
             state,
             held: String::new(),
@@ -169,7 +172,7 @@ impl Parser {
         self.state == State::Reasoning
     }
 
-    /// Whether the reply should end: it has all the calls that it may have, or the model is making up their results.
+    /// Whether the reply should end: it has all the calls that it may have, or goes on with what may not follow them.
     pub fn is_over(&self) -> bool {
         self.state == State::Over
     }
@@ -257,6 +260,8 @@ impl Parser {
         } else if self.is_reasoning() {
             self.parts.reasoning.extend(self.spaces.drain(..).filter(|_| self.has_reasoning).chain([character]));
             self.has_reasoning = true;
+        } else if self.has_calls && !self.may_go_on {
+            self.state = State::Over;
         } else {
             self.release_spaces();
             self.parts.text.push(character);

@@ -12,6 +12,8 @@ use crate::{Chat, Tokenizer};
 #[derive(Clone, Copy, Debug)]
 pub struct Protocol {
     pub(super) format: &'static Format,
+    /// Whether the model was trained on that format.
+    pub(super) is_own: bool,
     /// How reasoning is told from the answer, if there could be some.
     pub(super) thinking: Option<&'static Thinking>,
     /// Whether a grammar should leave room for it.
@@ -22,7 +24,7 @@ pub struct Protocol {
 
 impl Default for Protocol {
     fn default() -> Self {
-        Self { format: &TAGGED_JSON, thinking: None, may_think: false, state: State::Start }
+        Self { format: &TAGGED_JSON, is_own: false, thinking: None, may_think: false, state: State::Start }
     }
 }
 
@@ -30,14 +32,15 @@ impl Protocol {
     /// Reads a template's source and what it has rendered. If the model is not to think and the template has not seen to
     /// that, an empty thought is added to the prompt.
     pub(crate) fn settle(tokenizer: &Tokenizer, source: &str, chat: &Chat, prompt: &mut String) -> Self {
-        let format = Format::of_template(source).unwrap_or(&TAGGED_JSON);
+        let own_format = Format::of_template(source);
+        let (format, is_own) = (own_format.unwrap_or(&TAGGED_JSON), own_format.is_some());
         let has_token = |thinking: &Thinking| tokenizer.added.get_vocab().contains_key(thinking.open);
         let opens = |thinking: &Thinking| pieces(thinking.open).take(1).all(|marker| source.contains(marker));
         // Some templates only cut thoughts out of earlier turns, which they do for models that have none too.
         let reasons = |thinking: &Thinking| opens(thinking) || source.contains(thinking.close) && has_token(thinking);
         let sure = THINKINGS.iter().find(|thinking| reasons(thinking));
         let Some(thinking) = sure.or(THINKINGS.iter().find(|thinking| has_token(thinking))) else {
-            return Self { format, ..Self::default() };
+            return Self { format, is_own, ..Self::default() };
         };
 
         let is_open = prompt.trim_end().ends_with(thinking.open);
@@ -61,6 +64,6 @@ impl Protocol {
             prompt.push_str(thinking.answer);
             state = State::Text;
         }
-        Self { format, thinking: Some(thinking), may_think: may_think && !is_off, state }
+        Self { format, is_own, thinking: Some(thinking), may_think: may_think && !is_off, state }
     }
 }

@@ -16,7 +16,7 @@ impl Format {
             text += &self.notation.arguments(arguments.as_object().unwrap_or(&Map::new()));
             text += &spell(self.tails[0]);
         }
-        text + &spell(self.feet[0])
+        text + &spell(self.foot)
     }
 }
 

@@ -15,7 +15,7 @@ const END: u32 = 2;
 impl Speaker {
     pub fn guide(&self, plan: &Plan) -> Result<Box<dyn Guide>> {
         let edges = Edges { strips_space: self.0.strips_space(), end_tokens: vec![END] };
-        Ok(plan.guide(&*guide_maker(self.0.token_bytes(2000))?, &edges)?.unwrap())
+        Ok(plan.guide(&guide_maker(self.0.token_bytes(2000))?, &edges)?.unwrap())
     }
 
     /// Whether a reply may be just this.
@@ -56,6 +56,23 @@ fn a_call_that_opens_or_is_required_is_held_to_its_schema() {
             assert_eq!(allowed(&mut *speaker.guide(&plan).unwrap()).is_none(), choice == ToolChoice::Auto);
         }
         assert!(!speaker.takes(&speaker.choosing(&tools(), ToolChoice::Function("book".into())), &script));
+    }
+}
+
+#[test]
+fn after_a_call_a_model_is_free_and_its_next_call_is_guided_too() {
+    let call = |name| format!("<tool_call>\n{{\"name\": \"{name}\", \"arguments\": {{}}}}\n</tool_call>");
+    let [right, wrong] = ["clock", "bell"].map(|name| format!("{}\nAnd:\n{}", call("clock"), call(name)));
+    let speaker = Speaker::of(Family::named("hermes"), Markers::Added);
+    let plan = speaker.plan(&tools());
+    assert!(speaker.takes(&plan, &right) && !speaker.takes(&plan, &wrong));
+
+    // Where the reply is only calls, or the model knows no format and would make up a result, text ends it.
+    let generic = Speaker::of(Family::named("generic"), Markers::Spelt);
+    for plan in [speaker.choosing(&tools(), ToolChoice::Required), generic.plan(&tools())] {
+        let mut parser = plan.parser();
+        let parts = parser.push(&right);
+        assert!(parser.is_over() && parts.calls.len() == 1 && parts.text.is_empty());
     }
 }
 
@@ -115,8 +132,7 @@ fn random_ways_through_the_masks_are_valid_calls() {
         let plan = speaker.choosing(&tools, ToolChoice::Required);
         for _ in 0..6 {
             let (mut guide, mut ids) = (speaker.guide(&plan).unwrap(), Vec::new());
-            while !guide.is_done() {
-                let choices = allowed(&mut *guide).unwrap();
+            while let Some(choices) = allowed(&mut *guide).filter(|_| ids.last() != Some(&END)) {
                 state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let ends = choices.contains(&END) && state >> 63 == 1;
                 ids.push(if ends { END } else { choices[(state >> 33) as usize % choices.len()] });
