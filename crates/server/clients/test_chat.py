@@ -15,7 +15,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from pydantic import BaseModel
 
 PATH = "/v1/chat/completions"
-SKY: dict[str, Any] = {"model": MODEL, "messages": REFERENCE["messages"], "temperature": 0}
+SKY: Any = {"model": MODEL, "messages": REFERENCE["messages"], "temperature": 0}
 TOOLS: Any = [{"type": "function", "function": {"name": "weather", "parameters": WEATHER}}]
 QUESTION: Any = {"role": "user", "content": "What is the weather in Paris?"}
 

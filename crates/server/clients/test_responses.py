@@ -12,7 +12,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 from test_chat import QUESTION, Weather
 
 PATH = "/v1/responses"
-SKY: dict[str, Any] = {"model": MODEL, "input": REFERENCE["messages"][0]["content"], "temperature": 0}
+SKY: Any = {"model": MODEL, "input": REFERENCE["messages"][0]["content"], "temperature": 0}
 TOOL: Any = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": True}
 
 
@@ -93,7 +93,7 @@ def test_a_request_in_the_manner_of_codex_passes(server: Server) -> None:
         ({"tools": [{"type": "web_search"}]}, "invalid_value", "tools[0].type"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "invalid_value", "input[0].type"),
         ({"input": [QUESTION | {"content": [{"type": "input_file"}]}]}, "invalid_value", "input[0].content[0].type"),
-        ({"input": "word " * CONTEXT, "stream": True}, "context_length_exceeded", "messages"),
+        ({"input": "word " * CONTEXT, "stream": True}, "context_length_exceeded", "input"),
     ],
 )
 def test_what_is_not_honoured_is_refused(client: OpenAI, fields: dict[str, Any], code: str, param: str) -> None:

@@ -38,6 +38,8 @@ pub struct Request {
     pub(super) final_usage: bool,
     /// Whether each chunk has the usage so far.
     pub(super) running_usage: bool,
+    /// The field that is at fault if a prompt is too long.
+    prompt_field: &'static str,
     model: Option<String>,
     is_streamed: bool,
 }
@@ -82,9 +84,16 @@ impl Request {
             echo: false,
             final_usage: streaming.flag("include_usage")? == Some(true),
             running_usage: streaming.flag("continuous_usage_stats")? == Some(true),
+            prompt_field: if route == Route::Chat { "messages" } else { "prompt" },
             model: body.string("model")?,
             is_streamed: body.flag("stream")? == Some(true),
         })
+    }
+
+    /// For an API that is translated to this one, and has its prompt in another field.
+    #[doc(hidden)]
+    pub fn prompt_field(self, name: &'static str) -> Self {
+        Self { prompt_field: name, ..self }
     }
 
     /// The model that it asks for.
@@ -112,9 +121,8 @@ impl Request {
     /// `base` has what the request does not set, such as an adapter. The response calls the model `model_name`.
     pub fn start(&self, model: &Model, base: &Options, model_name: &str) -> Result<Completion> {
         Completion::new(self, model, settings::over(&self.options, base), model_name).map_err(|error| {
-            let param = if self.route == Route::Chat { "messages" } else { "prompt" };
             match ApiError::from(error) {
-                error if error.code() == "context_length_exceeded" => error.about(param),
+                error if error.code() == "context_length_exceeded" => error.about(self.prompt_field),
                 error => error,
             }
         })

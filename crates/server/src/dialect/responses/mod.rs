@@ -172,7 +172,7 @@ impl Dialect for Responses {
         }
         let mut own = Self { response, ..Self::default() };
         let request = Request::chat(request::translate(body, &mut own.tools)?)?;
-        Ok((own, request))
+        Ok((own, request.prompt_field("input")))
     }
 
     fn events(&mut self, chunk: Value) -> Vec<Event> {
