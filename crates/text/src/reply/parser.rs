@@ -181,8 +181,9 @@ impl Parser {
     pub(super) fn heeds(&self, token: &str) -> bool {
         let is_prose = matches!(self.state, State::Start | State::Reasoning | State::Text);
         let is_begun = self.state == State::Start && !self.held.is_empty();
-        !is_prose
-            || self.rules.iter().any(|&(state, marker, _)| (state == self.state || is_begun) && marker.contains(token))
+        // Where calls need no marker, one that may come before them is no sign of a call.
+        let mut rules = self.rules.iter().filter(|rule| rule.2 != State::Name || self.format.place != Place::Unmarked);
+        !is_prose || rules.any(|&(state, marker, _)| (state == self.state || is_begun) && marker.contains(token))
     }
 
     fn read(&mut self, chunk: &str, is_last: bool) {

@@ -162,6 +162,14 @@ fn text_around_calls_stays_and_what_only_looks_like_one_is_text() {
 }
 
 #[test]
+fn a_special_token_that_opens_no_call_is_left_out() {
+    let speaker = Speaker::of(Family::named("llama3"), Markers::Special);
+    let said = |text| read(&direct(&speaker), &speaker.ids(text));
+    assert_eq!(said("<|python_tag|>print(1)").text, "print(1)");
+    assert_eq!(said(r#"<|python_tag|>{"name": "clock", "parameters": {}}"#).calls.len(), 1);
+}
+
+#[test]
 fn python_is_read_as_python_reads_it() {
     let plan = direct(&Speaker::of(Family::named("lfm2"), Markers::Spelt));
     let text = r#"<|tool_call_start|>[book(a = '\x41\u00e9\U0001F30A\d"', b=(1, 2e3,), c={1: False}, ), clock(),]<|tool_call_end|>"#;
