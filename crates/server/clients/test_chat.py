@@ -106,7 +106,8 @@ def test_a_call_goes_round(client: OpenAI, server: Server) -> None:
     body["messages"] += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "It is 21 degrees."}]
     second = client.chat.completions.create(**body, tool_choice="none", max_tokens=4)
     assert second.choices[0].message.content and second.choices[0].message.tool_calls is None
-    assert first.usage and second.usage.prompt_tokens > first.usage.total_tokens
+    alone = client.chat.completions.create(**body | {"messages": [QUESTION]}, tool_choice="none", max_tokens=1)
+    assert first.usage and second.usage.prompt_tokens > alone.usage.prompt_tokens + first.usage.completion_tokens
 
 
 def test_the_stream_helper_parses_a_named_call(client: OpenAI) -> None:

@@ -51,7 +51,9 @@ def test_a_streamed_tool_loop_completes(anthropic_client: Anthropic) -> None:
     with anthropic_client.messages.stream(**body, max_tokens=4, tool_choice={"type": "none"}) as stream:
         assert "".join(stream.text_stream)
         second = stream.get_final_message()
-    assert prompt_tokens(second) > prompt_tokens(first) + first.usage.output_tokens
+    no_call: Any = {"type": "none"}
+    alone = anthropic_client.messages.count_tokens(model=MODEL, messages=[QUESTION], tools=TOOLS, tool_choice=no_call)
+    assert prompt_tokens(second) > alone.input_tokens + first.usage.output_tokens
 
 
 def test_the_parse_helper_gets_its_type(anthropic_client: Anthropic) -> None:

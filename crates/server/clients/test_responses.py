@@ -52,7 +52,9 @@ def test_a_call_goes_round(client: OpenAI) -> None:
 
     body["input"] += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "It is 21 degrees."}]
     second = client.responses.create(**body, tool_choice="none", max_output_tokens=4)
-    assert second.output_text and first.usage and second.usage.input_tokens > first.usage.total_tokens
+    alone = client.responses.create(**body | {"input": [QUESTION]}, tool_choice="none", max_output_tokens=1)
+    assert second.output_text and first.usage
+    assert second.usage.input_tokens > alone.usage.input_tokens + first.usage.output_tokens
 
 
 def test_a_request_in_the_manner_of_codex_passes(server: Server) -> None:
