@@ -21,6 +21,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -177,7 +178,7 @@ async def churn(server: Server, args: argparse.Namespace) -> None:
     print("| Requests | Cancelled | Still running | Cache, MB | Resident, MB |\n|---|---|---|---|---|")
     cancelled = r'replies_total\S*"cancelled"'
     before, ends = await server.metric(cancelled), [args.requests * part // 8 for part in range(9)]
-    for start, end in zip(ends, ends[1:], strict=False):
+    for start, end in pairwise(ends):
         await asyncio.gather(*(client(range(start + n, end, CHURNING_CLIENTS)) for n in range(CHURNING_CLIENTS)))
         await server.settle()
         counts = f"{end} | {await server.metric(cancelled) - before} | {await server.metric('requests_(?:runn|que)')}"
@@ -242,7 +243,9 @@ async def measure(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model", help="one with a tokenizer")
     parser.add_argument("--blueshift", type=Path, default=Path("target/release/blueshift"))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
