@@ -13,6 +13,9 @@ use crate::{Tokenizer, reply::THINKINGS};
 /// Unicode keeps this noncharacter for a program's own use.
 pub(crate) const GUARD: char = '\u{fdd0}';
 
+/// Markers that a model may know, and that may be written for it, though its template has none of them.
+const COMMON_MARKERS: &str = "<tool_call></tool_call><tool_response></tool_response><think></think>[THINK][/THINK]";
+
 /// A filter for the characters of a guarded text, in their order, that keeps those of the text itself.
 pub(crate) fn unguard() -> impl Fn(char) -> bool {
     let is_second = Cell::new(false);
@@ -66,8 +69,9 @@ impl<'a> Guard<'a> {
             Author::Own => {
                 is_marker && !THINKINGS.iter().any(|own| own.is_tagged() && [own.open, own.close].contains(&token))
             }
-            _ => {
-                is_marker || token.starts_with(['<', '[']) && token.ends_with(['>', ']']) && self.source.contains(token)
+            Author::Stranger => {
+                let is_tag = token.starts_with(['<', '[']) && token.ends_with(['>', ']']);
+                is_marker || is_tag && (self.source.contains(token) || COMMON_MARKERS.contains(token))
             }
         }
     }
@@ -95,7 +99,7 @@ impl<'a> Guard<'a> {
                 let joined = String::from_iter(items.iter().filter_map(|item| item["text"].as_str()));
                 if self.text(&joined.replace(GUARD, " "), author).contains(GUARD) {
                     for item in items {
-                        if let Some(Value::String(text)) = item.get_mut("text") {
+                        if let Some(Value::String(text)) = item.get_mut("text").filter(|text| *text != "") {
                             text.push(GUARD);
                         }
                     }

@@ -57,7 +57,9 @@ pub(crate) struct Format {
     pub short_ids: bool,
 }
 
-const JSON_NAME: &str = "\"name\"~: \"";
+pub(super) const JSON_NAME: &str = "\"name\"~: \"";
+/// With no guide, a model may put them before the name.
+pub(super) const JSON_ARGUMENTS_FIRST: &str = "{~\"arguments\"~:";
 
 /// Of Hermes and Qwen, and of any model that has none of its own.
 pub(crate) const TAGGED_JSON: Format = Format {

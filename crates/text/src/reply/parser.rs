@@ -7,7 +7,7 @@ use std::{mem, sync::Arc};
 
 use super::{
     Plan,
-    format::{Format, Notation, Place},
+    format::{Format, JSON_ARGUMENTS_FIRST, JSON_NAME, Notation, Place},
     literal::Literal,
     pattern::{Found, loosely},
     tool::Tool,
@@ -103,6 +103,8 @@ pub struct Parser {
     name: String,
     tool: Option<usize>,
     arguments: Arguments,
+    /// Arguments that await their name, as JSON.
+    unnamed: Option<String>,
     parts: Parts,
 }
 
@@ -118,6 +120,9 @@ impl Parser {
             let places: &[_] = if format.place == Place::Anywhere { &[Start, Text] } else { &[Start, Header] };
             add(places, format.openings, if format.head.is_empty() { Name } else { Frame });
             add(&[Frame], format.cues, Name);
+            if format.cues == [JSON_NAME] {
+                add(&[Frame], &[JSON_ARGUMENTS_FIRST], State::Arguments);
+            }
             add(&[Frame], format.closings, Start);
             add(&[Start, Frame], format.halts, Over);
         }
@@ -143,6 +148,7 @@ impl Parser {
             name: String::new(),
             tool: None,
             arguments: Arguments::Awaited,
+            unnamed: None,
             parts: Parts::default(),
         }
     }
@@ -157,7 +163,9 @@ impl Parser {
     /// is none if its name is not whole.
     pub fn finish(&mut self, chunk: &str) -> Parts {
         self.read(chunk, true);
-        if self.format.place == Place::Unmarked {
+        let Format { openings, head, place, .. } = self.format;
+        let is_astray = |doubtful: &String| loosely(doubtful, &[openings[0], head].join("~")) == Found::No;
+        if *place == Place::Unmarked || self.state == State::Frame && self.doubtful.as_ref().is_some_and(is_astray) {
             self.take_as_text();
         }
         if matches!(self.state, State::Start | State::Text) && !self.has_calls {
@@ -250,7 +258,10 @@ impl Parser {
         }
         self.state = next;
         if next == State::Start {
+            self.unnamed = None;
             self.take_as_text();
+        } else if next == State::Arguments {
+            (self.doubtful, self.unnamed, self.arguments) = (None, Some(String::new()), Arguments::Awaited);
         }
     }
 
@@ -299,9 +310,11 @@ impl Parser {
             self.state = State::Frame;
             return;
         }
-        self.parts.calls.push(CallPart { name: Some(mem::take(&mut self.name)), arguments: String::new() });
+        self.state = if self.unnamed.is_some() { self.after_call() } else { State::Arguments };
+        let arguments = self.unnamed.take().unwrap_or_default();
+        self.parts.calls.push(CallPart { name: Some(mem::take(&mut self.name)), arguments });
         self.spaces.clear();
-        (self.state, self.doubtful, self.has_calls, self.is_marked) = (State::Arguments, None, true, true);
+        (self.doubtful, self.has_calls, self.is_marked) = (None, true, true);
         self.arguments =
             if self.format.notation == Notation::Xml { Arguments::Xml(Xml::default()) } else { Arguments::Awaited };
     }
@@ -321,14 +334,18 @@ impl Parser {
                 (character.len_utf8(), character == '}')
             }
         };
-        match self.parts.calls.last_mut() {
-            Some(call) => call.arguments += &json,
+        match self.unnamed.as_mut().or(self.parts.calls.last_mut().map(|call| &mut call.arguments)) {
+            Some(arguments) => *arguments += &json,
             None if json.is_empty() => {}
             None => self.parts.calls.push(CallPart { name: None, arguments: json }),
         }
         if is_done {
-            self.state = if self.one_call { State::Over } else { State::Frame };
+            self.state = if self.unnamed.is_some() { State::Frame } else { self.after_call() };
         }
         Some(len)
+    }
+
+    fn after_call(&self) -> State {
+        if self.one_call { State::Over } else { State::Frame }
     }
 }

@@ -152,6 +152,8 @@ impl Values<'_, '_> {
         let count = format!("{{{least},{}}}", most.map_or(String::new(), |most| most.to_string()));
         let raw = format!("/(?s:.){count}/");
         Ok(match notation {
+            // An empty one needs no line of its own, as the parser has it too.
+            Notation::Xml if least == 0 => self.lark.until(&format!(r#"({raw} "\n")?"#), XML_VALUE_END.trim_start()),
             Notation::Xml => self.lark.until(&raw, XML_VALUE_END),
             Notation::Gemma => format!("{} {}", self.lark.pattern(GEMMA_QUOTE), self.lark.until(&raw, GEMMA_QUOTE)),
             Notation::Json => self.scalar(schema, "string", &["minLength", "maxLength"])?,

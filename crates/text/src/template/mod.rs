@@ -94,6 +94,9 @@ pub(crate) fn render(source: &str, chat: &Chat, tokenizer: &Tokenizer) -> Result
 
     let run = |messages, tools: Option<&[Value]>| evaluate(source, messages, tools, chat, &tokenizer.named_tokens);
     let trial = |messages, tools: Option<&[Value]>| run(messages, tools).unwrap_or_default();
+    if chat.template.is_none() {
+        tools::write_thoughts(&mut messages, source);
+    }
     tools::adapt(&mut messages, &mut tools, source, chat.template.is_none(), &trial);
     let finish = |mut messages: Vec<Value>, tools: Option<&[Value]>| {
         parts::adapt(&mut messages, |probe| run(vec![probe], tools).ok())?;

@@ -73,11 +73,7 @@ pub fn simplify(tools: &mut [Value]) {
         };
         let properties = schema.entry("properties").or_insert(json!({})).as_object_mut();
         for property in properties.into_iter().flat_map(|all| all.values_mut()).filter(|one| one.is_object()) {
-            // Hermes's never ends on the type `null`.
-            if let Some(kind) = property["type"].as_array().and_then(|kinds| kinds.iter().find(|&kind| kind != "null"))
-            {
-                property["type"] = kind.clone();
-            }
+            keep_one_type(property);
             // gpt-oss's takes a default among choices for a string.
             if ["enum", "oneOf"].iter().any(|choices| property.get(choices).is_some())
                 && let Some(default) = property.get_mut("default")
@@ -86,6 +82,19 @@ pub fn simplify(tools: &mut [Value]) {
             }
         }
     }
+}
+
+/// Hermes's template never ends on the type `null`, in a property or in the values of a map.
+fn keep_one_type(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    if let Some(given) = keywords.get("type") {
+        let kinds = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
+        match kinds.iter().find(|&kind| kind != "null").cloned() {
+            Some(kind) => keywords.insert("type".into(), kind),
+            None => keywords.shift_remove("type"),
+        };
+    }
+    keywords.get_mut("additionalProperties").into_iter().for_each(keep_one_type);
 }
 
 /// Adapts a conversation to a template. Unless `may_write`, the template alone decides what the model sees.
@@ -109,12 +118,12 @@ pub fn adapt(messages: &mut Vec<Value>, tools: &mut Option<Vec<Value>>, source: 
     let tool =
         [json!({"type": "function", "function": {"name": "aTool123", "description": "?", "parameters": schema}})];
     let shows_tools = trial(vec![question()], Some(&tool)).contains("aTool123");
-    let round = |arguments: Value, result: &str| {
+    let turns = |arguments: Value, result: &str| {
         let call = json!({"id": "123456789", "type": "function", "function": {"name": "f", "arguments": arguments}});
         let result = json!({"role": "tool", "tool_call_id": "123456789", "name": "f", "content": result});
-        let turns = vec![question(), json!({"role": "assistant", "content": "", "tool_calls": [call]}), result];
-        trial(turns, shows_tools.then_some(&tool))
+        vec![question(), json!({"role": "assistant", "content": "", "tool_calls": [call]}), result]
     };
+    let round = |arguments, result| trial(turns(arguments, result), shows_tools.then_some(&tool));
     if has_calls {
         let (arguments, as_python) = (json!({"key": PROBE}), format!("{{'key': '{PROBE}'}}"));
         let shown = round(arguments.clone(), "?");
@@ -131,15 +140,31 @@ pub fn adapt(messages: &mut Vec<Value>, tools: &mut Option<Vec<Value>>, source: 
         return;
     }
     // Many a template writes out whatever role it is given, for a model that knows only three.
-    let shows_results = || [json!({}), "{}".into()].into_iter().any(|empty| round(empty, PROBE).contains(PROBE));
-    if messages.iter().any(|message| message["role"] == "tool")
-        && !((shows_tools || own_format.is_some()) && shows_results())
-    {
-        *messages = results_as_user(mem::take(messages));
+    let shows_results = |then: &[Value]| {
+        let show = |empty| trial([&turns(empty, PROBE), then].concat(), shows_tools.then_some(&tool));
+        (shows_tools || own_format.is_some()) && [json!({}), "{}".into()].into_iter().any(|no| show(no).contains(PROBE))
+    };
+    if messages.iter().any(|message| message["role"] == "tool") && !shows_results(&[question()]) {
+        *messages = join_results(mem::take(messages), !shows_results(&[]));
     }
-    if let Some(tools) = tools.take_if(|_| has_tools && !shows_tools) {
+    let listed = tools.take_if(|_| has_tools && !shows_tools).map(|tools| instructions(&tools, format));
+    if listed.is_some() || !shows_tools && messages[0]["role"] == "system" {
         let has_system = trial(vec![json!({"role": "system", "content": PROBE}), question()], None).contains(PROBE);
-        instruct(messages, &instructions(&tools, format), has_system);
+        instruct(messages, &listed.unwrap_or_default(), has_system);
+    }
+}
+
+/// Mistral's models go on from their earlier thoughts, which their templates take only as a part of the content.
+pub fn write_thoughts(messages: &mut [Value], source: &str) {
+    if !source.contains("[THINK]") || source.contains("reasoning_content") {
+        return;
+    }
+    for message in messages.iter_mut().filter(|message| message["role"] == "assistant") {
+        if let (Some(thought), Some(said)) = (message["reasoning_content"].as_str(), message["content"].as_str())
+            && !thought.is_empty()
+        {
+            message["content"] = format!("[THINK]{thought}[/THINK]{said}").into();
+        }
     }
 }
 
@@ -192,20 +217,22 @@ fn write_calls(message: &mut Value, format: &Format) {
     append(&mut message["content"], if *format == TAGGED_JSON { "\n" } else { "" }, &format.write(calls));
 }
 
-/// Results, and what the user says right after them, make one turn, since many templates want the roles to alternate.
-fn results_as_user(messages: Vec<Value>) -> Vec<Value> {
+/// What the user says right after a result joins its turn, since many templates want the assistant's in between. If the
+/// results are given `as_user`, they all make one turn.
+fn join_results(messages: Vec<Value>, as_user: bool) -> Vec<Value> {
     let (mut turns, mut follows_result) = (Vec::<Value>::new(), false);
     for mut message in messages {
         let is_result = message["role"] == "tool";
-        if is_result {
+        if is_result && as_user {
             let content = format!("<tool_response>\n{}\n</tool_response>", text(&message["content"]));
             message = json!({"role": "user", "content": content});
         }
-        match turns.last_mut().filter(|_| follows_result && message["role"] == "user") {
+        let joins = follows_result && message["role"] == "user";
+        match turns.last_mut().filter(|_| joins) {
             Some(last) => append(&mut last["content"], "\n", &text(&message["content"])),
             None => turns.push(message),
         }
-        follows_result = is_result;
+        follows_result = is_result || joins;
     }
     turns
 }

@@ -1,6 +1,7 @@
 //! Reasoning: told from the answer, turned off, and before a constrained answer.
 
-use blueshift_text::Demands;
+use blueshift_text::{Chat, Demands};
+use serde_json::json;
 
 use crate::calls::support::{MARKERS, Markers, Said, Speaker, parse_every_way, read};
 
@@ -21,6 +22,13 @@ const CASES: [(&str, &str, &str); 5] = [
 
 fn said(reasoning: &str, text: &str) -> Said {
     Said { reasoning: reasoning.into(), text: text.into(), calls: Vec::new() }
+}
+
+#[test]
+fn an_earlier_thought_is_written_out_for_mistral() {
+    let speaker = Speaker::new("{# [THINK] #}{{ messages[0].content }}", MARKED, Markers::Special);
+    let messages = [json!({"role": "assistant", "content": "42", "reasoning_content": "Hm."})];
+    assert_eq!(speaker.0.encode_chat(&Chat::new(&messages)).unwrap(), speaker.ids("[THINK]Hm.[/THINK]42"));
 }
 
 #[test]

@@ -77,6 +77,19 @@ fn after_a_call_a_model_is_free_and_its_next_call_is_guided_too() {
 }
 
 #[test]
+fn an_empty_string_in_xml_needs_no_line() {
+    let speaker = Speaker::of(Family::named("qwen3.5"), Markers::Added);
+    let plan = speaker.choosing(&tools(), ToolChoice::Required);
+    for line in ["", "\n"] {
+        let text = format!(
+            "<tool_call>\n<function=book_log>\n<parameter=note>\n{line}</parameter>\n</function>\n</tool_call>"
+        );
+        assert!(speaker.takes(&plan, &text), "{text}");
+        assert_eq!(read(&plan, &speaker.ids(&text)).values()[0].1, json!({"note": ""}));
+    }
+}
+
+#[test]
 fn a_guide_wakes_inside_a_token() {
     let family = Family::named("hermes");
     let speaker = Speaker::new(&family.template(), ">{\" >!", Markers::Added);

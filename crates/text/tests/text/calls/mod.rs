@@ -152,6 +152,7 @@ fn text_around_calls_stays_and_what_only_looks_like_one_is_text() {
     }
     for (family, text) in [
         ("hermes", " a < b, <tool_ and <tool_call>no call</tool_call> \n"),
+        ("hermes", "The tag `<tool_call>` opens a call.\n"),
         ("hermes", &format!("The tag <tool_call> {}", "opens a call. ".repeat(20))),
         ("llama3", " {\"name\": \"Nansen\", \"ship\": {\"name\": \"clock\"}}"),
         ("llama3", "{\"name\": \"clock tower\"}"),
@@ -159,6 +160,59 @@ fn text_around_calls_stays_and_what_only_looks_like_one_is_text() {
     ] {
         assert_eq!(said(family, text), Said { text: text.into(), ..Said::default() });
     }
+}
+
+#[test]
+fn arguments_may_come_before_the_name() {
+    let arguments = json!({"name": "Fram", "note": NOTE.repeat(9)});
+    let (first, second) = (json!({"arguments": arguments, "name": "book"}), json!({"name": "clock", "arguments": {}}));
+    for (family, text) in [
+        ("hermes", format!("<tool_call>\n{first}\n</tool_call><tool_call>{second}</tool_call>")),
+        ("mistral-list", format!("[TOOL_CALLS][{first}, {second}]")),
+    ] {
+        let (speaker, tools) = (Speaker::of(Family::named(family), Markers::Spelt), tools());
+        let said = parse_every_way(&direct(&speaker), &text);
+        assert_eq!(said.values(), [("book".into(), arguments.clone()), ("clock".into(), json!({}))]);
+        assert_eq!(said.text, "");
+        let one = speaker.ask(None, Demands { tools: &tools, one_call: true, ..Demands::default() }).1;
+        assert_eq!(parse(&one, [&text[..]]).calls, said.calls[..1]);
+    }
+}
+
+#[test]
+fn a_user_may_speak_right_after_a_result_and_the_tools_may_be_gone() {
+    let call = json!({"id": "1", "type": "function", "function": {"name": "clock", "arguments": "{}"}});
+    let messages = [
+        json!({"role": "system", "content": "Be brief."}),
+        json!({"role": "user", "content": "Well?"}),
+        json!({"role": "assistant", "tool_calls": [call]}),
+        json!({"role": "tool", "tool_call_id": "1", "content": "noon"}),
+        json!({"role": "user", "content": "Stop."}),
+    ];
+    let render = |template: &str, tools| {
+        Speaker::new(template, "", Markers::Spelt).0.render(&Chat { tools, now_s: Some(0), ..Chat::new(&messages) })
+    };
+    let (tools, plain) = (tools(), Family::named("mistral").template());
+    for (_, name, template) in templates() {
+        assert!(render(&template, Some(&tools)).expect(name).contains("Stop."), "{name}");
+    }
+    let strict = "{% for m in messages if m.role == 'user' %}{{ raise_exception('no') if not loop.first }}{% endfor %}";
+    assert!(render(&plain, Some(&tools)).unwrap().ends_with("(tool)noon(user)Stop.(assistant)"));
+    assert!(render(&(plain + strict), Some(&tools)).unwrap().ends_with("(tool)noon\nStop.(assistant)"));
+
+    let no_system =
+        "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' else m.content }}{% endfor %}";
+    assert!(render(no_system, None).unwrap().starts_with("Be brief.\n\nWell?<tool_call>"));
+}
+
+#[test]
+fn a_template_that_fails_on_the_type_null_is_not_shown_it() {
+    let map = json!({"type": "object", "additionalProperties": {"type": ["null", "string"]}});
+    let tools = [json!({"name": "f", "parameters": {"properties": {"map": map, "nothing": {"type": "null"}}}})];
+    let template = "{{ raise_exception('no') if 'null' in tools | tojson else tools | tojson }}";
+    let (prompt, _) =
+        Speaker::new(template, "", Markers::Spelt).ask(None, Demands { tools: &tools, ..Demands::default() });
+    assert!(prompt.contains(r#""additionalProperties": {"type": "string"}}, "nothing": {}"#), "{prompt}");
 }
 
 #[test]
