@@ -139,6 +139,12 @@ pub fn adapt(messages: &mut Vec<Value>, tools: &mut Option<Vec<Value>>, source: 
     if !may_write {
         return;
     }
+    let system = || json!({"role": "system", "content": PROBE});
+    if messages[1..].iter().any(|message| message["role"] == "system")
+        && !trial(vec![question(), system()], shows_tools.then_some(&tool)).contains(PROBE)
+    {
+        *messages = later_system_as_user(mem::take(messages));
+    }
     // Many a template writes out whatever role it is given, for a model that knows only three.
     let shows_results = |then: &[Value]| {
         let show = |empty| trial([&turns(empty, PROBE), then].concat(), shows_tools.then_some(&tool));
@@ -149,7 +155,7 @@ pub fn adapt(messages: &mut Vec<Value>, tools: &mut Option<Vec<Value>>, source: 
     }
     let listed = tools.take_if(|_| has_tools && !shows_tools).map(|tools| instructions(&tools, format));
     if listed.is_some() || !shows_tools && messages[0]["role"] == "system" {
-        let has_system = trial(vec![json!({"role": "system", "content": PROBE}), question()], None).contains(PROBE);
+        let has_system = trial(vec![system(), question()], None).contains(PROBE);
         instruct(messages, &listed.unwrap_or_default(), has_system);
     }
 }
@@ -215,6 +221,23 @@ fn write_calls(message: &mut Value, format: &Format) {
     };
     let calls = calls.iter().map(function).map(|call| (call["name"].as_str().unwrap_or_default(), &call["arguments"]));
     append(&mut message["content"], if *format == TAGGED_JSON { "\n" } else { "" }, &format.write(calls));
+}
+
+/// A system message that is not the first joins that one if it is next to it, and else what the user says around it.
+fn later_system_as_user(messages: Vec<Value>) -> Vec<Value> {
+    let (mut turns, mut follows_system) = (Vec::<Value>::new(), false);
+    for mut message in messages {
+        let is_system = message["role"] == "system";
+        if is_system && turns.last().is_some_and(|last| last["role"] != "system") {
+            message["role"] = "user".into();
+        }
+        match turns.last_mut().filter(|last| (is_system || follows_system) && last["role"] == message["role"]) {
+            Some(last) => append(&mut last["content"], "\n\n", &text(&message["content"])),
+            None => turns.push(message),
+        }
+        follows_system = is_system;
+    }
+    turns
 }
 
 /// What the user says right after a result joins its turn, since many templates want the assistant's in between. If the

@@ -206,6 +206,22 @@ fn a_user_may_speak_right_after_a_result_and_the_tools_may_be_gone() {
 }
 
 #[test]
+fn an_agent_may_give_instructions_midway() {
+    let turns = [("system", "S1"), ("system", "S2"), ("user", "U1"), ("system", "S3"), ("user", "U2")];
+    let (messages, tools) = (turns.map(|(role, content)| json!({"role": role, "content": content})), tools());
+    let chat = Chat { tools: Some(&tools), now_s: Some(0), ..Chat::new(&messages) };
+    let render = |template: &str| Speaker::new(template, "", Markers::Spelt).0.render(&chat);
+    for (_, name, template) in templates() {
+        let text = render(&template).expect(name);
+        assert!(turns.iter().all(|(_, content)| text.contains(content)), "{name}: {text}");
+    }
+    let plain = Family::named("hermes").template();
+    assert!(render(&plain).unwrap().ends_with("(system)S1(system)S2(user)U1(system)S3(user)U2(assistant)"));
+    let dropping = plain.replace("in messages", "in messages if m.role != 'system' or m == messages[0]");
+    assert!(render(&dropping).unwrap().ends_with("(system)S1\n\nS2(user)U1\n\nS3\n\nU2(assistant)"));
+}
+
+#[test]
 fn a_template_that_fails_on_the_type_null_is_not_shown_it() {
     let map = json!({"type": "object", "additionalProperties": {"type": ["null", "string"]}});
     let tools = [json!({"name": "f", "parameters": {"properties": {"map": map, "nothing": {"type": "null"}}}})];
