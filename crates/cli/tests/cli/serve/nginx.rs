@@ -100,6 +100,7 @@ fn nginx_keeps_conversations_on_their_replicas_streams_and_outlives_one() {
     let (at_first, stranded) = (openings.iter().position(|(home, _)| *home).unwrap(), |number| conversation(number, 2));
 
     // A token arrives though no other can be made.
+    let before = steps.arrived();
     steps.allow(1);
     other_steps.allow(0);
     let mut body = streamed(ENDLESS);
@@ -108,6 +109,8 @@ fn nginx_keeps_conversations_on_their_replicas_streams_and_outlives_one() {
         front.call("POST", CHAT, &if at_first % 2 == 0 { body.to_string() } else { format!("{body:#}") }).response();
     while !stream.event().unwrap().contains(r#""content":"a""#) {}
     other_steps.open();
+    // The step that is held up must not be taken for an answer below.
+    eventually(|| steps.arrived() == before + 2);
 
     first.stop();
     eventually(|| first.get("/health").status == 503);
