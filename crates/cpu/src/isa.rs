@@ -20,7 +20,7 @@ pub enum Isa {
     Avx512,
     /// The same, with VNNI's integer dot product.
     Avx512Vnni,
-    /// The same, with the dot product of bf16, to which it rounds the activations that meet tiles of such weights.
+    /// The same, with the dot product of bf16, to which it rounds the activations for large weights in prefill.
     Avx512Bf16,
     /// AArch64 with the integer dot product.
     Neon,

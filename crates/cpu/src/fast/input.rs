@@ -33,6 +33,9 @@ const REFINE_FROM: f32 = 1.4;
 const LARGEST_BLOCK: usize = 256;
 /// Columns that share a `u16` with a bit for each refined group.
 pub const MASK_COLS: usize = 16 * SCALED_TOGETHER;
+/// Smaller weights meet the input unrounded. They take little time, and among them are routers, whose picks rounding
+/// would change.
+const FEWEST_PAIRED_ROWS: usize = 512;
 
 #[derive(Default)]
 pub struct Input {
@@ -173,7 +176,8 @@ impl Input {
         let floats =
             (needs(false) || operands.changes.iter().next().is_some()).then(|| Disjoint::new(&mut self.floats));
         let may_pair = s.has_pairs() && tasks.has_tiles() && cols.is_multiple_of(2);
-        let is_paired = may_pair && op.segments.iter().any(|segment| segment.dtype == DType::BF16);
+        let bf16_rows = op.segments.iter().filter(|segment| segment.dtype == DType::BF16).map(|segment| segment.rows);
+        let is_paired = may_pair && bf16_rows.sum::<usize>() >= FEWEST_PAIRED_ROWS;
         let pairs = is_paired.then(|| Disjoint::new(&mut self.pairs));
         let quantized = needs(true).then(|| Disjoint::new(&mut self.quantized));
         let (layout, width, stride) = (Layout::new(cols), cols.next_multiple_of(SCALED_TOGETHER), float_stride(cols));

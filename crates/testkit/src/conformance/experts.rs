@@ -26,7 +26,7 @@ impl Suite<'_> {
             Case::new(name, g.finish(result), &[&[1], &[70]], self.tolerances.floats)
         });
         let layers = [
-            self.layer(DType::BF16, [37, 21], [5, 2], Activation::ClampedSilu { slope: 1.7, limit: 1.0 }),
+            self.layer(DType::BF16, [38, 53], [5, 2], Activation::ClampedSilu { slope: 1.7, limit: 1.0 }),
             self.layer(DType::Q8_0, [96, 160], [3, 1], Activation::Silu),
             self.layer(DType::Q4_K, [256, 256], [40, 6], Activation::Silu),
             self.layer(DType::Q4_K, [70, 300], [5, 2], Activation::Silu),

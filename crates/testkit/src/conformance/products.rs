@@ -84,6 +84,8 @@ impl Suite<'_> {
             self.product(&[(Q6_K, 9), (BF16, 35), (Q4_0, 3)], 256, Fused { ending: Ending::Add, ..PLAIN }),
             self.product(&[(Q2_K, 5), (IQ4_XS, 18), (IQ4_NL, 7), (MXFP4, 3)], 512, PLAIN),
             self.product(&[(F16, 1), (F32, 18), (BF16, 301)], 41, Fused { bias: true, ..normed }),
+            // Large enough to meet its input as bf16, on a processor that can multiply those.
+            self.product(&[(BF16, 515), (F32, 3), (BF16, 20)], 554, Fused { bias: true, ..normed }),
         ]);
     }
 
