@@ -1,4 +1,4 @@
-// Builds `dist/`, and fails if a page would have to download too much. Arguments name the wasm modules to
+// Builds `dist/`, and fails if a page would have to download too much. Arguments name the variants to
 // compile, and --js none; the others are reused.
 
 import { execFileSync } from "node:child_process";
@@ -29,7 +29,9 @@ process.chdir(join(import.meta.dirname, ".."));
 mkdirSync("dist", { recursive: true });
 for (const variant of variants) {
   if (process.argv.length === 2 || process.argv.includes(variant)) compile(variant);
-  copyFileSync(join(BINDINGS, `${variant}_bg.wasm`), `dist/${variant}.wasm`);
+  for (const name of Object.keys(VARIANTS[variant].modules)) {
+    copyFileSync(join(BINDINGS, `${name}_bg.wasm`), `dist/${name}.wasm`);
+  }
 }
 for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) copyFileSync(join("..", licence), join("dist", licence));
 
@@ -46,9 +48,11 @@ await build({
 const tsc = fileURLToPath(import.meta.resolve("typescript/bin/tsc"));
 execFileSync(process.execPath, [tsc, "--project", "tsconfig.types.json"], { stdio: "inherit" });
 
+const gzipped = (file: string) => gzipSync(readFileSync(join("dist", file)), { level: 9 }).length;
 for (const variant of variants) {
   const files = ["index.js", "worker.js", `${variant}.wasm`];
-  const bytes = files.reduce((sum, file) => sum + gzipSync(readFileSync(join("dist", file)), { level: 9 }).length, 0);
+  const bytes = files.reduce((sum, file) => sum + gzipped(file), 0);
   console.log(`${files.join(" + ")}: ${Math.round(bytes / 1000)} kB gzipped, of ${MOST_GZIPPED_BYTES / 1000} allowed`);
   if (bytes > MOST_GZIPPED_BYTES) process.exitCode = 1;
 }
+console.log(`grammar.wasm, for a page that needs it: ${Math.round(gzipped("grammar.wasm") / 1000)} kB gzipped`);

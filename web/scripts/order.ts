@@ -1,5 +1,7 @@
 // Orders a wasm module's functions for gzip, which looks back only 32 kB, and so gains when alike ones lie together.
 
+import { CODE, Cursor, CUSTOM, encode, leb, sections, sized, type Section } from "./binary.js";
+
 /** Functions are compared by their runs of so many bytes, of which one in `SAMPLING` is looked at. */
 const RUN_BYTES = 6;
 const SAMPLING = 2;
@@ -10,7 +12,7 @@ const WINDOW_BYTES = 8000;
 /** Between the most shared runs (0) and the greatest share of them (1). */
 const SIZE_EXPONENT = 0.7;
 
-const [CUSTOM, CODE, FUNCTION_NAMES] = [0, 10, 1];
+const FUNCTION_NAMES = 1;
 
 /** Names the functions so that Binaryen's `reorder-functions-by-name` puts each after those that it is most like. */
 export function nameByLikeness(module: Buffer): Buffer {
@@ -74,40 +76,3 @@ function runsOf(body: Buffer): Set<number> {
   }
   return runs;
 }
-
-interface Section {
-  id: number;
-  content: Buffer;
-}
-
-class Cursor {
-  private at = 0;
-
-  constructor(private readonly all: Buffer) {}
-
-  /** In LEB128. */
-  number(): number {
-    const byte = this.all[this.at++]!;
-    return byte < 128 ? byte : byte - 128 + 128 * this.number();
-  }
-
-  /** After their length. */
-  bytes(): Buffer {
-    const length = this.number();
-    return this.all.subarray(this.at, (this.at += length));
-  }
-
-  rest(): Buffer {
-    return this.all.subarray(this.at);
-  }
-}
-
-function sections(bytes: Buffer): Section[] {
-  const [cursor, found] = [new Cursor(bytes), new Array<Section>()];
-  while (cursor.rest().length > 0) found.push({ id: cursor.number(), content: cursor.bytes() });
-  return found;
-}
-
-const leb = (n: number): Buffer => (n < 128 ? Buffer.of(n) : Buffer.of(128 + (n % 128), ...leb(n >> 7)));
-const sized = (bytes: Buffer): Buffer => Buffer.concat([leb(bytes.length), bytes]);
-const encode = ({ id, content }: Section): Buffer => Buffer.concat([Buffer.of(id), sized(content)]);

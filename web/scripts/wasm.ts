@@ -5,12 +5,13 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { storeDifferences } from "./differences.js";
 import { nameByLikeness } from "./order.js";
 
 const TARGET = "wasm32-unknown-unknown";
 const ROOT = resolve(import.meta.dirname, "../..");
 
-/** Where `NAME.js` and `NAME_bg.wasm` are left. */
+/** Where each module's `NAME.js` and `NAME_bg.wasm` are left. */
 export const BINDINGS = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target", "bindings");
 
 const SHARED_MEMORY = [
@@ -29,11 +30,14 @@ const PASSES = [
 
 export const VARIANTS = {
   main: {
+    // Built together, the two share their dependencies, and each keeps only what it uses.
+    modules: { main: "blueshift-web", grammar: "blueshift-web-grammar" },
     // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.
     cargo: ["--features=gpu", "-Zbuild-std-features=optimize_for_size"],
     rustc: ["-Ctarget-feature=+simd128"],
   },
   threads: {
+    modules: { threads: "blueshift-web" },
     cargo: [],
     rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
   },
@@ -56,18 +60,24 @@ export function compile(variant: Variant): void {
   if (!existsSync(join(library, TARGET))) run("rustup", ["target", "add", TARGET]);
   if (!existsSync(join(library, "src"))) run("rustup", ["component", "add", "rust-src"]);
 
-  const { cargo, rustc } = VARIANTS[variant];
+  const { modules, cargo, rustc } = VARIANTS[variant];
   // Panic messages name source files, and should not name whoever built them.
   const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=file"];
   // The standard library that ships has no atomics, and is not built for size.
-  const build = ["build", "--locked", "--package=blueshift-web", "--profile=web", "-Zbuild-std=std,panic_abort"];
+  const packages = Object.values(modules).map((name) => `--package=${name}`);
+  const build = ["build", "--locked", ...packages, "--profile=web", "-Zbuild-std=std,panic_abort"];
   run("cargo", [...build, `--target=${TARGET}`, ...cargo], {
     // The `-Z` options are not yet stable.
     env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
-  const module = join(BINDINGS, "..", TARGET, "web/blueshift_web.wasm");
-  run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, variant]);
-  const bound = join(BINDINGS, `${variant}_bg.wasm`);
+  for (const [name, crate] of Object.entries(modules)) finish(name, crate);
+}
+
+function finish(name: string, crate: string): void {
+  const module = join(BINDINGS, "..", TARGET, "web", `${crate.replaceAll("-", "_")}.wasm`);
+  run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, name]);
+  const bound = join(BINDINGS, `${name}_bg.wasm`);
   writeFileSync(bound, nameByLikeness(readFileSync(bound)));
   run(process.execPath, [fileURLToPath(import.meta.resolve("binaryen/bin/wasm-opt")), bound, ...PASSES, "-o", bound]);
+  writeFileSync(bound, storeDifferences(readFileSync(bound)));
 }

@@ -7,6 +7,8 @@ use js_sys::{Date, Math, Promise};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
+use crate::guides;
+
 /// How long a step on the CPU keeps messages waiting, but for the op that it is in.
 const BUSY_MS: f64 = 10.0;
 
@@ -47,7 +49,7 @@ pub const HOST: Host = Host {
             }
         })
     }),
-    guide_maker: None,
+    guide_maker: Some(guides::maker),
 };
 
 /// Waits for the next turn of the event loop.

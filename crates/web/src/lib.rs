@@ -7,9 +7,12 @@
 
 mod abort;
 mod adapter;
+mod completion;
+mod failure;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod guides;
 mod host;
 mod loader;
 mod memory;
@@ -19,28 +22,13 @@ mod reply;
 mod request;
 mod sequence;
 
-use blueshift::ErrorKind;
+pub use failure::Failure;
 use sha2::Digest;
 use wasm_bindgen::prelude::*;
 
 type Result<T> = std::result::Result<T, Failure>;
 
-/// An error, which reaches JavaScript as `{ code, message }`.
-pub struct Failure {
-    code: &'static str,
-    message: String,
-}
-
-impl Failure {
-    fn input(message: impl Into<String>) -> Self {
-        Self { code: "invalid-input", message: message.into() }
-    }
-
-    fn aborted() -> Self {
-        Self { code: "aborted", message: "the call was aborted".into() }
-    }
-
-    fn to_json(&self) -> serde_json::Value {
+fn to_json(&self) -> serde_json::Value {
         object(vec![("code", self.code.into()), ("message", self.message.as_str().into())])
     }
 }

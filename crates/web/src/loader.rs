@@ -86,11 +86,11 @@ impl Loader {
         if let Files::Folder(folder) = &self.files {
             open_tokenizer_files(&**folder)
                 .await
-                .map_err(|error| Failure { code: "io", message: error.to_string() })?;
+                .map_err(|error| Failure::new("io", error.to_string()))?;
         }
         let verdict = match plan.map_err(Failure::from) {
             Ok(plan) => ("plan", memory::plan(&plan)),
-            Err(problem) => ("problem", problem.to_json()),
+            Err(problem) => ("problem", problem.into_json()),
         };
         Ok(to_js(&object(vec![("model", describe(&info)), verdict])))
     }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, pin::pin};
 
-use blueshift::{CacheType, Draft, Prompt, internal::Reading};
+use blueshift::{CacheType, Draft, Options, Prompt, internal::Reading};
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -12,7 +12,7 @@ use crate::{
     loader::reporter,
     memory,
     reply::Reply,
-    request::{Field, Request},
+    request::{Additions, Drafter, Field, Request},
     sequence::{Snapshot, go_on},
     to_js,
 };
@@ -29,15 +29,21 @@ impl Model {
         Self { inner, cache_type, draft: RefCell::default() }
     }
 
-    fn start(&self, request: &str, report: Function, aborted: Promise, after: Option<&Snapshot>) -> Result<Reply> {
-        let Request { prompt, mut options, adapter, wants_draft_model } = Request::parse(request)?;
+    pub(crate) fn apply(&self, Additions { adapter, draft }: Additions, mut options: Options) -> Result<Options> {
         if let Some((name, scale)) = adapter {
             options = options.adapter(name, scale);
         }
-        if wants_draft_model {
-            let absent = || Failure::input("no draft model is loaded; call loadDraft first, or use \"lookup\"");
-            options = options.draft(Draft::Model(self.draft.borrow().clone().ok_or_else(absent)?));
-        }
+        let absent = || Failure::input("no draft model is loaded; call loadDraft first, or use \"lookup\"");
+        Ok(match draft {
+            Some(Drafter::Model) => options.draft(Draft::Model(self.draft.borrow().clone().ok_or_else(absent)?)),
+            Some(Drafter::Lookup) => options.draft(Draft::Lookup),
+            None => options,
+        })
+    }
+
+    fn start(&self, request: &str, report: Function, aborted: Promise, after: Option<&Snapshot>) -> Result<Reply> {
+        let Request { prompt, options, additions } = Request::parse(request)?;
+        let options = self.apply(additions, options)?;
         let stream = match after {
             Some(snapshot) => self.inner.stream_after(&snapshot.0, prompt, &options),
             None => self.inner.stream(prompt, &options),
@@ -91,7 +97,7 @@ impl Model {
 
     /// The logits after `ids`, which the request's prompt has come to.
     pub async fn logits(&self, ids: Vec<u32>, request: &str, aborted: Promise) -> Result<Vec<f32>> {
-        let (prompt, adapter) = (Prompt::ids(ids), Request::parse(request)?.adapter);
+        let (prompt, adapter) = (Prompt::ids(ids), Request::parse(request)?.additions.adapter);
         let logits = pin!(async {
             let Some((name, scale)) = adapter else { return self.inner.logits_async(prompt, go_on).await };
             let mut sequence = self.inner.sequence();

@@ -2,11 +2,11 @@
 
 use std::{pin::pin, time::Duration};
 
-use blueshift::{FinishReason, Logprobs, Piece, Stream};
-use serde_json::json;
+use blueshift::{FinishReason, Logprobs, Piece, Stream, ToolCall, ToolCallPiece};
+use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
-use crate::{Result, abort::Abort, to_js};
+use crate::{Result, abort::Abort, object, to_js};
 
 #[wasm_bindgen]
 pub struct Reply {
@@ -47,43 +47,72 @@ impl Reply {
 
     /// Gives a token event, or nothing after a step that made none.
     pub async fn step(&mut self) -> Result<JsValue> {
-        let Some(Piece { id, text, logprobs, .. }) = self.next_piece().await? else { return Ok(JsValue::UNDEFINED) };
-        self.has_tokens = true;
-        let mut event = json!({ "type": "token", "token": text, "tokenId": id });
-        if let Some(Logprobs { chosen, top, .. }) = logprobs {
-            let top = top.into_iter().map(|(id, logprob)| json!({ "tokenId": id, "logprob": logprob }));
-            event["logprobs"] = json!({ "logprob": chosen, "top": top.collect::<Vec<_>>() });
-        }
-        Ok(to_js(&event))
+        let piece = self.next_piece().await?;
+        self.has_tokens |= piece.is_some();
+        Ok(piece.map_or(JsValue::UNDEFINED, |piece| to_js(&event(piece))))
     }
 
     pub async fn finish(self) -> Result<JsValue> {
-        let reply = self.stream.finish_async().await?;
-        let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| time.as_secs_f64() * 1e3);
-        Ok(to_js(&json!({
-            "text": reply.text,
-            "tokens": reply.token_ids,
-            "finishReason": match reply.finish_reason {
-                FinishReason::Cancelled => "aborted".into(),
-                reason => reason.to_string(),
-            },
-            "usage": {
-                "promptTokens": usage.prompt_tokens,
-                "cachedTokens": usage.cached_tokens,
-                "completionTokens": usage.completion_tokens,
-                "draftedTokens": usage.drafted_tokens,
-                "acceptedTokens": usage.accepted_tokens,
-                "totalTokens": usage.prompt_tokens + usage.completion_tokens,
-            },
-            "performance": {
-                "prefillTimeMs": ms(timings.prefill),
-                "decodeTimeMs": ms(timings.decode),
-                "totalTimeMs": ms(timings.first_token + timings.decode),
-                "timeToFirstToken": ms(timings.first_token),
-                "tokensPerSecond": reply.decode_tokens_per_s().unwrap_or(0.0),
-                "prefillTokensPerSecond": reply.prefill_tokens_per_s().unwrap_or(0.0),
-            },
-            "seed": reply.seed,
-        })))
+        Ok(to_js(&result(&self.stream.finish_async().await?)))
     }
+}
+
+fn event(Piece { id, text, reasoning, tool_calls, logprobs, .. }: Piece) -> Value {
+    let mut event = object(vec![("type", "token".into()), ("token", text.into()), ("tokenId", id.into())]);
+    if !reasoning.is_empty() {
+        event["reasoning"] = reasoning.into();
+    }
+    if !tool_calls.is_empty() {
+        let piece = |ToolCallPiece { index, id, name, arguments, .. }| {
+            let mut piece = object(vec![("index", index.into()), ("arguments", arguments.into())]);
+            if let Some((id, name)) = id.zip(name) {
+                (piece["id"], piece["name"]) = (id.into(), name.into());
+            }
+            piece
+        };
+        event["toolCalls"] = tool_calls.into_iter().map(piece).collect();
+    }
+    if let Some(Logprobs { chosen, top, .. }) = logprobs {
+        let top = top.into_iter().map(|(id, logprob)| object(vec![("tokenId", id.into()), ("logprob", logprob.into())]));
+        event["logprobs"] = object(vec![("logprob", chosen.into()), ("top", top.collect())]);
+    }
+    event
+}
+
+pub fn result(reply: &blueshift::Reply) -> Value {
+    let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| Value::from(time.as_secs_f64() * 1e3));
+    let call = |ToolCall { id, name, arguments, .. }: &ToolCall| {
+        object(vec![("id", id[..].into()), ("name", name[..].into()), ("arguments", arguments[..].into())])
+    };
+    let reason = match reply.finish_reason {
+        FinishReason::Cancelled => "aborted".into(),
+        reason => reason.to_string(),
+    };
+    let usage = object(vec![
+        ("promptTokens", usage.prompt_tokens.into()),
+        ("cachedTokens", usage.cached_tokens.into()),
+        ("completionTokens", usage.completion_tokens.into()),
+        ("reasoningTokens", usage.reasoning_tokens.into()),
+        ("draftedTokens", usage.drafted_tokens.into()),
+        ("acceptedTokens", usage.accepted_tokens.into()),
+        ("totalTokens", (usage.prompt_tokens + usage.completion_tokens).into()),
+    ]);
+    let performance = object(vec![
+        ("prefillTimeMs", ms(timings.prefill)),
+        ("decodeTimeMs", ms(timings.decode)),
+        ("totalTimeMs", ms(timings.first_token + timings.decode)),
+        ("timeToFirstToken", ms(timings.first_token)),
+        ("tokensPerSecond", reply.decode_tokens_per_s().unwrap_or(0.0).into()),
+        ("prefillTokensPerSecond", reply.prefill_tokens_per_s().unwrap_or(0.0).into()),
+    ]);
+    object(vec![
+        ("text", reply.text[..].into()),
+        ("reasoning", reply.reasoning[..].into()),
+        ("toolCalls", reply.tool_calls.iter().map(call).collect()),
+        ("tokens", reply.token_ids[..].into()),
+        ("finishReason", reason.into()),
+        ("usage", usage),
+        ("performance", performance),
+        ("seed", reply.seed.into()),
+    ])
 }

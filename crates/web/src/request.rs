@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use blueshift::{Draft, Message, Options, Prompt};
+use blueshift::{Constraint, Message, Options, Prompt, ToolChoice};
 use serde_json::{Map, Value};
 
 use crate::{Failure, Result};
@@ -10,43 +10,85 @@ use crate::{Failure, Result};
 pub struct Request {
     pub prompt: Prompt,
     pub options: Options,
-    /// Its name and its scale.
-    pub adapter: Option<(String, f32)>,
-    pub wants_draft_model: bool,
+    pub additions: Additions,
 }
 
 impl Request {
     pub fn parse(json: &str) -> Result<Self> {
-        let (mut options, mut chosen, mut wants_draft_model) = (Options::new(), None, false);
-        let prompt = prompt_with(json, &mut |field| {
-            match &field.name[..] {
-                "adapter" => chosen = adapter(field)?,
-                "draft" if field.value == "model" => wants_draft_model = true,
-                _ => options = set(mem::take(&mut options), field)?,
-            }
-            Ok(())
+        let (mut options, mut additions) = (Options::new(), Additions::default());
+        let prompt = prompt_with(json, &mut |field| match &field.name[..] {
+            "adapter" | "draft" => additions.set(field),
+            _ => set(mem::take(&mut options), field).map(|next| options = next),
         })?;
-        Ok(Self { prompt, options, adapter: chosen, wants_draft_model })
+        Ok(Self { prompt, options, additions })
     }
 }
 
-/// `json` is `{ prompt, options }`. `other` takes the options that are not the prompt's. One that is null is not given.
+/// The options that a completion takes too, since its body has no fields for them.
+#[derive(Default)]
+pub struct Additions {
+    /// Its name and its scale.
+    pub adapter: Option<(String, f32)>,
+    pub draft: Option<Drafter>,
+}
+
+pub enum Drafter {
+    Lookup,
+    Model,
+}
+
+impl Additions {
+    pub fn set(&mut self, field: &Field) -> Result<()> {
+        match &field.name[..] {
+            "adapter" => self.adapter = adapter(field)?,
+            "draft" if field.value == "lookup" => self.draft = Some(Drafter::Lookup),
+            "draft" if field.value == "model" => self.draft = Some(Drafter::Model),
+            "draft" => return Err(field.mistake("\"lookup\" or \"model\"")),
+            _ => return Err(field.unknown()),
+        }
+        Ok(())
+    }
+}
+
+/// `json` is `{ prompt, options }`. `other` takes the options that are not the prompt's.
 pub fn prompt_with(json: &str, other: &mut dyn FnMut(&Field) -> Result<()>) -> Result<Prompt> {
     let request = Field::parse("the request", json)?;
     let given = request.get("options");
     let templated = given.get("useChatTemplate");
     let mut prompt = prompt(request.get("prompt"), templated.value.is_null() || templated.flag()?)?;
-    for (name, _) in given.object()?.iter().filter(|(_, value)| !value.is_null()) {
-        let field = given.get(name);
-        match &name[..] {
-            "useChatTemplate" => {}
-            "chatTemplate" => prompt = prompt.template(field.text()?),
-            "tools" => prompt = prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
-            "think" => prompt = prompt.think(field.flag()?),
-            _ => other(&field)?,
-        }
+    for field in given.given()? {
+        prompt = match &field.name[..] {
+            "useChatTemplate" => prompt,
+            "chatTemplate" => prompt.template(field.text()?),
+            "tools" => prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
+            "toolChoice" => prompt.tool_choice(tool_choice(&field)?),
+            "parallelToolCalls" => prompt.parallel_tool_calls(field.flag()?),
+            "think" => prompt.think(field.flag()?),
+            "controlTokens" => prompt.control_tokens(field.flag()?),
+            _ => other(&field).map(|()| prompt)?,
+        };
     }
     Ok(prompt)
+}
+
+fn tool_choice(field: &Field) -> Result<ToolChoice> {
+    Ok(match (field.value.as_str(), field.sole_key()) {
+        (Some("auto"), _) => ToolChoice::Auto,
+        (Some("none"), _) => ToolChoice::None,
+        (Some("required"), _) => ToolChoice::Required,
+        (_, Some("name")) => ToolChoice::Function(field.get("name").text()?),
+        _ => return Err(field.mistake("\"auto\", \"none\", \"required\" or { name }")),
+    })
+}
+
+fn constraint(field: &Field) -> Result<Constraint> {
+    Ok(match field.sole_key() {
+        Some("jsonSchema") => Constraint::JsonSchema(field.get("jsonSchema").value),
+        Some("regex") => Constraint::Regex(field.get("regex").text()?),
+        Some("lark") => Constraint::Lark(field.get("lark").text()?),
+        _ if field.value == "json" => Constraint::JsonObject,
+        _ => return Err(field.mistake("\"json\", { jsonSchema }, { regex } or { lark }")),
+    })
 }
 
 /// A choice of adapter, as its name and its scale.
@@ -107,8 +149,7 @@ fn set(options: Options, field: &Field) -> Result<Options> {
         "stopTokenIds" => field.list(Field::whole)?.into_iter().fold(options, Options::stop_token),
         "ignoreEos" => options.ignore_eos(field.flag()?),
         "logprobs" => options.logprobs(field.whole()?),
-        "draft" if field.value == "lookup" => options.draft(Draft::Lookup),
-        "draft" => return Err(field.mistake("\"lookup\" or \"model\"")),
+        "constraint" => options.constraint(constraint(field)?),
         _ => return Err(field.unknown()),
     })
 }
@@ -116,7 +157,7 @@ fn set(options: Options, field: &Field) -> Result<Options> {
 /// A value, with what the caller knows it as.
 pub struct Field {
     name: String,
-    value: Value,
+    pub value: Value,
 }
 
 impl Field {
@@ -152,6 +193,15 @@ impl Field {
 
     fn object(&self) -> Result<&Map<String, Value>> {
         self.value.as_object().ok_or_else(|| self.mistake("an object"))
+    }
+
+    /// The options of an object. One that is null is not given.
+    pub fn given(&self) -> Result<Vec<Self>> {
+        Ok(self.object()?.keys().map(|name| self.get(name)).filter(|field| !field.value.is_null()).collect())
+    }
+
+    fn sole_key(&self) -> Option<&str> {
+        self.value.as_object().filter(|fields| fields.len() == 1)?.keys().next().map(String::as_str)
     }
 
     pub fn get(&self, name: &str) -> Self {

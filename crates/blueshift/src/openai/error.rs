@@ -13,13 +13,14 @@ pub struct ApiError {
     code: &'static str,
     param: Option<String>,
     message: String,
+    cause: Option<ErrorKind>,
 }
 
 impl ApiError {
     /// `param` is the path of the field that is at fault.
     #[doc(hidden)]
     pub fn new(status: u16, code: &'static str, param: Option<&str>, message: impl Into<String>) -> Self {
-        Self { status, code, param: param.map(String::from), message: message.into() }
+        Self { status, code, param: param.map(String::from), message: message.into(), cause: None }
     }
 
     pub(super) fn about(self, param: &str) -> Self {
@@ -34,6 +35,12 @@ impl ApiError {
     /// A name to branch on, such as `context_length_exceeded`.
     pub fn code(&self) -> &str {
         self.code
+    }
+
+    /// The kind of the engine's error that it stands for, if there was one.
+    #[doc(hidden)]
+    pub fn kind(&self) -> Option<ErrorKind> {
+        self.cause
     }
 
     /// The body of the response: `{"error": {"message", "type", "param", "code"}}`.
@@ -64,6 +71,6 @@ impl From<Error> for ApiError {
             ErrorKind::Device => (503, "device_error"),
             ErrorKind::Cancelled => (503, "cancelled"),
         };
-        Self::new(status, code, None, error.to_string())
+        Self { cause: Some(error.kind()), ..Self::new(status, code, None, error.to_string()) }
     }
 }

@@ -1,0 +1,63 @@
+//! OpenAI's chat completions, read and written by the code that the server uses.
+
+use std::pin::pin;
+
+use blueshift::{Options, openai};
+use js_sys::Promise;
+use serde_json::Value;
+use wasm_bindgen::prelude::*;
+
+use crate::{
+    Failure, Result,
+    abort::Abort,
+    model::Model,
+    object, reply,
+    request::{Additions, Field},
+    to_js,
+};
+
+#[wasm_bindgen]
+pub struct Completion {
+    inner: openai::Completion,
+    abort: Abort,
+    is_streamed: bool,
+}
+
+#[wasm_bindgen]
+impl Model {
+    /// `json` is `{ body, options }`.
+    pub fn complete(&self, json: &str, aborted: Promise) -> Result<Completion> {
+        let (call, mut additions) = (Field::parse("the request", json)?, Additions::default());
+        call.get("options").given()?.iter().try_for_each(|option| additions.set(option))?;
+        let request = openai::Request::chat(call.get("body").value)?;
+        let name = request.model().unwrap_or(&self.inner.info().family);
+        let inner = request.start(&self.inner, &self.apply(additions, Options::new())?, name)?;
+        Ok(Completion { inner, abort: Abort::new(aborted), is_streamed: request.is_streamed() })
+    }
+}
+
+#[wasm_bindgen]
+impl Completion {
+    #[wasm_bindgen(getter)]
+    pub fn running(&self) -> bool {
+        self.inner.is_running()
+    }
+
+    #[wasm_bindgen(getter)]
+    pub fn streamed(&self) -> bool {
+        self.is_streamed
+    }
+
+    /// Gives a chunk if it is streamed, and the step made one.
+    pub async fn step(&mut self) -> Result<JsValue> {
+        let chunk = self.abort.unless(pin!(self.inner.step())).await.ok_or_else(Failure::aborted)??;
+        Ok(chunk.filter(|_| self.is_streamed).as_ref().map_or(JsValue::UNDEFINED, to_js))
+    }
+
+    /// Gives the `response` unless it was streamed, and the `result` of the first choice.
+    pub async fn finish(mut self) -> Result<JsValue> {
+        let response = if self.is_streamed { Value::Null } else { self.inner.finish_async().await? };
+        let result = self.inner.replies().next().map(reply::result);
+        Ok(to_js(&object(vec![("response", response), ("result", result.into())])))
+    }
+}

@@ -1,0 +1,1 @@
+export const storeDifferences=(m:Buffer)=>m;
