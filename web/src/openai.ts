@@ -50,6 +50,7 @@ interface ChatCompletionSettings {
   top_logprobs: number;
   response_format:
     | { type: "text" | "json_object" }
+    | { type: "grammar"; grammar: { syntax: "regex" | "lark"; definition: string } }
     | { type: "json_schema"; json_schema: { name?: string; description?: string; schema?: object; strict?: boolean | null } };
   tools: readonly {
     type: "function";

@@ -8,16 +8,11 @@ import { after, before, describe, test } from "node:test";
 import { inspect, load } from "../dist/index.js";
 import { coded } from "./support/errors.js";
 import { assertAgrees, expected, TINY, tinyModels } from "./support/models.js";
+import { collect } from "./support/scenarios.js";
 import { llama, readerOf, readersOf, safetensors } from "./support/synthetic.js";
 
 const path = (name) => join(tinyModels(), name);
 const GREEDY = { temperature: 0, ignoreEos: true };
-
-async function collect(stream) {
-  const items = [];
-  for await (const item of stream) items.push(item);
-  return items;
-}
 
 async function assertLoads(name, source, options) {
   const model = await load(source, options);

@@ -1,11 +1,11 @@
 // The engine in Chromium: its numbers on each device, and what happens when a device fails.
 
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
-import { assertAdapted, assertDrafted, assertRestored, assertSameBits, assertUndisturbed } from "./support/verdicts.js";
-import { assertAgrees, DIST, expected, TINY, tinyModels } from "./support/models.js";
+import { assertAdapted, assertConstrained, assertDrafted, assertRestored, assertSameBits, assertUndisturbed } from "./support/verdicts.js";
+import { assertAgrees, DIST, expected, thinker, TINY, tinyModels } from "./support/models.js";
 
 /** Software WebGPU is slow to compile kernels. */
 const ON_GPU =
@@ -103,6 +103,29 @@ for (const [where, device, start] of [
     assertSameBits("lfm2", outcomes.bits);
     assertRestored("lfm2", outcomes.restored);
     assertDrafted("lfm2", outcomes.drafted);
+  });
+}
+
+for (const [where, device, start] of [
+  ["WebGPU", "gpu", (t) => open(t, withGpu)],
+  ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
+]) {
+  test(`constraints and tool calls on ${where}, for which alone the grammar module is fetched`, async (t) => {
+    const page = await start(t);
+    let fetches = 0;
+    await page.context().route("**/grammar.wasm", (route) => (++fetches === 1 ? route.abort() : route.continue()));
+    await page.evaluate(
+      async ([url, device]) => {
+        globalThis.model = await globalThis.blueshift.load(url, { device, threads: 2 });
+        await globalThis.model.chat.completions.create({ messages: [{ role: "user", content: "Hi" }], max_tokens: 2 });
+      },
+      [`/models/${basename(thinker())}`, device],
+    );
+    assert.equal(fetches, 0);
+    const lost = () => globalThis.model.generateText("Hi", { constraint: "json" }).catch(({ code }) => code);
+    assert.equal(await page.evaluate(lost), "network");
+    assertConstrained(await page.evaluate(async () => (await import("/support/scenarios.js")).constrain(globalThis.model)));
+    assert.equal(fetches, 2);
   });
 }
 

@@ -27,6 +27,7 @@ function writePage(folder, specifier, models = folder) {
     const prompt = { tokenIds: ${JSON.stringify(expected("lfm2").prompt_ids)} };
     globalThis.outcome = load("./lfm2.gguf", { threads: 2 }).then(async (model) => ({
       threads: model.device.threads,
+      digits: await model.generateText("Hi", { constraint: { regex: "[0-9]{3}" } }),
       logits: [...(await model.prefillWithLogits(prompt)).logits],
       ...(await model.generateTokenIds(prompt, { temperature: 0, ignoreEos: true, maxTokens: 4 })),
     }));`,
@@ -43,6 +44,7 @@ async function visit(url) {
   const outcome = await page.evaluate(() => globalThis.outcome);
   await page.close();
   assertAgrees("lfm2", outcome);
+  assert.match(outcome.digits, /^\d{3}$/);
   return { threads: outcome.threads, origins: [...origins] };
 }
 
@@ -123,6 +125,10 @@ test("its types stand alone", () => {
     for await (const piece of model.generate([{ role: "user", content: "Hi" }])) piece.trim();
     using sequence = await model.createSequence();
     await model.generateText("Hi", { after: await sequence.snapshot(), adapter: { name: "a" }, draft: "lookup" });
+    const messages = [{ role: "user", content: "Hi" }];
+    const { choices } = await model.chat.completions.create({ messages, response_format: { type: "json_object" } });
+    const chunks = await model.chat.completions.create({ messages: [...messages, choices[0].message], stream: true });
+    for await (const chunk of chunks) chunk.choices[0].delta.content?.trim();
     // @ts-expect-error
     await load("owner/name", { device: "tpu" });`,
   );

@@ -1,4 +1,4 @@
-// The demo page in Chromium, worked as a user would: by the roles and names of its controls.
+// The demo page in Chromium, worked as a user would: by the roles and names of its controls, which the server's shares.
 
 import assert from "node:assert/strict";
 import { mkdtemp, rm } from "node:fs/promises";
@@ -18,18 +18,8 @@ export async function startDemo(dist) {
   return {
     async visit(t, query = {}, { headers, ...options } = {}) {
       const host = await serve({ [PATH]: site }, { ...POLICY, ...headers });
-      const context = await browser.newContext(options);
-      const page = await context.newPage();
-      page.setDefaultTimeout(120_000);
-      const [problems, requests] = [[], []];
-      page.on("pageerror", (error) => problems.push(error.message));
-      page.on("console", (message) => /Content Security Policy/i.test(message.text()) && problems.push(message.text()));
-      context.on("request", (request) => requests.push(request.url()));
-      t.after(async () => {
-        await context.close();
-        host.close();
-        assert.deepEqual(problems, []);
-      });
+      t.after(host.close);
+      const { page, requests } = await watch(t, browser, options);
       await page.goto(`${host.url}${PATH}?${new URLSearchParams(query)}`);
       return { page, host, requests, ...controls(page) };
     },
@@ -40,7 +30,23 @@ export async function startDemo(dist) {
   };
 }
 
-function controls(page) {
+/** A page with an empty profile, and what it has requested. An error in it fails the test. */
+export async function watch(t, browser, options) {
+  const context = await browser.newContext(options);
+  const page = await context.newPage();
+  page.setDefaultTimeout(120_000);
+  const [problems, requests] = [[], []];
+  page.on("pageerror", (error) => problems.push(error.message));
+  page.on("console", (message) => /Content Security Policy/i.test(message.text()) && problems.push(message.text()));
+  context.on("request", (request) => requests.push(request.url()));
+  t.after(async () => {
+    await context.close();
+    assert.deepEqual(problems, []);
+  });
+  return { page, requests };
+}
+
+export function controls(page) {
   const button = (name) => page.getByRole("button", { name, exact: true });
   const field = (name) => page.getByLabel(name, { exact: true });
   const alert = page.getByRole("alert");

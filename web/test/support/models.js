@@ -2,12 +2,12 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { createWriteStream, existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
+import { cpSync, createWriteStream, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 
-const ROOT = resolve(import.meta.dirname, "../../..");
-const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
+export const ROOT = resolve(import.meta.dirname, "../../..");
+export const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target");
 
 export const DIST = join(ROOT, "web/dist");
 export const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -34,6 +34,21 @@ export function tinyModels() {
     const args = ["run", "--locked", "--quiet", "--example=write_cases", "--", folder];
     execFileSync("cargo", args, { cwd: ROOT, stdio: "inherit" });
   }
+  return folder;
+}
+
+/** The folder `thinker`: the tiny Llama with a context of 4,096, and a template under which it begins by reasoning. */
+export function thinker() {
+  const folder = join(tinyModels(), "thinker");
+  if (existsSync(folder)) return folder;
+  cpSync(join(tinyModels(), "llama"), folder, { recursive: true });
+  const edit = (name, change) => {
+    const fields = JSON.parse(readFileSync(join(folder, name)));
+    writeFileSync(join(folder, name), JSON.stringify({ ...fields, ...change(fields) }));
+  };
+  const opening = "{{ '<think>\\n' }}{% if enable_thinking is false %}{{ '\\n</think>\\n\\n' }}{% endif %}";
+  edit("config.json", () => ({ max_position_embeddings: 4096 }));
+  edit("tokenizer_config.json", (old) => ({ chat_template: old.chat_template.replace("assistant:", `$&${opening}`) }));
   return folder;
 }
 

@@ -2,6 +2,20 @@
 
 export const GREEDY = { temperature: 0, ignoreEos: true, maxTokens: 8 };
 
+export const CITY = {
+  type: "object",
+  properties: { city: { enum: ["Oslo", "Lomé"] }, days: { type: "integer", minimum: 1, maximum: 9 } },
+  required: ["city", "days"],
+  additionalProperties: false,
+};
+export const WEATHER = { type: "function", function: { name: "weather", parameters: CITY } };
+
+export async function collect(stream) {
+  const items = [];
+  for await (const item of stream) items.push(item);
+  return items;
+}
+
 const logitsOf = async (call) => [...(await call).logits];
 
 /** Calls with an adapter, with it at another scale and with none, all at once. */
@@ -60,4 +74,23 @@ export async function draftBothWays(model, { prompt_ids: tokenIds }) {
     model.generateTokenIds({ tokenIds }, { ...GREEDY, draft: "model" }),
     model.generateTokenIds({ tokenIds: Array(20).fill(9) }, { ...GREEDY, draft: "lookup", logitBias: { 9: 100 } }),
   ]);
+}
+
+/** Replies under each kind of constraint and a streamed call, all at once and at temperature 1. */
+export async function constrain(model) {
+  const text = (constraint, options) => model.generateText("Hi", { constraint, think: false, seed: 1, ...options });
+  const [schema, regex, lark, object, chunks] = await Promise.all([
+    text({ jsonSchema: CITY }),
+    text({ regex: "\\p{Greek}{2}-[0-9]{3}" }),
+    text({ lark: 'start: "(" start ")" | "x"' }, { logitBias: { [4 + "(".charCodeAt(0)]: 100 }, presencePenalty: 200 }),
+    text("json", { logitBias: { [4 + "}".charCodeAt(0)]: 100 } }),
+    model.chat.completions
+      .create({
+        messages: [{ role: "user", content: "Hi" }],
+        ...{ tools: [WEATHER], tool_choice: { type: "function", function: { name: "weather" } } },
+        ...{ reasoning_effort: "none", seed: 1, stream: true },
+      })
+      .then(collect),
+  ]);
+  return { schema, regex, lark, object, chunks };
 }

@@ -36,3 +36,18 @@ export function assertDrafted(name, [drafted, looked]) {
     );
   }
 }
+
+export function assertCity(json) {
+  const { city, days, ...others } = JSON.parse(json);
+  assert.ok(["Oslo", "Lomé"].includes(city) && Number.isInteger(days) && days >= 1 && days <= 9, json);
+  assert.deepEqual(others, {});
+}
+
+export function assertConstrained({ schema, regex, lark, object, chunks }) {
+  assertCity(schema);
+  assert.match(regex, /^\p{Script=Greek}{2}-\d{3}$/u);
+  assert.deepEqual([lark, JSON.parse(object)], ["(x)", {}]);
+  const pieces = chunks.flatMap(({ choices }) => choices[0].delta.tool_calls ?? []);
+  assert.deepEqual([pieces[0].function.name, chunks.at(-1).choices[0].finish_reason], ["weather", "tool_calls"]);
+  assertCity(pieces.map((piece) => piece.function.arguments).join(""));
+}

@@ -1,0 +1,23 @@
+// The real `blueshift serve`.
+
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { ROOT, TARGET } from "./models.js";
+
+function binary() {
+  if (process.env.BLUESHIFT_BINARY) return process.env.BLUESHIFT_BINARY;
+  execFileSync("cargo", ["build", "--locked", "--quiet", "--bin=blueshift"], { cwd: ROOT, stdio: "inherit" });
+  return join(TARGET, "debug/blueshift");
+}
+
+/** Starts it on a free port, and waits until it has loaded its models. */
+export async function startServer(...args) {
+  const command = ["serve", "--json", "--port=0", "--device=cpu", "--threads=1", ...args];
+  const child = spawn(binary(), command, { stdio: ["ignore", "pipe", "inherit"] });
+  const ended = once(child, "exit");
+  const close = () => (child.kill("SIGKILL"), ended);
+  for await (const line of createInterface(child.stdout)) return { url: JSON.parse(line).url, close };
+  throw new Error("blueshift serve ended before it listened");
+}
