@@ -4,7 +4,7 @@
 import bindings from "bindings:grammar";
 import { messageOf, withCode } from "../errors.js";
 import type { Aborted, Guide, GuideMaker, Vocabulary } from "./bindings.js";
-import { compile } from "./module.js";
+import { compile, restoreTables } from "./module.js";
 
 export class Grammars {
   #loading?: Promise<WebAssembly.Module>;
@@ -85,7 +85,7 @@ class SafeMaker implements GuideMaker {
 
   #start(): GuideMaker {
     const instance = bindings({ reportPanic: (message) => (this.#panic = message) });
-    instance.initSync({ module: this.module });
+    restoreTables(this.module, instance.initSync({ module: this.module }).memory);
     return new instance.GuideMaker(...this.vocabulary);
   }
 }

@@ -8,7 +8,7 @@ import { nextTask, onStrayTrap, spawn } from "../platform.js";
 import type { Assets, Variant } from "../protocol.js";
 import type { Bindings } from "./bindings.js";
 import { Grammars } from "./grammars.js";
-import { compile } from "./module.js";
+import { compile, restoreTables } from "./module.js";
 
 /** What a worker needs to join an instance. */
 export interface Loan {
@@ -48,6 +48,7 @@ export class Instance {
     try {
       const module = await compile(assets[variant]);
       const { memory } = await bindings({ module_or_path: module });
+      restoreTables(module, memory);
       return new Instance(bindings, memory, grammars, module, life);
     } catch (error) {
       if (error instanceof BlueshiftError) throw error;

@@ -1,4 +1,4 @@
-// Fetches and compiles a wasm module.
+// Fetches and compiles a wasm module, and completes the memory of its instances.
 
 import { BlueshiftError, messageOf } from "../errors.js";
 import { node } from "../platform.js";
@@ -18,5 +18,21 @@ export async function compile(url: string): Promise<WebAssembly.Module> {
     if (error instanceof WebAssembly.CompileError) throw error;
     const remedy = "check the connection, and that the file is served there";
     throw new BlueshiftError("network", `cannot load ${url} (${messageOf(error)}); ${remedy}`);
+  }
+}
+
+/** Puts back into a new instance the tables that `scripts/differences.ts` took out of its module. */
+export function restoreTables(module: WebAssembly.Module, memory: WebAssembly.Memory): void {
+  const [section] = WebAssembly.Module.customSections(module, "tables");
+  const [bytes, words] = [new Uint8Array(section ?? new ArrayBuffer(0)), new Uint32Array(memory.buffer)];
+  let read = 0;
+  /** In LEB128. */
+  const number = (): number => {
+    const byte = bytes[read++]!;
+    return byte < 128 ? byte : byte - 128 + 128 * number();
+  };
+  while (read < bytes.length) {
+    const [start, length] = [number(), number()];
+    for (let index = 0, word = 0; index < length; index++) words[start + index] = word += number();
   }
 }
