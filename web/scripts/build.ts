@@ -1,4 +1,4 @@
-// Builds `dist/`, and fails if a page would have to download too much. Arguments name the variants to
+// Builds `dist/`, and fails if a page would have to download too much. Arguments name the wasm modules to
 // compile, and --js none; the others are reused.
 
 import { execFileSync } from "node:child_process";
@@ -7,10 +7,9 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { build, type Plugin } from "esbuild";
-import { BINDINGS, compile, VARIANTS, type Variant } from "./wasm.js";
+import { BINDINGS, compile, MODULES, type Name } from "./wasm.js";
 
 const MOST_GZIPPED_BYTES = 1_500_000;
-const variants = Object.keys(VARIANTS) as Variant[];
 
 /** wasm-bindgen writes a script that holds one instance. Inside a function, it serves any number. */
 const bindings: Plugin = {
@@ -27,11 +26,9 @@ const bindings: Plugin = {
 
 process.chdir(join(import.meta.dirname, ".."));
 mkdirSync("dist", { recursive: true });
-for (const variant of variants) {
-  if (process.argv.length === 2 || process.argv.includes(variant)) compile(variant);
-  for (const name of Object.keys(VARIANTS[variant].modules)) {
-    copyFileSync(join(BINDINGS, `${name}_bg.wasm`), `dist/${name}.wasm`);
-  }
+for (const name of Object.keys(MODULES) as Name[]) {
+  if (process.argv.length === 2 || process.argv.includes(name)) compile(name);
+  copyFileSync(join(BINDINGS, `${name}_bg.wasm`), `dist/${name}.wasm`);
 }
 for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) copyFileSync(join("..", licence), join("dist", licence));
 
@@ -49,7 +46,7 @@ const tsc = fileURLToPath(import.meta.resolve("typescript/bin/tsc"));
 execFileSync(process.execPath, [tsc, "--project", "tsconfig.types.json"], { stdio: "inherit" });
 
 const gzipped = (file: string) => gzipSync(readFileSync(join("dist", file)), { level: 9 }).length;
-for (const variant of variants) {
+for (const variant of ["main", "threads"]) {
   const files = ["index.js", "worker.js", `${variant}.wasm`];
   const bytes = files.reduce((sum, file) => sum + gzipped(file), 0);
   console.log(`${files.join(" + ")}: ${Math.round(bytes / 1000)} kB gzipped, of ${MOST_GZIPPED_BYTES / 1000} allowed`);

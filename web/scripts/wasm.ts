@@ -1,4 +1,4 @@
-// Compiles the engine's variants. Wasm cannot detect features at run time, so each set of them is a module of its own.
+// Compiles the wasm modules. Wasm cannot detect features at run time, so the engine has one for each set of them.
 
 import { execFileSync, type ExecFileSyncOptions } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
@@ -28,22 +28,26 @@ const PASSES = [
   "strip-target-features",
 ].map((pass) => `--${pass}`);
 
-export const VARIANTS = {
-  main: {
-    // Built together, the two share their dependencies, and each keeps only what it uses.
-    modules: { main: "blueshift-web", grammar: "blueshift-web-grammar" },
-    // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.
-    cargo: ["--features=gpu", "-Zbuild-std-features=optimize_for_size"],
-    rustc: ["-Ctarget-feature=+simd128"],
-  },
+const PLAIN = {
+  // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.
+  cargo: ["-Zbuild-std-features=optimize_for_size"],
+  rustc: ["-Ctarget-feature=+simd128"],
+  passes: [],
+};
+
+export const MODULES = {
+  main: { ...PLAIN, crate: "blueshift-web", cargo: [...PLAIN.cargo, "--features=gpu"] },
+  // llguidance exports a C interface wherever it is linked, which is also why this cannot be built with `main`.
+  grammar: { ...PLAIN, crate: "blueshift-web-grammar", passes: ["--remove-exports=llg_*", "--remove-unused-module-elements"] },
   threads: {
-    modules: { threads: "blueshift-web" },
+    crate: "blueshift-web",
     cargo: [],
     rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
+    passes: [],
   },
 };
 
-export type Variant = keyof typeof VARIANTS;
+export type Name = keyof typeof MODULES;
 
 function run(program: string, args: string[], options: ExecFileSyncOptions = {}): string {
   try {
@@ -55,29 +59,25 @@ function run(program: string, args: string[], options: ExecFileSyncOptions = {})
   }
 }
 
-export function compile(variant: Variant): void {
+export function compile(name: Name): void {
   const library = join(run("rustc", ["--print=sysroot"], { stdio: "pipe" }), "lib/rustlib");
   if (!existsSync(join(library, TARGET))) run("rustup", ["target", "add", TARGET]);
   if (!existsSync(join(library, "src"))) run("rustup", ["component", "add", "rust-src"]);
 
-  const { modules, cargo, rustc } = VARIANTS[variant];
+  const { crate, cargo, rustc, passes } = MODULES[name];
   // Panic messages name source files, and should not name whoever built them.
   const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=file"];
   // The standard library that ships has no atomics, and is not built for size.
-  const packages = Object.values(modules).map((name) => `--package=${name}`);
-  const build = ["build", "--locked", ...packages, "--profile=web", "-Zbuild-std=std,panic_abort"];
+  const build = ["build", "--locked", `--package=${crate}`, "--profile=web", "-Zbuild-std=std,panic_abort"];
   run("cargo", [...build, `--target=${TARGET}`, ...cargo], {
     // The `-Z` options are not yet stable.
     env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
   });
-  for (const [name, crate] of Object.entries(modules)) finish(name, crate);
-}
-
-function finish(name: string, crate: string): void {
   const module = join(BINDINGS, "..", TARGET, "web", `${crate.replaceAll("-", "_")}.wasm`);
   run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, name]);
   const bound = join(BINDINGS, `${name}_bg.wasm`);
   writeFileSync(bound, nameByLikeness(readFileSync(bound)));
-  run(process.execPath, [fileURLToPath(import.meta.resolve("binaryen/bin/wasm-opt")), bound, ...PASSES, "-o", bound]);
+  const optimizer = fileURLToPath(import.meta.resolve("binaryen/bin/wasm-opt"));
+  run(process.execPath, [optimizer, bound, ...passes, ...PASSES, "-o", bound]);
   writeFileSync(bound, storeDifferences(readFileSync(bound)));
 }

@@ -17,7 +17,7 @@ impl Gpu {
         // Not in the future: a host may lend its `navigator.gpu` for this call alone.
         let adapters = Adapter::all();
         future_to_promise(async move {
-            let absent = |message: String| Failure { code: "no-gpu", message };
+            let absent = |message: String| Failure::new("no-gpu", message);
             let adapter = adapters.await.into_iter().next();
             let adapter = adapter.ok_or_else(|| absent("the GPU has less than WebGPU's default limits".into()))?;
             let mut device = adapter.open(false).await.map_err(|error| absent(error.to_string()))?;

@@ -28,36 +28,6 @@ use wasm_bindgen::prelude::*;
 
 type Result<T> = std::result::Result<T, Failure>;
 
-fn to_json(&self) -> serde_json::Value {
-        object(vec![("code", self.code.into()), ("message", self.message.as_str().into())])
-    }
-}
-
-impl From<blueshift::Error> for Failure {
-    fn from(error: blueshift::Error) -> Self {
-        let code = match error.kind() {
-            // The host's own failures to read replace this, which leaves the files that are absent.
-            ErrorKind::Io => "not-found",
-            ErrorKind::Model => "invalid-model",
-            ErrorKind::Unsupported => "unsupported",
-            ErrorKind::TooLarge => "out-of-memory",
-            ErrorKind::Device => "device-lost",
-            ErrorKind::Input => "invalid-input",
-            ErrorKind::ContextLength => "context-length",
-            ErrorKind::Numerics => "numerics",
-            ErrorKind::Cancelled => "aborted",
-            _ => "internal",
-        };
-        Self { code, message: error.to_string() }
-    }
-}
-
-impl From<Failure> for JsValue {
-    fn from(failure: Failure) -> Self {
-        to_js(&failure.to_json())
-    }
-}
-
 fn to_js(value: &serde_json::Value) -> JsValue {
     js_sys::JSON::parse(&value.to_string()).unwrap_throw()
 }

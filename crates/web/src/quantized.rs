@@ -19,7 +19,7 @@ impl Quantized {
     pub async fn read(&self, offset: f64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         // The host's own failures to read replace this, which leaves the weights that the type cannot hold.
-        let unfit = |error: std::io::Error| Failure { code: "invalid-model", message: error.to_string() };
+        let unfit = |error: std::io::Error| Failure::new("invalid-model", error.to_string());
         self.0.read(offset as u64, &mut bytes).await.map_err(unfit)?;
         Ok(bytes)
     }

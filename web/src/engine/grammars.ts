@@ -21,10 +21,13 @@ export class Grammars {
   };
 
   /** Starts a reply, and if that misses the module, fetches it and starts again. An abort meanwhile gives nothing. */
-  async provide<T>(aborted: Aborted, start: () => T): Promise<T | undefined> {
+  async provide<T extends { free(): void }>(aborted: Aborted, start: () => T): Promise<T | undefined> {
     this.#wasMissed = false;
     try {
-      return start();
+      const reply = start();
+      if (!this.#wasMissed) return reply;
+      // The engine would do without guides for calls that are up to the model.
+      reply.free();
     } catch (error) {
       if (!this.#wasMissed) throw error;
     }
@@ -47,7 +50,10 @@ class SafeMaker implements GuideMaker {
   constructor(
     private readonly module: WebAssembly.Module,
     private readonly vocabulary: Vocabulary,
-  ) {}
+  ) {
+    // A vocabulary that is too large is refused at once.
+    this.#guard(() => {});
+  }
 
   guide(...request: Parameters<GuideMaker["guide"]>): Guide {
     const ids: number[] = [];
