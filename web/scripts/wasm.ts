@@ -23,6 +23,7 @@ const SHARED_MEMORY = [
 
 /** The order of the functions saves 100 kB, gzipped. Binaryen's own levels inline, which gains gzip nothing. */
 const PASSES = [
+  ...["dce", "remove-unused-names", "dae", "precompute", "code-folding", "rse", "remove-unused-module-elements"],
   ...["coalesce-locals", "simplify-locals", "vacuum", "optimize-instructions", "remove-unused-brs", "merge-blocks"],
   ...["reorder-locals", "duplicate-function-elimination", "reorder-functions-by-name", "strip-debug"],
   "strip-target-features",
@@ -38,7 +39,7 @@ const PLAIN = {
 export const MODULES = {
   main: { ...PLAIN, crate: "blueshift-web", cargo: [...PLAIN.cargo, "--features=gpu"] },
   // llguidance exports a C interface wherever it is linked, which is also why this cannot be built with `main`.
-  grammar: { ...PLAIN, crate: "blueshift-web-grammar", passes: ["--remove-exports=llg_*", "--remove-unused-module-elements"] },
+  grammar: { ...PLAIN, crate: "blueshift-web-grammar", passes: ["--remove-exports=llg_*"] },
   threads: {
     crate: "blueshift-web",
     cargo: [],

@@ -17,8 +17,9 @@ extern "C" {
     fn report_panic(message: &str);
 }
 
-#[wasm_bindgen(start)]
-fn start() {
+/// Passes panics on to the host.
+#[wasm_bindgen(js_name = reportPanics)]
+pub fn report_panics() {
     panic::set_hook(Box::new(|panic| report_panic(&panic.to_string())));
 }
 

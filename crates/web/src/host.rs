@@ -58,8 +58,8 @@ pub async fn let_messages_in() {
     RESUMED_MS.set(now());
 }
 
-#[wasm_bindgen(start)]
-fn start() {
+#[wasm_bindgen(js_name = reportPanics)]
+pub fn report_panics() {
     panic::set_hook(Box::new(|panic| report_panic(&panic.to_string())));
 }
 

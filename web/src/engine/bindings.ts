@@ -116,6 +116,8 @@ export interface Starter {
     memory: WebAssembly.Memory;
   }>;
   initSync(options: { module: WebAssembly.Module }): { memory: WebAssembly.Memory };
+  /** The first call, since no code may run until the tables are restored. */
+  reportPanics(): void;
 }
 
 /** What the module of `crates/web-grammar` exports. */

@@ -92,6 +92,7 @@ class SafeMaker implements GuideMaker {
   #start(): GuideMaker {
     const instance = bindings({ reportPanic: (message) => (this.#panic = message) });
     restoreTables(this.module, instance.initSync({ module: this.module }).memory);
+    instance.reportPanics();
     return new instance.GuideMaker(...this.vocabulary);
   }
 }

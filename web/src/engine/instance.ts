@@ -49,6 +49,7 @@ export class Instance {
       const module = await compile(assets[variant]);
       const { memory } = await bindings({ module_or_path: module });
       restoreTables(module, memory);
+      bindings.reportPanics();
       return new Instance(bindings, memory, grammars, module, life);
     } catch (error) {
       if (error instanceof BlueshiftError) throw error;

@@ -32,7 +32,10 @@ export function restoreTables(module: WebAssembly.Module, memory: WebAssembly.Me
     return byte < 128 ? byte : byte - 128 + 128 * number();
   };
   while (read < bytes.length) {
-    const [start, length] = [number(), number()];
-    for (let index = 0, word = 0; index < length; index++) words[start + index] = word += number();
+    const [start, length, width] = [number(), number(), number()];
+    for (let at = start; at < start + length; at++) {
+      const zigzag = number();
+      words[at] = (at < start + width ? 0 : words[at - width]!) + ((zigzag >> 1) ^ -(zigzag & 1));
+    }
   }
 }
