@@ -1,5 +1,7 @@
 // The server's API. Addresses are relative, so that the page works under a proxy's path prefix.
 
+import type { ChatCompletionChunk } from "blueshift-llm";
+
 export class ServerError extends Error {
   constructor(
     message: string,
@@ -34,8 +36,8 @@ export async function request(path: string, body?: object, signal?: AbortSignal)
   throw new ServerError(error?.message ?? `The server answered ${response.status}.`, response.status, error?.code);
 }
 
-/** The JSON of each server-sent event, up to `[DONE]`. */
-export async function* events<T>(response: Response): AsyncGenerator<T, void, void> {
+/** The chunk in each server-sent event, up to `[DONE]`. */
+export async function* events(response: Response): AsyncGenerator<ChatCompletionChunk, void, void> {
   const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ;) {
     const { value } = await reader.read().catch(() => ({ value: undefined }));
@@ -46,7 +48,7 @@ export async function* events<T>(response: Response): AsyncGenerator<T, void, vo
     for (const line of lines.filter((line) => line.startsWith("data:"))) {
       const data = line.slice("data:".length).trim();
       if (data === "[DONE]") return;
-      const event = JSON.parse(data) as T & Refusal;
+      const event = JSON.parse(data) as ChatCompletionChunk & Refusal;
       if (event.error) throw new ServerError(event.error.message ?? data, undefined, event.error.code);
       yield event;
     }

@@ -1,6 +1,5 @@
 // A model on the server, as the chat speaks with it.
 
-import type { ChatCompletionChunk } from "blueshift-llm";
 import { newChat } from "../ui/chat.js";
 import type { Ending, Options, Speaker } from "../ui/speaker.js";
 import { events, request, ServerError } from "./api.js";
@@ -9,12 +8,18 @@ import { events, request, ServerError } from "./api.js";
 export function serverSpeaker(model: () => string, connect: () => void): Speaker {
   return {
     async reply(messages, options, signal, show) {
-      const body = { model: model(), messages, ...fields(options), stream: true, stream_options: { include_usage: true } };
+      const body = {
+        model: model(),
+        messages,
+        ...fields(options),
+        stream: true,
+        stream_options: { include_usage: true },
+      };
       const [ending, sentAt]: [Ending, number] = [{}, performance.now()];
       let isCut = false;
       try {
         const response = await request("v1/chat/completions", body, signal);
-        for await (const { choices, usage } of events<ChatCompletionChunk>(response)) {
+        for await (const { choices, usage } of events(response)) {
           const { content, reasoning_content: reasoning } = choices[0]?.delta ?? {};
           if (content || reasoning) {
             ending.timeToFirstToken ??= performance.now() - sentAt;
@@ -43,6 +48,8 @@ export function serverSpeaker(model: () => string, connect: () => void): Speaker
 
 /** The API has the options' names in snake case. */
 function fields({ think, ...sampling }: Options): object {
-  const renamed = Object.entries(sampling).map(([name, value]) => [name.replace(/[A-Z]/g, "_$&").toLowerCase(), value] as const);
+  const renamed = Object.entries(sampling).map(
+    ([name, value]) => [name.replace(/[A-Z]/g, "_$&").toLowerCase(), value] as const,
+  );
   return { ...Object.fromEntries(renamed), ...(think === false && { reasoning_effort: "none" }) };
 }

@@ -21,7 +21,9 @@ const packageAsCopy: Plugin = {
 /** `dist` is the built package. */
 export async function buildSite({ dist = join(web, "dist"), site = SITE } = {}): Promise<void> {
   // The demo has no grammars, and its service worker fetches every file.
-  const packageFiles = (await readdir(dist, { withFileTypes: true })).filter((entry) => entry.isFile() && entry.name !== "grammar.wasm");
+  const packageFiles = (await readdir(dist, { withFileTypes: true })).filter(
+    (entry) => entry.isFile() && entry.name !== "grammar.wasm",
+  );
   await rm(site, { recursive: true, force: true });
   for (const { name } of packageFiles) await cp(join(dist, name), join(site, "blueshift", name));
 

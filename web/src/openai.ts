@@ -8,7 +8,10 @@ export interface ChatCompletions {
     request: ChatCompletionRequest & { stream: true },
     options?: CompletionOptions,
   ): Promise<AsyncIterable<ChatCompletionChunk>>;
-  create(request: ChatCompletionRequest & { stream?: false | null }, options?: CompletionOptions): Promise<ChatCompletion>;
+  create(
+    request: ChatCompletionRequest & { stream?: false | null },
+    options?: CompletionOptions,
+  ): Promise<ChatCompletion>;
   create(
     request: ChatCompletionRequest,
     options?: CompletionOptions,
@@ -51,7 +54,10 @@ interface ChatCompletionSettings {
   response_format:
     | { type: "text" | "json_object" }
     | { type: "grammar"; grammar: { syntax: "regex" | "lark"; definition: string } }
-    | { type: "json_schema"; json_schema: { name?: string; description?: string; schema?: object; strict?: boolean | null } };
+    | {
+        type: "json_schema";
+        json_schema: { name?: string; description?: string; schema?: object; strict?: boolean | null };
+      };
   tools: readonly {
     type: "function";
     function: { name: string; description?: string; parameters?: object; strict?: boolean | null };

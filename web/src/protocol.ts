@@ -81,12 +81,12 @@ export interface AdditionApi {
 export interface EngineApi extends HandleApi, AdditionApi {
   inspect(request: Request, call: Call): Promise<Inspection>;
   load(request: Request, call: Call<Progress>): Promise<Loaded>;
-  generate(
-    request: { json: string; after?: number },
-    call: Call<Progress | Token>,
-  ): Promise<Generated>;
+  generate(request: { json: string; after?: number }, call: Call<Progress | Token>): Promise<Generated>;
   /** `json` is `{ body, options }`. A streamed one says when nothing is left to refuse, and has no `response`. */
-  complete(json: string, call: Call<"started" | ChatCompletionChunk>): Promise<Generated & { response: ChatCompletion | null }>;
+  complete(
+    json: string,
+    call: Call<"started" | ChatCompletionChunk>,
+  ): Promise<Generated & { response: ChatCompletion | null }>;
   logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
   keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
   tokenize(json: string, call: Call): Promise<Uint32Array>;

@@ -331,7 +331,14 @@ export type StreamEvent =
    * `token` is more of the answer. It is empty for a special token, within reasoning and calls, and while a character
    * is incomplete or a stop sequence may have begun.
    */
-  | { type: "token"; token: string; tokenId: number; reasoning?: string; toolCalls?: ToolCallPiece[]; logprobs?: Logprobs }
+  | {
+      type: "token";
+      token: string;
+      tokenId: number;
+      reasoning?: string;
+      toolCalls?: ToolCallPiece[];
+      logprobs?: Logprobs;
+    }
   | { type: "done"; result: Result }
   | { type: "error"; error: BlueshiftError };
 

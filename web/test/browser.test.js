@@ -4,7 +4,14 @@ import assert from "node:assert/strict";
 import { basename, join } from "node:path";
 import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
-import { assertAdapted, assertConstrained, assertDrafted, assertRestored, assertSameBits, assertUndisturbed } from "./support/verdicts.js";
+import {
+  assertAdapted,
+  assertConstrained,
+  assertDrafted,
+  assertRestored,
+  assertSameBits,
+  assertUndisturbed,
+} from "./support/verdicts.js";
 import { assertAgrees, DIST, expected, thinker, TINY, tinyModels } from "./support/models.js";
 
 /** Software WebGPU is slow to compile kernels. */
@@ -124,7 +131,9 @@ for (const [where, device, start] of [
     assert.equal(fetches, 0);
     const lost = () => globalThis.model.generateText("Hi", { constraint: "json" }).catch(({ code }) => code);
     assert.equal(await page.evaluate(lost), "network");
-    assertConstrained(await page.evaluate(async () => (await import("/support/scenarios.js")).constrain(globalThis.model)));
+    assertConstrained(
+      await page.evaluate(async () => (await import("/support/scenarios.js")).constrain(globalThis.model)),
+    );
     assert.equal(fetches, 2);
   });
 }

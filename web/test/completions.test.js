@@ -31,8 +31,7 @@ describe("beside the server", () => {
       body: JSON.stringify(body),
     });
   /** Takes out what differs from call to call, or with the rounding of another instruction set. */
-  const steady = (name, value) =>
-    ["id", "created", "cached_tokens", "logprob"].includes(name) ? typeof value : value;
+  const steady = (name, value) => (["id", "created", "cached_tokens", "logprob"].includes(name) ? typeof value : value);
   const plain = (value) => JSON.parse(JSON.stringify(value), steady);
 
   // The bias leaves no close choice of token.
@@ -130,10 +129,20 @@ test("a call comes in pieces that join to the result, and goes back into the con
 
   const request = { tools: [WEATHER], reasoning_effort: "none", seed: 1 };
   const { create } = model.chat.completions;
-  const { choices, usage } = await create({ ...request, messages, tool_choice: "required", parallel_tool_calls: false });
+  const { choices, usage } = await create({
+    ...request,
+    messages,
+    tool_choice: "required",
+    parallel_tool_calls: false,
+  });
   const { message } = choices[0];
   const answer = { role: "tool", tool_call_id: message.tool_calls[0].id, content: "Rain" };
-  const next = await create({ ...request, messages: [...messages, message, answer], tool_choice: "none", max_tokens: 1 });
+  const next = await create({
+    ...request,
+    messages: [...messages, message, answer],
+    tool_choice: "none",
+    max_tokens: 1,
+  });
   assert.ok(next.usage.prompt_tokens > usage.prompt_tokens + "Rain".length);
 });
 

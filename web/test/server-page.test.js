@@ -16,7 +16,11 @@ const HOSTILE_NAME = "<b>plain</b>";
 let browser, open, locked;
 before(async () => {
   const models = [`thinker=${thinker()}`, `${HOSTILE_NAME}=${join(tinyModels(), "llama")}`];
-  [browser, open, locked] = [await launch(), await startServer(...models), await startServer(models[0], "--api-key=sesame")];
+  [browser, open, locked] = [
+    await launch(),
+    await startServer(...models),
+    await startServer(models[0], "--api-key=sesame"),
+  ];
 });
 after(() => Promise.all([browser, open, locked].map((thing) => thing?.close())));
 
@@ -82,7 +86,10 @@ test("what a model says stays text, and no request leaves the server", async (t)
   const { ask, requests, steer } = await visit(t, open, `?model=${encodeURIComponent(HOSTILE_NAME)}`);
   const hostile = "<img src=bait onerror=alert(1)> [a](javascript:alert(1)) é😀";
   steer({ response_format: { type: "grammar", grammar: { syntax: "lark", definition: `start: "**b** ${hostile}"` } } });
-  assert.equal(await (await ask("Hi")).locator("p").innerHTML(), `<strong>b</strong> ${hostile.replace("<", "&lt;").replace(">", "&gt;")}`);
+  assert.equal(
+    await (await ask("Hi")).locator("p").innerHTML(),
+    `<strong>b</strong> ${hostile.replace("<", "&lt;").replace(">", "&gt;")}`,
+  );
   assert.deepEqual(
     requests.filter((url) => !url.startsWith(open.url) || url.includes("bait")),
     [],
@@ -106,7 +113,10 @@ test("an overflow offers a new chat, and stopping keeps what was said", async (t
 
 test("it asks for the key, and keeps it nowhere", async (t) => {
   const { page, ask, ready, button, field, alert } = await visit(t, locked);
-  const enter = (key) => field("API key").fill(key).then(() => button("Connect").click());
+  const enter = (key) =>
+    field("API key")
+      .fill(key)
+      .then(() => button("Connect").click());
   await enter("barley");
   assert.match(await alert.innerText(), /refused this key/);
   await enter("sesame");

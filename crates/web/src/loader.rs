@@ -84,9 +84,7 @@ impl Loader {
     pub async fn rehearse(&self) -> Result<JsValue> {
         let (info, plan) = self.inner.rehearse().await?;
         if let Files::Folder(folder) = &self.files {
-            open_tokenizer_files(&**folder)
-                .await
-                .map_err(|error| Failure::new("io", error.to_string()))?;
+            open_tokenizer_files(&**folder).await.map_err(|error| Failure::new("io", error.to_string()))?;
         }
         let verdict = match plan.map_err(Failure::from) {
             Ok(plan) => ("plan", memory::plan(&plan)),

@@ -73,7 +73,8 @@ fn event(Piece { id, text, reasoning, tool_calls, logprobs, .. }: Piece) -> Valu
         event["toolCalls"] = tool_calls.into_iter().map(piece).collect();
     }
     if let Some(Logprobs { chosen, top, .. }) = logprobs {
-        let top = top.into_iter().map(|(id, logprob)| object(vec![("tokenId", id.into()), ("logprob", logprob.into())]));
+        let top =
+            top.into_iter().map(|(id, logprob)| object(vec![("tokenId", id.into()), ("logprob", logprob.into())]));
         event["logprobs"] = object(vec![("logprob", chosen.into()), ("top", top.collect())]);
     }
     event
