@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { basename, join } from "node:path";
 import { after, before, test } from "node:test";
 import { ISOLATED, launch, serve } from "./support/browser.js";
+import { WEATHER } from "./support/scenarios.js";
 import {
   assertAdapted,
   assertConstrained,
@@ -129,8 +130,9 @@ for (const [where, device, start] of [
       [`/models/${basename(thinker())}`, device],
     );
     assert.equal(fetches, 0);
-    const lost = () => globalThis.model.generateText("Hi", { constraint: "json" }).catch(({ code }) => code);
-    assert.equal(await page.evaluate(lost), "network");
+    // A call that is up to the model needs it too.
+    const offer = (tool) => globalThis.model.generateText("Hi", { tools: [tool] }).catch(({ code }) => code);
+    assert.equal(await page.evaluate(offer, WEATHER), "network");
     assertConstrained(
       await page.evaluate(async () => (await import("/support/scenarios.js")).constrain(globalThis.model)),
     );

@@ -103,6 +103,7 @@ test("an overflow offers a new chat, and stopping keeps what was said", async (t
   await button("Start a new chat").click();
 
   await field("Think first, if the model can").uncheck();
+  // So many choices take far longer than a click.
   steer({ logit_bias: { [4 + "a".charCodeAt(0)]: 100 }, n: 64 });
   await send("Hi");
   await page.getByText(/^aaaa/).waitFor();
