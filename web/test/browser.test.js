@@ -15,11 +15,11 @@ import {
 } from "./support/verdicts.js";
 import { assertAgrees, DIST, expected, thinker, TINY, tinyModels } from "./support/models.js";
 
+const IS_FULL = process.env.BLUESHIFT_TEST_FULL === "1";
 /** Software WebGPU is slow to compile kernels. */
-const ON_GPU =
-  process.env.BLUESHIFT_TEST_FULL === "1"
-    ? TINY.filter((_, i) => i % 4 === 1 || i % 4 === 2)
-    : ["llama-quantized.gguf", "gemma3", "lfm2.gguf"];
+const ON_GPU = IS_FULL
+  ? TINY.filter((_, i) => i % 4 === 1 || i % 4 === 2)
+  : ["llama-quantized.gguf", "gemma3", "lfm2.gguf"];
 
 let plain, isolated, withGpu, withoutGpu;
 before(async () => {
@@ -86,7 +86,7 @@ for (const [where, device, start] of [
   ["WebGPU", "gpu", (t) => open(t, withGpu)],
   ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
 ]) {
-  test(`aborts, adapters, deterministic logits, snapshots and drafts on ${where}`, async (t) => {
+  test(`aborts, adapters, deterministic logits, snapshots, drafts and a constraint on ${where}`, async (t) => {
     const [base, adapted] = [expected("lfm2"), expected("adapters/lfm2")];
     const outcomes = await (
       await start(t)
@@ -102,6 +102,7 @@ for (const [where, device, start] of [
           bits: await scenarios.readInManyWays(model, base),
           restored: await scenarios.carrySnapshot(model, model, base),
           drafted: await scenarios.draftBothWays(model, base),
+          digits: await model.generateText({ tokenIds: [1, 5] }, { constraint: { regex: "[0-9]{3}" } }),
         };
       },
       [device, base, adapted],
@@ -111,12 +112,14 @@ for (const [where, device, start] of [
     assertSameBits("lfm2", outcomes.bits);
     assertRestored("lfm2", outcomes.restored);
     assertDrafted("lfm2", outcomes.drafted);
+    assert.match(outcomes.digits, /^\d{3}$/);
   });
 }
 
 for (const [where, device, start] of [
-  ["WebGPU", "gpu", (t) => open(t, withGpu)],
+  ["one thread", "cpu", (t) => open(t, withoutGpu)],
   ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
+  ...(IS_FULL ? [["WebGPU", "gpu", (t) => open(t, withGpu)]] : []),
 ]) {
   test(`constraints and tool calls on ${where}, for which alone the grammar module is fetched`, async (t) => {
     const page = await start(t);

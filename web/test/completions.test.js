@@ -127,22 +127,12 @@ test("a call comes in pieces that join to the result, and goes back into the con
   assert.deepEqual([toolCalls, finishReason], [[{ id: first.id, name: "weather", arguments: joined }], "tool_calls"]);
   assertCity(joined);
 
-  const request = { tools: [WEATHER], reasoning_effort: "none", seed: 1 };
+  const request = { tools: [WEATHER], tool_choice: "required", parallel_tool_calls: false, reasoning_effort: "none" };
   const { create } = model.chat.completions;
-  const { choices, usage } = await create({
-    ...request,
-    messages,
-    tool_choice: "required",
-    parallel_tool_calls: false,
-  });
+  const { choices, usage } = await create({ ...request, messages, seed: 1 });
   const { message } = choices[0];
   const answer = { role: "tool", tool_call_id: message.tool_calls[0].id, content: "Rain" };
-  const next = await create({
-    ...request,
-    messages: [...messages, message, answer],
-    tool_choice: "none",
-    max_tokens: 1,
-  });
+  const next = await create({ ...request, messages: [...messages, message, answer], max_tokens: 1 });
   assert.ok(next.usage.prompt_tokens > usage.prompt_tokens + "Rain".length);
 });
 
