@@ -12,29 +12,46 @@ use std::{
 
 use futures_util::{Stream, stream};
 use tokio::{
-    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    time::timeout,
+    sync::{
+        mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+        watch,
+    },
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
+    Settings,
     dialect::Event,
     error::{Result, refusal},
 };
+
+/// A stream's opening and its first token do not wait.
+const HASTY_WRITES: usize = 2;
+/// No more is gathered once a write has this, so that what a client has not taken is still counted.
+const WRITE_BYTES: usize = 16 << 10;
 
 pub struct Sender {
     texts: UnboundedSender<String>,
     unread_bytes: Arc<AtomicUsize>,
     most_bytes: usize,
+    _alive: watch::Receiver<()>,
 }
 
 pub struct Receiver {
     texts: UnboundedReceiver<String>,
     unread_bytes: Arc<AtomicUsize>,
+    /// Closes when the sender is dropped, whatever is still to be read.
+    sender: watch::Sender<()>,
+    writes: usize,
+    written: Instant,
 }
 
 pub fn channel(most_bytes: usize) -> (Sender, Receiver) {
     let ((sender, texts), unread_bytes) = (unbounded_channel(), Arc::<AtomicUsize>::default());
-    (Sender { texts: sender, unread_bytes: unread_bytes.clone(), most_bytes }, Receiver { texts, unread_bytes })
+    let (watched, _alive) = watch::channel(());
+    let receiver =
+        Receiver { texts, unread_bytes: unread_bytes.clone(), sender: watched, writes: 0, written: Instant::now() };
+    (Sender { texts: sender, unread_bytes, most_bytes, _alive }, receiver)
 }
 
 impl Sender {
@@ -59,16 +76,33 @@ impl Sender {
 }
 
 impl Receiver {
-    /// All that is sent, and `keep_alive` or a comment after each `silence`.
-    pub fn into_stream(self, keep_alive: Option<Event>, silence: Duration) -> impl Stream<Item = String> {
+    /// All that is sent, and `keep_alive` or a comment after each silence.
+    pub fn into_stream(self, keep_alive: Option<Event>, settings: &Settings) -> impl Stream<Item = String> + use<> {
+        let (silence, pace) = (settings.keep_alive, settings.pace);
         let keep_alive = keep_alive.map_or(": keep-alive\n\n".into(), |event| frame(&[event]));
         stream::unfold((self, keep_alive), move |(mut this, keep_alive)| async move {
             let text = match timeout(silence, this.texts.recv()).await {
-                Ok(text) => text.inspect(|text| _ = this.unread_bytes.fetch_sub(text.len(), Relaxed))?,
+                Ok(first) => this.gather(first?, pace).await,
                 Err(_) => keep_alive.clone(),
             };
             Some((text, (this, keep_alive)))
         })
+    }
+
+    /// Adds what is sent until `pace` after the last write, or until the end if that is sooner.
+    async fn gather(&mut self, mut text: String, pace: Duration) -> String {
+        let is_small = self.unread_bytes.load(Relaxed) < WRITE_BYTES;
+        if self.writes >= HASTY_WRITES && self.written.elapsed() < pace && is_small {
+            _ = timeout_at(self.written + pace, self.sender.closed()).await;
+        }
+        while text.len() < WRITE_BYTES
+            && let Ok(more) = self.texts.try_recv()
+        {
+            text += &more;
+        }
+        (self.writes, self.written) = (self.writes + 1, Instant::now());
+        self.unread_bytes.fetch_sub(text.len(), Relaxed);
+        text
     }
 }
 
@@ -79,4 +113,29 @@ pub fn frame(events: &[Event]) -> String {
         None => format!("data: {data}\n\n"),
     };
     events.iter().map(each).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::{FutureExt, StreamExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn events_that_follow_closely_are_gathered_but_neither_the_first_nor_the_last_waits() {
+        let (sender, receiver) = channel(100);
+        let settings = Settings { pace: Duration::from_secs(3600), ..Settings::default() };
+        let mut stream = pin!(receiver.into_stream(None, &settings));
+        let mut after = |data: &str| {
+            sender.send(&[Event { name: None, data: data.into() }]);
+            stream.next().now_or_never().flatten()
+        };
+        assert_eq!([after("0").unwrap(), after("1").unwrap()], ["data: 0\n\n", "data: 1\n\n"]);
+        assert_eq!([after("2"), after("3")], [None, None]);
+        drop(sender);
+        assert_eq!(Vec::from_iter(stream.next().await), ["data: 2\n\ndata: 3\n\n"]);
+        assert_eq!(stream.next().await, None);
+    }
 }
