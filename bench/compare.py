@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs Blueshift and llama.cpp by turns on the same GGUF files, and prints their speeds as a Markdown table.
 
-On the CPU the peer is llama-cpp-python, in this interpreter. On a GPU it is the `llama-bench` that you name.
+On the CPU the peer is llama-cpp-python, in this interpreter. On a GPU, or for a fork such as ik_llama.cpp, it is the
+`llama-bench` that you name.
 """
 
 import argparse
@@ -74,11 +75,12 @@ def time_peer(args: argparse.Namespace, model: Path) -> Speeds:
     if not args.llama_bench:
         return speeds(run(sys.executable, HERE / "llama_cpp_peer.py", model, *workload(args)).output)
     options = {"-m": model, "-fa": 1, "-ngl": 999 if args.device == "gpu" else 0, "-t": args.threads, "-o": "json"}
-    options |= {"-p": args.prompt_tokens, "-n": args.new_tokens, "-d": args.depth, "-r": args.repeats}
+    options |= {"-p": args.prompt_tokens, "-n": args.new_tokens, "-r": args.repeats}
+    options |= {"-d": args.depth} if args.depth else {}  # ik_llama.cpp has no such option, nor names its back ends.
     prefill, decode = run(args.llama_bench, *(word for option in options.items() for word in option)).output
     if args.device == "gpu" and not decode["gpu_info"]:
         raise SystemExit(f"{args.llama_bench} found no GPU; use a build with a back end for yours")
-    device = f"llama-bench {decode['build_commit']}, {decode['backends']}, {decode[f'{args.device}_info']}"
+    device = f"llama-bench {decode['build_commit']}, {decode.get('backends', 'CPU')}, {decode[f'{args.device}_info']}"
     return Speeds(statistics.median(prefill["samples_ts"]), statistics.median(decode["samples_ts"]), device)
 
 
