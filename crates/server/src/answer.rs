@@ -72,7 +72,8 @@ pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request
         let _held = claim;
         thread.await.map(|last| events::frame(&last))
     });
-    let texts = receiver.into_stream(D::keep_alive(), &server.settings).map(Ok);
+    let (silence, pace) = (server.settings.keep_alive, move || events::pace(server.queue.taken()));
+    let texts = receiver.into_stream(D::keep_alive(), silence, pace).map(Ok);
     let body = Body::from_stream(texts.chain(ending));
     let headers = [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache")];
     Ok((headers, [("x-accel-buffering", "no")], body).into_response())

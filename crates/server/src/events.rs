@@ -20,7 +20,6 @@ use tokio::{
 };
 
 use crate::{
-    Settings,
     dialect::Event,
     error::{Result, refusal},
 };
@@ -44,6 +43,12 @@ pub struct Receiver {
     sender: watch::Sender<()>,
     writes: usize,
     written: Instant,
+}
+
+/// The least time between two writes to a stream, while so many replies are open. Each write wakes the client, and on a
+/// machine with few cores that stalls the engine: with a write for each token, 32 streams lost a tenth of their speed.
+pub fn pace(open_replies: usize) -> Duration {
+    Duration::from_millis(5 * open_replies.clamp(8, 32) as u64)
 }
 
 pub fn channel(most_bytes: usize) -> (Sender, Receiver) {
@@ -76,16 +81,20 @@ impl Sender {
 }
 
 impl Receiver {
-    /// All that is sent, and `keep_alive` or a comment after each silence.
-    pub fn into_stream(self, keep_alive: Option<Event>, settings: &Settings) -> impl Stream<Item = String> + use<> {
-        let (silence, pace) = (settings.keep_alive, settings.pace);
+    /// All that is sent, in writes that are `pace` apart, and `keep_alive` or a comment after each `silence`.
+    pub fn into_stream(
+        self,
+        keep_alive: Option<Event>,
+        silence: Duration,
+        pace: impl Fn() -> Duration,
+    ) -> impl Stream<Item = String> {
         let keep_alive = keep_alive.map_or(": keep-alive\n\n".into(), |event| frame(&[event]));
-        stream::unfold((self, keep_alive), move |(mut this, keep_alive)| async move {
+        stream::unfold((self, keep_alive, pace), move |(mut this, keep_alive, pace)| async move {
             let text = match timeout(silence, this.texts.recv()).await {
-                Ok(first) => this.gather(first?, pace).await,
+                Ok(first) => this.gather(first?, pace()).await,
                 Err(_) => keep_alive.clone(),
             };
-            Some((text, (this, keep_alive)))
+            Some((text, (this, keep_alive, pace)))
         })
     }
 
@@ -126,8 +135,8 @@ mod tests {
     #[tokio::test]
     async fn events_that_follow_closely_are_gathered_but_neither_the_first_nor_the_last_waits() {
         let (sender, receiver) = channel(100);
-        let settings = Settings { pace: Duration::from_secs(3600), ..Settings::default() };
-        let mut stream = pin!(receiver.into_stream(None, &settings));
+        let hour = Duration::from_secs(3600);
+        let mut stream = pin!(receiver.into_stream(None, hour, || hour));
         let mut after = |data: &str| {
             sender.send(&[Event { name: None, data: data.into() }]);
             stream.next().now_or_never().flatten()

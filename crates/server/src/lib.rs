@@ -47,8 +47,6 @@ pub struct Settings {
     pub memory_bytes: Option<u64>,
     /// How long a stream may be silent.
     pub keep_alive: Duration,
-    /// The least time between two writes to a stream, each of which takes a core from the engine for a while.
-    pub pace: Duration,
     /// How long a client may take to send its headers, or pause in sending a body or reading a response.
     pub patience: Duration,
     /// How far a client may fall behind its stream.
@@ -63,7 +61,6 @@ impl Default for Settings {
             idle: None,
             memory_bytes: None,
             keep_alive: Duration::from_secs(10),
-            pace: Duration::from_millis(40),
             patience: Duration::from_secs(30),
             unread_bytes: 8 << 20,
         }
