@@ -10,10 +10,8 @@ const web = join(import.meta.dirname, "..");
 export async function buildInterface(page: string, outdir: string, options: BuildOptions): Promise<void> {
   const shared: BuildOptions = { absWorkingDir: web, outdir, bundle: true, minify: true, ...options };
   await build({ ...shared, entryPoints: [`${page}/style.css`, `${page}/main.ts`], format: "esm" });
-  const footer = { js: "/* Has marked, whose licence is in markdown.LICENSE.txt. */" };
-  await build({ ...shared, entryPoints: { markdown: "ui/markdown/worker.ts" }, footer });
+  await build({ ...shared, entryPoints: { markdown: "ui/markdown/worker.ts" } });
   await cp(join(web, "ui/icon.svg"), join(outdir, "icon.svg"));
-  await cp(join(web, "node_modules/marked/LICENSE"), join(outdir, "markdown.LICENSE.txt"));
 
   let html = await readFile(join(web, page, "index.html"), "utf8");
   for (const [comment, name] of html.matchAll(/<!-- include (\S+) -->/g)) {

@@ -1,7 +1,8 @@
-// The demo's Markdown parser, which sees a reply piece by piece and never more than a window of it.
+// The pages' Markdown parser, which sees a reply piece by piece and never more than a window of it.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { marked } from "marked";
 import { parse } from "../ui/markdown/parse.ts";
 import { WINDOW } from "../ui/markdown/tree.ts";
 
@@ -36,6 +37,37 @@ const BLOCKS = [
   "[name]: https://example.com",
   "---",
 ];
+
+/** As marked would write it, but for the page's own ways: its levels of headings, and its tables' classes. */
+function html(tree) {
+  if (typeof tree === "string") return tree.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  const { tag, attributes, children } = tree;
+  const [name, inner] = [tag.replace(/^h(\d)/, (_, level) => `h${level - 2}`), children.map(html).join("")];
+  const { href, start = "1", class: align } = attributes;
+  const kept = Object.entries({ href, align, start: start !== "1" && start }).filter(([, value]) => value);
+  const open = `<${[name, ...kept.map(([key, value]) => `${key}="${value}"`)].join(" ")}>`;
+  return tag === "div" ? inner : ["br", "hr"].includes(tag) ? open : `${open}${inner}</${name}>`;
+}
+
+test("what models write is read as marked reads it", () => {
+  const tidy = (text) => text.replace(/<\/?t(head|body)>| class="language-\w+"|\n(?=<|$)|(?<=>)\n/g, "");
+  const samples = [
+    "# One\n## Two ##\n### Three\ntext\nmore  \nand\\\nlast",
+    "Big\n===\nSmall\n---\n\n***\n#hashtag",
+    "**bold**, *slanted*, __bold__, _slanted_, ~~gone~~, **a *b***, *a **b** c*, **`a*b`**",
+    "2 * 3 * 4, snake_case_name, a ** b, \\*not\\*, `` a`b ``, `*x*`, a ` b, **open, C:\\dir",
+    "[a *b*](https://example.com/x_(y)), <https://example.com/z>, and (https://example.com/a_b_c). 1 < 2 &amp; &#233;",
+    "Steps:\n1. **One:** first\n   - a\n   - b\n2. Two\nlazy\n10. Ten\n\nAfter",
+    "- a\n\n- b\n  ```sh\n  ls\n\n    -l\n  ```\n\n  more\n* other\n\t* tab",
+    "3) three\n4) four\n- - -\n-not\n1.5 is a number",
+    "````md\n```\n# inner\n```\n````\n~~~\n<b>\n~~~\n\n    four\n\n    spaces\n\n```py\nopen",
+    "> a\nlazy\n>\n> > deep\n>\n> - item\n\nout",
+    "Text\n| a | b \\| c | d |\n|:--|:-:|--:|\n| `1` | **2** |\n| 3 | 4 | 5 | 6 |\n\nx | y\n--- | ---\n1 | 2",
+  ];
+  for (const text of samples) {
+    assert.equal(tidy(parse(text).blocks.map(html).join("")), tidy(marked.parse(text, { breaks: true })), text);
+  }
+});
 
 test("a reply in pieces gives the blocks of the whole", () => {
   for (const gap of ["\n", "\n\n"]) {

@@ -7,12 +7,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// Each with its path and its type.
-const FILES: [(&str, &str, &str); 6] = [
+const FILES: [(&str, &str, &str); 5] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("../page/icon.svg")),
     ("/main.js", "text/javascript; charset=utf-8", include_str!("../page/main.js")),
     ("/markdown.js", "text/javascript; charset=utf-8", include_str!("../page/markdown.js")),
-    ("/markdown.LICENSE.txt", "text/plain; charset=utf-8", include_str!("../page/markdown.LICENSE.txt")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
 ];
 

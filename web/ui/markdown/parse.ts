@@ -1,19 +1,14 @@
 // Parses the unfinished end of a reply, and says how much of it is final.
 
-import { Lexer, Tokenizer, type Token } from "marked";
-import { convert } from "./convert.js";
+import { readBlocks, type Block } from "./blocks.js";
 import { unparsed, WINDOW, type Parsed, type Tree } from "./tree.js";
 
 // A few kilobytes can describe a table of a million cells, or quotes thousands deep. Those are shown as text.
 const MAX_ELEMENTS = 1500;
 const MAX_DEPTH = 24;
 
-/** A link definition would change blocks that are already final, so it is read as an ordinary line. */
-class WithoutDefinitions extends Tokenizer {
-  override def(): undefined {}
-}
-
-const lex = (text: string) => Lexer.lex(text, { gfm: true, breaks: true, tokenizer: new WithoutDefinitions() });
+const linesOf = (text: string) => text.replace(/\n$/, "").split("\n");
+const treesOf = (blocks: Block[]) => blocks.map(({ tree }) => tree);
 
 /** `text` has at most `WINDOW` characters. If it has that many, `rest` is shorter, so that a caller always gets on. */
 export function parse(text: string): Parsed {
@@ -21,40 +16,29 @@ export function parse(text: string): Parsed {
     const parsed = split(text);
     return elementsIn(parsed.blocks, 0) <= MAX_ELEMENTS ? parsed : unparsed(text);
   } catch {
-    return unparsed(text); // Deep nesting overflows the lexer's stack.
+    return unparsed(text);
   }
 }
 
 function split(text: string): Parsed {
-  const tokens = lex(text);
+  const blocks = readBlocks(linesOf(text));
   // The last block can grow, and so can the one before it: after a list, a paragraph "2" may become the item "2.".
-  const starts = tokens.flatMap((token, index) => (token.type === "space" ? [] : [index]));
   const full = text.length >= WINDOW;
-  const firstOpen = starts.at(full && starts.length === 2 ? -1 : -2) ?? 0;
-  const settled = tokens.slice(0, firstOpen);
-  const source = settled.map((token) => token.raw).join("");
-
-  // The lexer tidies the source of some tokens, and then it is not known where they end.
-  const known = text.startsWith(source);
-  if (full && !(known && source)) return cut(text, tokens.at(starts.at(-1) ?? 0));
-  const blocks = convert(tokens);
-  return known
-    ? { blocks, settled: convert(settled).length, rest: text.slice(source.length) }
-    : { blocks, settled: 0, rest: text };
+  const settled = Math.max(0, blocks.length - (full && blocks.length === 2 ? 1 : 2));
+  if (full && !settled) return cut(text);
+  return { blocks: treesOf(blocks), settled, rest: text.split("\n").slice(blocks[settled]?.start).join("\n") };
 }
 
 /** Ends a block that fills the window, at a line or a word if it can. Code and tables go on in a second block. */
-function cut(text: string, last: Token | undefined): Parsed {
+function cut(text: string): Parsed {
   const gaps = ["\n", " "].map((gap) => text.lastIndexOf(gap) + 1);
   const end = gaps.find((end) => end > WINDOW / 2) ?? text.replace(/[\ud800-\udbff]$/, "").length;
-  const blocks = convert(lex(text.slice(0, end)));
-  return { blocks, settled: blocks.length, rest: opening(last) + text.slice(end) };
-}
-
-function opening(token: Token | undefined): string {
-  const isOpenFence = token?.type === "code" && !/\n *(```+|~~~+)\s*$/.test(token.raw);
-  const pattern = isOpenFence ? /^ *(```|~~~).*\n/ : token?.type === "table" ? /^.*\n.*\n/ : undefined;
-  return pattern?.exec(token?.raw.slice(0, WINDOW / 4) ?? "")?.[0] ?? "";
+  const lines = linesOf(text.slice(0, end));
+  const blocks = readBlocks(lines);
+  const { start = 0, opening = 0 } = blocks.at(-1) ?? {};
+  const repeated = [...lines.slice(start, start + opening), ""].join("\n");
+  const rest = (repeated.length < WINDOW / 4 ? repeated : "") + text.slice(end);
+  return { blocks: treesOf(blocks), settled: blocks.length, rest };
 }
 
 function elementsIn(trees: Tree[], depth: number): number {

@@ -1,4 +1,4 @@
-// Parses off the page's thread, because some Markdown takes the lexer quadratic time or worse.
+// Parses off the page's thread, because some Markdown takes quadratic time or worse.
 
 import { parse } from "./parse.js";
 
