@@ -8,7 +8,8 @@ import { ROOT, TARGET } from "./models.js";
 
 function binary() {
   if (process.env.BLUESHIFT_BINARY) return process.env.BLUESHIFT_BINARY;
-  execFileSync("cargo", ["build", "--locked", "--quiet", "--bin=blueshift"], { cwd: ROOT, stdio: "inherit" });
+  // `cargo build` would compile most crates a second time, without the features of the tests.
+  execFileSync("cargo", ["test", "--locked", "--quiet", "--no-run", "--test=cli"], { cwd: ROOT, stdio: "inherit" });
   return join(TARGET, "debug/blueshift");
 }
 
