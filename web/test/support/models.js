@@ -52,13 +52,18 @@ export function thinker() {
   return folder;
 }
 
+/** The path of `blueshift`. `cargo build` would compile most crates a second time, without the tests' features. */
+export function binary() {
+  if (process.env.BLUESHIFT_BINARY) return process.env.BLUESHIFT_BINARY;
+  execFileSync("cargo", ["test", "--locked", "--quiet", "--no-run", "--test=cli"], { cwd: ROOT, stdio: "inherit" });
+  return join(TARGET, "debug/blueshift");
+}
+
 /** The GGUF file that the command makes of a tiny model. */
 export function converted(name, type) {
   const [source, out] = [name, `${name}-${type}.gguf`].map((file) => join(tinyModels(), file));
-  if (!existsSync(out)) {
-    const args = ["run", "--locked", "--quiet", "--bin=blueshift", "--", "convert", source, out, "--type", type];
-    execFileSync("cargo", args, { cwd: ROOT, stdio: ["ignore", "ignore", "inherit"] });
-  }
+  if (!existsSync(out))
+    execFileSync(binary(), ["convert", source, out, "--type", type], { stdio: ["ignore", "ignore", "inherit"] });
   return out;
 }
 

@@ -1,17 +1,9 @@
 // The real `blueshift serve`.
 
-import { execFileSync, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { ROOT, TARGET } from "./models.js";
-
-function binary() {
-  if (process.env.BLUESHIFT_BINARY) return process.env.BLUESHIFT_BINARY;
-  // `cargo build` would compile most crates a second time, without the features of the tests.
-  execFileSync("cargo", ["test", "--locked", "--quiet", "--no-run", "--test=cli"], { cwd: ROOT, stdio: "inherit" });
-  return join(TARGET, "debug/blueshift");
-}
+import { binary } from "./models.js";
 
 /** Starts it on a free port, and waits until it has loaded its models. */
 export async function startServer(...args) {
