@@ -1,13 +1,17 @@
 //! Times every kernel of a model under several tunings, by the device's clock.
 //!
 //! ```sh
-//! cargo run --release -p blueshift-gpu --example tune -- 1b.gguf decode:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
+//! cargo run --release -p blueshift-gpu --example tune -- 1b.gguf greedy:64 - matvec_lanes=64 matvec_threads=512,matvec_ahead=8
 //! ```
 //!
-//! The arguments are a GGUF file, steps (`decode:DEPTH`, `sample:DEPTH`, `adapted:DEPTH` or `ROWS:DEPTH`, joined by
-//! commas), and a list of changes for each tuning, where `-` is none. `adapted` has rank 16 in every product. Each line has
-//! the microseconds of a whole step, and then the mean of each kind of dispatch, which includes a few microseconds for its
-//! timestamp.
+//! The arguments are a GGUF file, steps joined by commas, and a list of changes for each tuning, where `-` is none.
+//!
+//! A step is a kind, the rows if there are several, the depth, and the sequences if there are several: `greedy512:0` is a
+//! prefill, and `greedy:64x4` four sequences that decode. The other kinds are `sampled`, `nucleus` (with no top-k) and
+//! `adapted` (with rank 16 in every product).
+//!
+//! Each line has the microseconds of a whole step, and then the mean of each kind of dispatch, which includes about six
+//! for its timestamp.
 
 use std::{
     env, fs, mem,
@@ -17,9 +21,9 @@ use std::{
 };
 
 use blueshift_formats::Checkpoint;
-use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning};
-use blueshift_graph::{Adapted, Backend, CacheType, Graph, Step, sampling::Rules};
-use blueshift_testkit::{conformance::everywhere, drawing_step};
+use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning, UnitTile};
+use blueshift_graph::{Adapted, Backend, CacheType, Graph, Step, Token, sampling::Rules};
+use blueshift_testkit::{conformance::everywhere, drawing_step, side_by_side};
 use pollster::block_on;
 
 const REPEATS: usize = 9;
@@ -50,7 +54,7 @@ fn main() {
 
     // An idle GPU lowers its clock, and raises it only under a steady load.
     let first = models.iter_mut().flatten().next().expect("a tuning that loads");
-    let largest = step(&format!("{}:0", first.limits().rows));
+    let largest = step(&format!("greedy{}:0", first.limits().rows));
     for _ in 0..10 {
         pipelined(first, &largest);
     }
@@ -66,12 +70,21 @@ fn main() {
 }
 
 fn step(graph: &Graph, name: &str) -> Step {
-    let (kind, depth) = name.split_once(':').expect("a step such as decode:64");
-    let warm = Rules { temperature: 0.8, top_k: 50, top_p: 0.95, ..Rules::GREEDY };
-    let rules = if kind == "sample" { warm } else { Rules::GREEDY };
-    let mut step = drawing_step(graph, depth.parse().unwrap(), kind.parse().unwrap_or(1), rules);
-    step.sequences[0].adapter = (kind == "adapted").then_some(Adapted { number: 0, scale: 1.0 });
-    step
+    let (kind, depth) = name.split_once(':').expect("a step such as greedy:64");
+    let (kind, rows) = kind.split_at(kind.trim_end_matches(char::is_numeric).len());
+    let warm = Rules { temperature: 0.8, top_k: 50, top_p: 0.95, repetition_penalty: 1.1, ..Rules::GREEDY };
+    let rules = match kind {
+        "sampled" => warm,
+        "nucleus" => Rules { top_k: 0, ..warm },
+        _ => Rules::GREEDY,
+    };
+    let (depth, sequences) = depth.split_once('x').unwrap_or((depth, "1"));
+    let mut one = drawing_step(graph, depth.parse().unwrap(), rows.parse().unwrap_or(1), rules);
+    if let Some(sample) = one.outputs[0].sample.as_mut().filter(|_| kind == "sampled") {
+        sample.recent = (0..64).map(Token::Id).collect();
+    }
+    one.sequences[0].adapter = (kind == "adapted").then_some(Adapted { number: 0, scale: 1.0 });
+    side_by_side(&one, sequences.parse().unwrap())
 }
 
 /// Of each dispatch's median time, the mean over the layers.
@@ -95,6 +108,9 @@ fn times(model: &mut Gpu, step: &Step) -> String {
 
 /// Microseconds for a step when the next is always queued.
 fn pipelined(model: &mut Gpu, step: &Step) -> f64 {
+    // The cache grows in the first.
+    let first = model.submit(step).unwrap();
+    block_on(model.finish(first)).unwrap();
     let (start, mut steps) = (Instant::now(), 0);
     let mut ticket = model.submit(step).unwrap();
     while start.elapsed() < Duration::from_millis(60) {
@@ -127,11 +143,21 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
         "matvec_unroll" => tuning.matvec_unroll = number(value),
         "matvec_ahead" => tuning.matvec_ahead = number(value),
         "patience" => tuning.patience = value.parse().ok(),
+        "thin_up_to" => tuning.thin.up_to = number(value),
+        "thin_threads" => tuning.thin.threads = number(value),
+        "thin" => tuning.thin.each = pair(value),
+        "thin_busy" => tuning.thin.busy_threads = number(value),
+        "thin_lanes" => tuning.thin.lanes = number(value),
         "matmul" => tuning.matmul = tile(),
         "units" if value == "0" => tuning.matrix_units = None,
-        "narrow" => units(tuning).narrow = tile(),
-        "wide" => units(tuning).wide = tile(),
-        "wide_from" => units(tuning).wide_from = number(value),
+        "units_above" => units(tuning).thin_up_to = number(value),
+        "unit_tile" => {
+            let parts: Vec<_> = value.split('/').collect();
+            let [size, each, shares, ahead] = parts[..] else { panic!("a tile such as 64x64/2x2/4x2/2") };
+            let (tile, [depth, deep]) = (Tile { size: pair(size), each: pair(each) }, pair(shares));
+            units(tuning).products.fill(UnitTile { tile, depth, deep, ahead: number(ahead) });
+        }
+        "unit_attention" => [units(tuning).attention_threads, units(tuning).round] = pair(value),
         "lanes" => tuning.lanes = number(value),
         "short_threads" => tuning.short_threads = number(value),
         "split_threads" => tuning.split_threads = number(value),

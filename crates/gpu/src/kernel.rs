@@ -16,9 +16,9 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
-        "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
-        "macros" "mail" "mask" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "post" "prefill" "ranks"
-        "reduce" "route" "scan" "shelf" "sort" "step" "store"
+        "adjust" "combine" "conv" "decode" "delta" "dots" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
+        "macros" "mail" "mask" "matmul" "matmul_thin" "matmul_units" "matvec" "mix" "norm" "peaks" "planes" "post" "prefill" "prefill_units" "ranks"
+        "reduce" "route" "scan" "shelf" "sort" "spans" "step" "store" "units"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -84,8 +84,7 @@ pub fn float(value: f32) -> String {
 pub struct Kernel {
     pub template: &'static str,
     params: Vec<Value>,
-    /// Directives, which must open the shader.
-    enables: &'static str,
+    pub is_on_matrix_units: bool,
     declarations: String,
     /// Each with whether it is written.
     pub bindings: Vec<(Resource, bool)>,
@@ -93,8 +92,13 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(template: &'static str) -> Self {
-        let kernel =
-            Self { template, params: Vec::new(), enables: "", declarations: String::new(), bindings: Vec::new() };
+        let kernel = Self {
+            template,
+            params: Vec::new(),
+            is_on_matrix_units: false,
+            declarations: String::new(),
+            bindings: Vec::new(),
+        };
         kernel.bind("step", "Step", Growing::Step.into(), false)
     }
 
@@ -103,8 +107,9 @@ impl Kernel {
         self
     }
 
-    pub fn enabling(self, enables: &'static str) -> Self {
-        Self { enables, ..self }
+    /// For a template that includes `units.wgsl`.
+    pub fn on_matrix_units(self) -> Self {
+        Self { is_on_matrix_units: true, ..self }
     }
 
     /// Binds an array of `element`, to read.
@@ -169,7 +174,8 @@ impl Kernel {
     /// The whole shader. `prelude` is `step.wgsl`, rendered.
     pub fn source(&self, prelude: &str) -> String {
         let body = render(&format!("{}.wgsl", self.template), minijinja::value::merge_maps(self.params.clone()));
-        [self.enables, prelude, &self.declarations, &body].join("\n")
+        let enables = if self.is_on_matrix_units { "enable f16; enable wgpu_cooperative_matrix;" } else { "" };
+        [enables, prelude, &self.declarations, &body].join("\n")
     }
 }
 

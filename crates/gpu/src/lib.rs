@@ -26,7 +26,7 @@ pub use adapter::{Adapter, Info, Kind};
 pub use backend::{Gpu, STEPS_IN_FLIGHT, Setup};
 pub use device::Device;
 pub use state::max_pages;
-pub use tuning::{MatrixUnits, Tile, Tuning};
+pub use tuning::{MatrixUnits, Thin, Tile, Tuning, UnitTile};
 pub use weights::device_bytes;
 pub use wgpu;
 

@@ -62,10 +62,17 @@ fn compile(device: &Device, kernel: &Kernel, prelude: &str) -> Pipeline {
     let layout = device.raw.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
     let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
 
-    // A counter in every loop keeps drivers from unrolling it. Bounds checks stay on.
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
+    // A counter in every loop keeps drivers from unrolling it. Bounds checks stay on, but for the matrix units,
+    // where they cost a tenth.
+    let checks = wgpu::ShaderRuntimeChecks {
+        force_loop_bounding: false,
+        int_div_checks: false,
+        bounds_checks: !kernel.is_on_matrix_units,
+        ..Default::default()
+    };
     let shader = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
     // SAFETY: every loop in our shaders counts up to a finite bound, and no divisor is zero where it is used.
+    // Only Vulkan has matrix units, and it guards buffers by itself. No input moves an index into their shared memory.
     let module = unsafe { device.raw.create_shader_module_trusted(shader, checks) };
     let raw = device.creator().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label,

@@ -54,13 +54,21 @@ impl Compiling {
     }
 }
 
+/// A dispatch that is ready to run.
+struct Bound {
+    /// An index into the distinct pipelines.
+    pipeline: usize,
+    buffers: Vec<wgpu::Buffer>,
+    group: wgpu::BindGroup,
+}
+
 pub struct Replay {
     dispatches: Vec<Dispatch>,
     /// `step.wgsl`, rendered.
     prelude: String,
     pub pipelines: Pipelines,
-    /// For each dispatch that has its buffers, its pipeline's index and its bind group.
-    bound: Vec<Option<(usize, wgpu::BindGroup)>>,
+    /// For each dispatch, unless a buffer is missing.
+    bound: Vec<Option<Bound>>,
     /// The mail, if products must find it empty.
     to_empty: Option<wgpu::Buffer>,
 }
@@ -106,25 +114,32 @@ impl Replay {
         bound.filter_map(|(resource, _)| if let Resource::Fixed(buffer) = resource { Some(buffer) } else { None })
     }
 
-    /// Makes the bind groups. They last until the state grows or the shelves change.
+    /// Makes the bind groups whose buffers have changed, as they do when the state grows or the shelves change.
     pub fn bind(&mut self, device: &Device, state: &State, shelves: &Shelves) {
-        let bind = |(dispatch, &index): (&Dispatch, &Option<usize>)| {
-            let (index, mut entries) = (index?, Vec::new());
-            for (binding, (resource, _)) in (0..).zip(&dispatch.kernel.bindings) {
-                let buffer = match resource {
-                    Resource::Fixed(buffer) => buffer,
-                    Resource::Growing(id) => state.buffer(*id),
-                    Resource::Shelf(site) => shelves.get(*site)?,
-                    Resource::Reduced => &shelves.reduced,
-                    Resource::Mail => &shelves.mail,
-                };
-                entries.push(wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
+        let bind = |dispatch: &Dispatch, index: Option<usize>, before: Option<Bound>| {
+            let buffers = dispatch.kernel.bindings.iter().map(|(resource, _)| match resource {
+                Resource::Fixed(buffer) => Some(buffer),
+                Resource::Growing(id) => Some(state.buffer(*id)),
+                Resource::Shelf(site) => shelves.get(*site),
+                Resource::Reduced => Some(&shelves.reduced),
+                Resource::Mail => Some(&shelves.mail),
+            });
+            let (pipeline, buffers) = (index?, buffers.map(Option::<&_>::cloned).collect::<Option<Vec<_>>>()?);
+            if before.as_ref().is_some_and(|before| before.buffers == buffers) {
+                return before;
             }
-            let (label, layout) = (Some(dispatch.label.as_str()), &self.pipelines.distinct[index].layout);
-            let group = wgpu::BindGroupDescriptor { label, layout, entries: &entries };
-            Some((index, device.creator().create_bind_group(&group)))
+            let entries = (0..)
+                .zip(&buffers)
+                .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
+            let (label, layout) = (Some(dispatch.label.as_str()), &self.pipelines.distinct[pipeline].layout);
+            let descriptor = wgpu::BindGroupDescriptor { label, layout, entries: &Vec::from_iter(entries) };
+            let group = device.creator().create_bind_group(&descriptor);
+            Some(Bound { pipeline, buffers, group })
         };
-        self.bound = self.dispatches.iter().zip(&self.pipelines.indices).map(bind).collect();
+        self.bound.resize_with(self.dispatches.len(), || None);
+        for ((dispatch, &index), bound) in self.dispatches.iter().zip(&self.pipelines.indices).zip(&mut self.bound) {
+            *bound = bind(dispatch, index, bound.take());
+        }
         self.to_empty = shelves.is_awaited.then(|| shelves.mail.clone());
     }
 
@@ -141,11 +156,11 @@ impl Replay {
         }
         let mut pass = commands.begin_compute_pass(&Default::default());
         for (dispatch, bound) in self.dispatches[range.clone()].iter().zip(&self.bound[range]) {
-            let Some((pipeline, bind_group)) = bound else { continue };
+            let Some(Bound { pipeline, group, .. }) = bound else { continue };
             let [x, y, z] = (dispatch.grid)(shape).map(|count| count as u32);
             if x > 0 && y > 0 && z > 0 {
                 pass.set_pipeline(&self.pipelines.distinct[*pipeline].raw);
-                pass.set_bind_group(0, bind_group, &[]);
+                pass.set_bind_group(0, group, &[]);
                 pass.dispatch_workgroups(x, y, z);
                 after(&mut pass, &dispatch.label);
             }

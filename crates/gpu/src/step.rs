@@ -11,7 +11,8 @@ pub const MAX_OUTPUTS: usize = 64;
 pub const NONE: u32 = u32::MAX;
 
 const OUTPUT_WORDS: usize = 19;
-const HEADER_WORDS: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
+const COUNTS: usize = 3;
+const HEADER_WORDS: usize = COUNTS + MAX_OUTPUTS * OUTPUT_WORDS;
 const FIXED_FIELDS: usize = 8;
 /// The field in which the record of row `n` has the first row of sequence `n`.
 const FIRST_ROW: usize = 7;
@@ -112,7 +113,8 @@ impl Encoder {
         let row_words = self.row_words();
         self.words.clear();
         self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
-        self.words[..2].copy_from_slice(&[step.rows.len() as u32, step.outputs.len() as u32]);
+        let counts = [step.rows.len(), step.outputs.len(), step.sequences.len()];
+        self.words[..COUNTS].copy_from_slice(&counts.map(|count| count as u32));
         for row in (0..step.rows.len()).chain(step.outputs.iter().map(|output| output.row)) {
             let owner = &step.sequences[step.sequences.partition_point(|sequence| sequence.rows.end <= row)];
             self.words.extend(owner.adapter.map_or([NONE, 0], |adapter| [adapter.number, adapter.scale.to_bits()]));
@@ -148,7 +150,7 @@ impl Encoder {
 
         for (i, output) in step.outputs.iter().enumerate() {
             let draw = output.sample.as_ref().map_or(vec![NONE], |sample| self.draw(sample));
-            let record = &mut self.words[2 + i * OUTPUT_WORDS..];
+            let record = &mut self.words[COUNTS + i * OUTPUT_WORDS..];
             record[0] = output.row as u32;
             record[1..][..draw.len()].copy_from_slice(&draw);
         }

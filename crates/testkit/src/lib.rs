@@ -27,7 +27,7 @@ pub use expected::{Expected, GPT2, PROSE, Perplexity, SMOLLM2};
 pub use gguf::Gguf;
 pub use random::{Rng, random_tensor};
 pub use rdrr::{Rdrr, exported, sha256};
-pub use run::drawing_step;
+pub use run::{drawing_step, side_by_side};
 pub use safetensors::safetensors;
 pub use skip::{Missing, full, skip};
 pub use source::{Unmapped, ready};

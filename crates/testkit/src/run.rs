@@ -22,6 +22,29 @@ pub fn drawing_step(graph: &Graph, start: usize, len: usize, rules: Rules) -> St
     }
 }
 
+/// A step of one sequence, for so many sequences, each with pages, slots and cells of its own.
+pub fn side_by_side(one: &Step, sequences: u32) -> Step {
+    let mut all = Step::default();
+    for number in 0..sequences {
+        let (first, mut copy) = (all.rows.len(), one.clone());
+        let sequence = &mut copy.sequences[0];
+        sequence.rows = first..first + one.rows.len();
+        for table in &mut sequence.pages {
+            let before = number * table.pages.len() as u32;
+            table.pages.iter_mut().for_each(|page| *page += before);
+        }
+        sequence.slots.write += number;
+        for output in &mut copy.outputs {
+            output.row += first;
+            output.sample.iter_mut().for_each(|sample| sample.cell += number);
+        }
+        all.rows.extend(copy.rows);
+        all.sequences.extend(copy.sequences);
+        all.outputs.extend(copy.outputs);
+    }
+    all
+}
+
 impl Expected {
     /// Runs the prompt and the greedy continuation on a back end that was loaded with `graph`, and checks both. It also
     /// checks the prompt in chunks, and token by token. Gives the error of the logits. `what` names the run in a failure.

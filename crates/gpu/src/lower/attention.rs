@@ -124,9 +124,16 @@ impl Lowering<'_> {
 
         let kernel = over_heads("store").with(context! { threads => THREADS });
         self.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), rows_if(Arrangement::Tiled, step), 1]);
-        let AttentionTile { threads, rows, heads: tile_heads } = tuning.prefill_tile(group, quads).ok_or(too_large)?;
-        let kernel = over_heads("prefill").with(context! { threads, tile_rows => rows, tile_heads }).output(out);
-        self.push(kernel, move |step| [heads / tile_heads, rows_if(Arrangement::Tiled, step).div_ceil(rows), 1]);
+        let units = tuning.matrix_units.filter(|_| self.cache_type == CacheType::F16);
+        let on_units = units.and_then(|units| units.prefill_tile(group, head_dim));
+        let (kernel, AttentionTile { threads, rows, heads: tile_heads }) = match on_units {
+            Some((tile, round)) => (over_heads("prefill_units").on_matrix_units().with(context! { round }), tile),
+            None => (over_heads("prefill"), tuning.prefill_tile(group, quads).ok_or(too_large)?),
+        };
+        let kernel = kernel.with(context! { threads, tile_rows => rows, tile_heads }).output(out);
+        self.push(kernel, move |step| {
+            [heads / tile_heads, step.sequences + step.rows.div_ceil(rows), (!step.lone_rows).into()]
+        });
         Ok(())
     }
 }

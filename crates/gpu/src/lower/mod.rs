@@ -7,6 +7,7 @@ mod light;
 mod product;
 mod recurrent;
 mod sampling;
+mod tiles;
 mod vectors;
 
 use std::collections::HashMap;

@@ -1,16 +1,22 @@
 //! The ops that read a weight matrix: products, and the embedding lookup.
 
-use blueshift_graph::{Epilogue, Linear, Node, Op, Weight};
+use blueshift_graph::{Epilogue, Linear, Op, Weight};
 use minijinja::context;
 
 use super::{
-    Lowering, Seats, THREADS, Vectors, adapted::Variant, count_name, experts::most_tiles, light::gated, norm_params,
+    Lowering, Seats, THREADS, Vectors,
+    adapted::Variant,
+    count_name,
+    experts::most_tiles,
+    light::gated,
+    norm_params,
+    tiles::{Product, Tiled},
 };
 use crate::{
     Result,
     kernel::{Kernel, Operand, float},
     step::Shape,
-    tuning::{MatrixUnits, Matvec, Tile},
+    tuning::{Matvec, Tile},
     weights::{GROUP, Part, Run, ways},
 };
 
@@ -26,13 +32,20 @@ impl Lowering<'_> {
         }
     }
 
-    /// A few rows stream the weights, with the norm fused. More rows are scaled first and then multiplied in tiles,
+    /// A lone row streams the weights, with the norm fused. More rows are prepared first and then multiplied in tiles,
     /// unless they must get the same bits.
     pub(super) fn product(&mut self, index: usize, linear: &Linear, vectors: &Vectors, out: &Operand) -> Result<()> {
-        let (node, tuning, rows_first) = (&self.graph.nodes[index], &self.device.tuning, self.deterministic);
-        let (rows, up_to) = (node.rows, if self.deterministic { usize::MAX } else { tuning.matvec_up_to });
-        let few = move |step: &Shape| Some(step.count(rows)).filter(|&count| count <= up_to).unwrap_or(0);
-        let many = move |step: &Shape| step.count(rows) - few(step);
+        let (node, tuning) = (&self.graph.nodes[index], &self.device.tuning);
+        let streamed = match linear.bank {
+            _ if self.deterministic => usize::MAX,
+            Some(_) => tuning.bank_matvec_up_to,
+            None => tuning.matvec_up_to,
+        };
+        let between = |above: usize, up_to: usize| {
+            let rows = node.rows;
+            move |step: &Shape| Some(step.count(rows)).filter(|&count| above < count && count <= up_to).unwrap_or(0)
+        };
+        let few = between(0, streamed);
 
         // The kernels take each pick of a bank as a row of its own.
         let (bank, cols) = (linear.bank, linear.weight.cols());
@@ -47,8 +60,7 @@ impl Lowering<'_> {
         };
         // Completes a kernel for one part, and counts its blocks of weight rows.
         let over = |kernel: Kernel, variant: &Variant, part: &Part, block_rows: usize| {
-            let params =
-                context! { block_rows, matrix_rows, rows_first, gate => gate.as_deref(), biased => bias.is_some() };
+            let params = context! { block_rows, matrix_rows, gate => gate.as_deref(), biased => bias.is_some() };
             let kernel = reading(kernel, part).with(params).input("add", add.clone());
             let kernel = kernel.may_read("bias", "f32", variant.unshelved(&bias)).output(&out);
             let in_part = part.runs.iter().map(|run| run.rows.div_ceil(block_rows)).sum();
@@ -61,85 +73,63 @@ impl Lowering<'_> {
         }
         let variants = self.variants(node, linear, [factors.clone(), bias.clone()], few);
 
-        if !self.deterministic {
-            let Tiled { scaling, kernel: tiled, tile } = self.tiled(node, linear, &x, factors.as_ref())?;
+        let product = Product { node, linear, x: &x, factors: factors.as_ref() };
+        let tilings = if self.deterministic { Vec::new() } else { self.tilings(product)? };
+        let mut taken = streamed;
+        for Tiled { up_to, scaling, kernel, tile, rows_first } in tilings {
+            let count = between(taken, up_to);
+            taken = taken.max(up_to);
             let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
-            if let Some(kernel) = scaling {
-                self.push(kernel, move |step| [picks, many(step), 1]);
+            if let Some((kernel, across)) = scaling {
+                self.push(kernel, move |step| [across, count(step), 1]);
             }
-            let mut tiled = tiled.with(context! { tile_rows, each_n, each_m, count => count_name(node) });
+            let mut tiled = kernel.with(context! { tile_rows, each_n, each_m, rows_first, count => count_name(node) });
             if let Some(bank) = &bank {
-                tiled = self.sort(node, bank, tile_rows, many, tiled)?;
+                tiled = self.sort(node, bank, tile_rows, count, tiled)?;
             }
             let tiles =
                 move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
             for part in parts {
                 for variant in &variants {
                     let ((kernel, blocks), runs) = (over(tiled.clone(), variant, part, block_rows), variant.runs());
-                    self.push(variant.tiled(kernel), move |step| [blocks, tiles(many(step)), runs(step)]);
+                    self.push(variant.tiled(kernel), move |step| {
+                        grid(rows_first, blocks, tiles(count(step)), runs(step))
+                    });
                 }
             }
         }
 
         for (number, part) in parts.iter().enumerate() {
-            let layouts = || part.runs.iter().map(|run| run.layout);
             let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
                 bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
                 part.runs[0].layout.groups,
-                layouts().map(|layout| layout.quads).max().unwrap_or(1),
-                layouts().all(|layout| layout.dtype.is_quantized() && !layout.dtype.is_narrow_and_padded(cols)),
+                part.runs.iter().map(|run| run.layout.quads).max().unwrap_or(1),
+                part.may_round(cols),
             );
             let norm = norm_params(linear.norm.as_ref());
             let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
             for variant in &variants {
-                let kernel = kernel.clone().input_quads(&x).may_read("factors", "vec4f", variant.unshelved(&factors));
+                // Workgroups that post an adapter's ranks must come first.
+                let rows_first = self.deterministic || matches!(variant, Variant::Plain(Some(_)));
+                let kernel = kernel.clone().with(context! { rows_first }).input_quads(&x).may_read(
+                    "factors",
+                    "vec4f",
+                    variant.unshelved(&factors),
+                );
                 let kernel =
                     kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
                 let ((kernel, blocks), runs) = (over(kernel, variant, part, teams * team_rows), variant.runs());
                 let (kernel, across) = variant.streaming(kernel, blocks, number == 0);
-                self.push(kernel, move |step| match few(step) * picks {
-                    rows if rows_first => [rows, across(step), runs(step)],
-                    rows => [across(step), rows, runs(step)],
-                });
+                self.push(kernel, move |step| grid(rows_first, across(step), few(step) * picks, runs(step)));
             }
         }
         Ok(())
     }
-
-    fn tiled(&mut self, node: &Node, linear: &Linear, x: &Operand, factors: Option<&wgpu::Buffer>) -> Result<Tiled> {
-        let (tuning, norm) = (&self.device.tuning, linear.norm.as_ref());
-        let capacity = self.capacity(node.rows) * x.pieces.0;
-        let fits_f16 = self.weights.get(&node.op, &linear.weight).fits_f16;
-        if let Some(MatrixUnits { subgroup_size, narrow, wide, wide_from }) = tuning.matrix_units.filter(|_| fits_f16) {
-            let halves = x.width.next_multiple_of(2 * GROUP);
-            let (scaled, row_scales) =
-                (self.scratch("scaled rows", capacity * halves / 2)?, self.scratch("row scales", capacity)?);
-            let scaling = Self::scaling(x, norm, factors, halves).writes("out", "vec2u", &scaled);
-            let kernel = Kernel::new("matmul_units").enabling("enable f16; enable wgpu_cooperative_matrix;");
-            let kernel = kernel.with(context! { subgroup_size, halves }).reads("x", "vec4u", &scaled);
-            return Ok(Tiled {
-                scaling: Some(scaling.writes("row_scales", "f32", &row_scales)),
-                kernel: kernel.reads("row_scales", "f32", &row_scales),
-                // An expert gets few of the rows.
-                tile: if linear.bank.is_none() && linear.weight.rows() >= wide_from { wide } else { narrow },
-            });
-        }
-        let (mut input, mut scaling) = (x.clone(), None);
-        if norm.is_some() {
-            input = Operand::packed(self.scratch("scaled rows", capacity * x.width)?, x.width);
-            scaling = Some(Self::scaling(x, norm, factors, 0).output(&input));
-        }
-        Ok(Tiled { scaling, kernel: Kernel::new("matmul").input_quads(&input), tile: tuning.matmul })
-    }
 }
 
-/// How a product of many rows is done.
-struct Tiled {
-    /// Prepares the input.
-    scaling: Option<Kernel>,
-    /// The product, with its input bound.
-    kernel: Kernel,
-    tile: Tile,
+/// With `rows_first`, workgroups that read the same weights start together, so that the cache serves all but one.
+fn grid(rows_first: bool, blocks: usize, rows: usize, runs: usize) -> [usize; 3] {
+    if rows_first { [rows, blocks, runs] } else { [blocks, rows, runs] }
 }
 
 /// Binds one part of a weight, for `formats.wgsl`.

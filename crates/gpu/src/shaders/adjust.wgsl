@@ -32,15 +32,17 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var i = thread; i < count; i += THREADS) {
         let id = listed(output, i);
         if id >= VOCAB { continue; }
+        let bits = logits[first + id];
         let marks = atomicExchange(&seen[first + id], 0u);
-        if marks == 0u || !is_finite(logits[first + id]) { continue; }
-        var logit = bitcast<f32>(logits[first + id]);
+        if (marks == 0u) | !is_finite(bits) { continue; }
+        var logit = bitcast<f32>(bits);
         if marks >= RECENT {
             logit = select(logit * output.repetition_penalty, logit / output.repetition_penalty, logit > 0.0);
         }
         if marks != RECENT { logit -= output.presence_penalty + f32(marks % RECENT) * output.frequency_penalty; }
         logits[first + id] = bitcast<u32>(logit);
     }
+    if output.bias.len == 0u { return; }
     storageBarrier();
     for (var i = thread * 2u; i < output.bias.len; i += THREADS * 2u) {
         let at = first + step.words[output.bias.at + i];

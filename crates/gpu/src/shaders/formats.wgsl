@@ -18,7 +18,7 @@ fn either(a: vec4u, b: vec4u, mask: u32) -> vec4u {
 
 {% for layout in layouts %}
 {% set T = layout.dtype %}
-struct Bits_{{ T }} { quads: array<vec4u, {{ layout.quads or 1 }}>, words: vec3u, own: u32, common_: u32 }
+struct Bits_{{ T }} { quads: array<vec4u, {{ layout.quads or 1 }}>, words: vec3u, own: u32, own_shift: u32, common_: u32 }
 
 fn fetch_{{ T }}(row: u32, group: u32) -> Bits_{{ T }} {
     var bits: Bits_{{ T }};
@@ -29,7 +29,9 @@ fn fetch_{{ T }}(row: u32, group: u32) -> Bits_{{ T }} {
     bits.words[{{ plane }}] = words[row * 4u + {{ layout.bits_at + plane * layout.groups }}u + group];
     {% endfor %}
     {% if layout.own_bytes == 2 %}
-    bits.own = words[row * 4u + {{ layout.own_at }}u + group / 2u] >> (group % 2u * 16u);
+    bits.own = words[row * 4u + {{ layout.own_at }}u + group / 2u];
+    // To shift them here would be to wait for them.
+    bits.own_shift = group % 2u * 16u;
     {% elif layout.own_bytes == 4 %}
     bits.own = words[row * 4u + {{ layout.own_at }}u + group];
     {% endif %}
@@ -73,21 +75,22 @@ fn quants_{{ T }}(bits: Bits_{{ T }}, j: u32) -> u32 {
 }
 
 fn scales_{{ T }}(bits: Bits_{{ T }}) -> vec4f {
+    let own = bits.own >> bits.own_shift;
     {% if T in ["Q4_1", "Q5_1"] %}
-    return (unpack2x16float(bits.own) * vec2f(1.0, -1.0)).xxyy;
+    return (unpack2x16float(own) * vec2f(1.0, -1.0)).xxyy;
     {% elif T in ["Q4_K", "Q5_K"] %}
-    return (unpack2x16float(bits.common_) * floats(bits.own).xy).xxyy;
+    return (unpack2x16float(bits.common_) * floats(own).xy).xxyy;
     {% elif T == "Q2_K" %}
-    return unpack2x16float(bits.common_).xxyy * vec4f((vec4u(bits.own) >> vec4u(0, 8, 4, 12)) & vec4u(15));
+    return unpack2x16float(bits.common_).xxyy * vec4f((vec4u(own) >> vec4u(0, 8, 4, 12)) & vec4u(15));
     {% else %}
     {% if T == "Q8_K" %}
     let scales = vec2f(bitcast<f32>(bits.common_));
     {% elif T == "MXFP4" %}
-    let scales = vec2f(bitcast<f32>(bits.own << 16u));
+    let scales = vec2f(bitcast<f32>(own << 16u));
     {% elif layout.has_common %}
-    let scales = unpack2x16float(bits.common_).x * floats(bits.own).xy;
+    let scales = unpack2x16float(bits.common_).x * floats(own).xy;
     {% else %}
-    let scales = unpack2x16float(bits.own).xx;
+    let scales = unpack2x16float(own).xx;
     {% endif %}
     return vec4f(scales, scales * {{ {"Q4_0": 8, "Q5_0": 16, "MXFP4": 16, "Q3_K": 4, "Q6_K": 32}[T] | default(0) }}.0);
     {% endif %}

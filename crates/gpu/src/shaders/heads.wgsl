@@ -71,10 +71,6 @@ fn weight(score: f32, peak: f32) -> f32 {
     return exp(select(gap, -100.0, gap < -100.0));
 }
 
-fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
 // The elements of a quad. Those past the end of the head repeat its last.
 fn elements(quad: u32) -> vec4u {
     return min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(HEAD_DIM - 1u));

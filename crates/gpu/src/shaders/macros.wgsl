@@ -49,6 +49,10 @@ fn token_id(word: u32) -> u32 {
 
 {# The arguments of `exp` and `tanh` are bounded, since some drivers give NaN where they would overflow. #}
 {% macro functions() %}
+fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
 fn sigmoid(x: f32) -> f32 {
     return 1.0 / (1.0 + exp(min(-x, 80.0)));
 }

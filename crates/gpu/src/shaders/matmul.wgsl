@@ -21,10 +21,6 @@ fn weight_row(column: u32) -> u32 {
     return {% if gate %}column % (BLOCK_ROWS / 2u) * 2u + column / (BLOCK_ROWS / 2u){% else %}column{% endif %};
 }
 
-fn add_dot(sum: f32, w: vec4f, x: vec4f) -> f32 {
-    return fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sum))));
-}
-
 {% for run in runs %}
 {% set T = run.layout.dtype %}
 fn block_{{ loop.index0 }}(first: u32, end: u32, tile: u32, thread: u32) {

@@ -1,11 +1,12 @@
 {# A weight times one row of activations: the decode product, bound by how fast the weights stream in.
 
    A workgroup stages the row in shared memory, a chunk at a time, with the norm's factors applied and, if `integer`,
-   rounded to int8 with a scale for each 16 values. The norm's divisor is a scalar, so it waits until the end.
+   rounded to int8. The norm's divisor is a scalar, so it waits until the end.
    The threads form teams. The lanes of a team take adjacent groups, and each uses its group of activations for
-   `team_rows` rows of weights. The first weights are fetched before the staging, which hides their latency. #}
+   `team_rows` rows of weights. A driver may move the first fetches behind the staging; NVIDIA's does, and is faster for it. #}
 {% from "macros.wgsl" import quads %}
 {% include "formats.wgsl" %}
+{% include "dots.wgsl" %}
 {{ quads(x) }}
 {% set threads = lanes * teams %}
 {% set chunk = lanes * steps %}
@@ -40,19 +41,11 @@ var<workgroup> staged: array<array<vec4u, CHUNK>, 2>;
 var<workgroup> staged_scales: array<array<vec2f, CHUNK>, 2>; // the scale, and the sum of the rounded values
 {% set pieces = 2 * chunk %}
 
-struct Activations { quants: array<vec4u, 2>, scales: vec2f, sums: vec2f }
-
 fn stage(row: u32, first_group: u32, half: u32) {
     {{ inputs(4, "first_group * 8u + half * 4u") }}
-    let peaks = max(max(abs(x0), abs(x1)), max(abs(x2), abs(x3)));
-    let peak = max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), 1e-30);
-    let quants = vec4u({% for j in range(4) %}pack4x8snorm(x{{ j }} * (1.0 / peak)), {% endfor %});
-    let sum = 0{% for j in range(4) %} + dot4I8Packed(quants[{{ j }}], 0x01010101u){% endfor %};
-    // Rounding would hide a value that is not finite. It must reach the logits, so it goes into the scale.
-    let total = dot(x0 + x1 + x2 + x3, vec4f(1.0));
-    let scale = select(peak / 127.0, total, (bitcast<u32>(total) & 0x7f800000u) == 0x7f800000u);
-    staged[half % 2u][half / 2u] = quants;
-    staged_scales[half % 2u][half / 2u] = vec2f(scale, scale * f32(sum));
+    let values = rounded(x0, x1, x2, x3);
+    staged[half % 2u][half / 2u] = values.quants;
+    staged_scales[half % 2u][half / 2u] = vec2f(values.scale, values.sum);
 }
 
 fn activations(group: u32) -> Activations {
@@ -62,8 +55,6 @@ fn activations(group: u32) -> Activations {
 {% else %}
 var<workgroup> staged: array<array<vec4f, CHUNK + 1u>, 8>;
 {% set pieces = 8 * chunk %}
-
-struct Activations { quads: array<vec4f, 8>, sums: vec2f }
 
 fn stage(row: u32, first_group: u32, quad: u32) {
     {{ inputs(1, "first_group * 8u + quad") }}
@@ -75,25 +66,6 @@ fn activations(group: u32) -> Activations {
     return Activations(x, vec2f(dot(x[0] + x[1] + x[2] + x[3], vec4f(1.0)), dot(x[4] + x[5] + x[6] + x[7], vec4f(1.0))));
 }
 {% endif %}
-
-{% for layout in layouts %}
-{% set T = layout.dtype %}
-fn dot_{{ T }}(bits: Bits_{{ T }}, x: Activations) -> f32 {
-    {% if layout.quantized %}
-    var halves = {% if integer %}vec2i(){% else %}vec2f(){% endif %};
-    {% for j in range(8) %}
-    {% if integer %}
-    halves[{{ j // 4 }}] += dot4I8Packed(quants_{{ T }}(bits, {{ j }}u), x.quants[{{ j // 4 }}][{{ j % 4 }}]);
-    {% else %}
-    halves[{{ j // 4 }}] += dot(floats(quants_{{ T }}(bits, {{ j }}u)), x.quads[{{ j }}]);
-    {% endif %}
-    {% endfor %}
-    return dot(scales_{{ T }}(bits), vec4f({% if integer %}vec2f(halves) * x.scales{% else %}halves{% endif %}, -x.sums));
-    {% else %}
-    return 0.0{% for j in range(8) %} + dot(weights_{{ T }}(bits, {{ j }}u), x.quads[{{ j }}]){% endfor %};
-    {% endif %}
-}
-{% endfor %}
 
 fn total(line: u32) -> f32 {
     var sums = vec4f();

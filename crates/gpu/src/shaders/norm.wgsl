@@ -1,5 +1,6 @@
 {# Scales rows, with a workgroup for each: by an RMS norm if `norm`, and then, if `halves` is not 0, into f16 for the
-   matrix units. Such a row is `halves` long, padded with zeros, and times its `row_scales` gives the true values.
+   matrix units. Such a row is `halves` long, padded with zeros, has its quads in the order xzyw, and times its
+   `row_scales` gives the true values.
    If `centered` is defined and true, the mean is taken off first, and a bias is added last. #}
 {% from "macros.wgsl" import at, quads %}
 {{ quads(x) }}
@@ -64,7 +65,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var quad = thread; quad < QUADS; quad += THREADS) {
         let values = deviations(row, quad, mean) * factors_of(quad);
         {% if halves %}
-        out[row * QUADS + quad] = vec2u(pack2x16float(values.xy / unit), pack2x16float(values.zw / unit));
+        out[row * QUADS + quad] = vec2u(pack2x16float(values.xz / unit), pack2x16float(values.yw / unit));
         {% else %}
         let cols = min(quad * 4u + vec4u(0, 1, 2, 3), vec4u(WIDTH - 1u));
         let result = values * scale{% if centered %} + bias[quad]{% endif %}{% if add is defined %} + vec4f({% for c in "xyzw" %}{{ at(add, "row", "cols." ~ c) }}, {% endfor %}){% endif %};

@@ -119,12 +119,4 @@ fn finish(query: u32, row: u32, head: u32, quad: u32) {
     for (var part = 0u; part < PARTS; part++) { mass += by_part[query][part]; }
     put(row, head, quad, sum / mass);
 }
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    // A tile of rows may span sequences, and each has its own keys.
-    let end = min((group.y + 1u) * {{ tile_rows }}u, step.rows);
-    for (var row = group.y * {{ tile_rows }}u; row < end; row = field(row, SEQUENCE_END)) {
-        attend(row, min(end, field(row, SEQUENCE_END)) - row, group.x * TILE_HEADS, thread);
-    }
-}
+{% include "spans.wgsl" %}

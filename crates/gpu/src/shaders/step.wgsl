@@ -24,6 +24,7 @@ struct Output {
 struct Step {
     rows: u32,
     outputs: u32,
+    sequences: u32,
     output: array<Output, {{ max_outputs }}>,
     words: array<u32>, // a record for each row, the adapter of each row and output, then page tables and lists
 }

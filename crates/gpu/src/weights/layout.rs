@@ -117,7 +117,7 @@ impl Layout {
             DType::Q4_1 => scale(0) * 15.0 + scale(2),
             DType::Q5_0 => scale(0) * 16.0,
             DType::Q5_1 => scale(0) * 31.0 + scale(2),
-            DType::MXFP4 => mxfp4_scale(blocks().map(|block| block[0]).fold(0, u8::max)) * 12.0,
+            DType::MXFP4 => mxfp4_scale(blocks().map(|block| block[0]).fold(0, u8::max)) * 16.0,
             DType::Q2_K => scale(80) * 15.0 * 3.0 + scale(82) * 15.0,
             DType::Q3_K => scale(108) * 32.0 * 4.0,
             DType::Q4_K => scale(0) * 63.0 * 15.0 + scale(2) * 63.0,

@@ -41,6 +41,13 @@ pub struct Run {
     pub offset_bytes: usize,
 }
 
+impl Part {
+    /// Whether the activations that meet these rows of `cols` weights may be rounded to int8.
+    pub fn may_round(&self, cols: usize) -> bool {
+        self.runs.iter().all(|run| run.layout.dtype.is_quantized() && !run.layout.dtype.is_narrow_and_padded(cols))
+    }
+}
+
 impl Run {
     fn end_bytes(&self) -> usize {
         self.offset_bytes + self.rows * self.layout.row_bytes()

@@ -7,7 +7,7 @@ use blueshift_graph::{Backend, CacheType, Graph};
 use blueshift_testkit::{cases, conformance::everywhere, full};
 use naga::{
     back::{hlsl, msl},
-    valid::{Capabilities, ValidationFlags, Validator},
+    valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
 };
 use pollster::block_on;
 
@@ -57,10 +57,10 @@ impl Profile {
         let mut device = Device::adopt(device, queue, false);
         device.retune(self.kind, self.integer_dots);
         device.tuning.lanes = self.lanes;
-        // Tiny models have weights on both sides of this size.
-        device.tuning.matrix_units = self.matrix_units.then_some(MatrixUnits { wide_from: 128, ..MatrixUnits::WARPS });
+        device.tuning.matrix_units = self.matrix_units.then(|| crate::scaled_down(MatrixUnits::WARPS));
         // Only Vulkan has the matrix units.
-        device.on_shader = (!self.matrix_units).then_some(translate);
+        device.on_shader =
+            Some(if self.matrix_units { |_, source| _ = validate(source, Capabilities::all()) } else { translate });
         device
     }
 
@@ -88,11 +88,18 @@ impl Profile {
     }
 }
 
+/// Unlike a device, this says what is wrong.
+fn validate(source: &str, capabilities: Capabilities) -> (naga::Module, ModuleInfo) {
+    let module =
+        naga::front::wgsl::parse_str(source).unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+    (module, info.unwrap_or_else(|error| panic!("{}", error.emit_to_string(source))))
+}
+
 /// Translates a shader to Metal and to HLSL.
 fn translate(device: &Device, source: &str) {
-    let module = naga::front::wgsl::parse_str(source).unwrap();
     let capabilities = Capabilities::intersection(msl::supported_capabilities(), hlsl::supported_capabilities());
-    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).unwrap();
+    let (module, info) = validate(source, capabilities);
     let options = msl::Options { lang_version: (2, 3), ..Default::default() };
     msl::write_string(&module, &info, &options, &Default::default()).unwrap();
     let shader_model = if device.tuning.lanes > 1 { hlsl::ShaderModel::V6_4 } else { hlsl::ShaderModel::V5_1 };
@@ -111,7 +118,7 @@ fn weights_that_turn_out_not_to_fit_f16_get_the_portable_product() {
     static PORTABLE: AtomicUsize = AtomicUsize::new(0);
     let mut device = NVIDIA.device();
     device.on_shader = Some(|_, source| {
-        let is_portable_tile = source.contains("fn places(") && !source.contains("coopLoad");
+        let is_portable_tile = source.contains("x_tile") && !source.contains("coopLoad");
         PORTABLE.fetch_add(is_portable_tile.into(), Relaxed);
     });
     for (size, expected) in [(1.0, 0), (1e6, 1)] {

@@ -11,7 +11,7 @@ mod shapes;
 
 use blueshift_cpu::Cpu;
 use blueshift_formats::{DType, Tensor};
-use blueshift_gpu::{Adapter, Device, Gpu, Kind, Setup};
+use blueshift_gpu::{Adapter, Device, Gpu, Kind, MatrixUnits, Setup};
 use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
     Missing, Rng,
@@ -43,8 +43,14 @@ fn conform(baseline: bool, cache_type: CacheType, check: fn(&Suite)) {
     conform_on(device, &cache_type.into(), check);
 }
 
+/// So that tiny models take every tile.
+fn scaled_down(units: MatrixUnits) -> MatrixUnits {
+    MatrixUnits { busy_workgroups: 1, ..units }
+}
+
 fn conform_on(mut device: Device, setup: &Setup, check: fn(&Suite)) {
     device.tuning.step_rows = 192;
+    device.tuning.matrix_units = device.tuning.matrix_units.map(scaled_down);
     let tolerances = match setup.cache_type {
         CacheType::F32 => Tolerances::EXACT,
         CacheType::F16 => Tolerances::FAST,
@@ -119,14 +125,16 @@ fn real_shapes_agree_with_the_oracle() {
         return skip(Missing::Hardware, "real shapes need a real GPU");
     }
     let devices = [tuned, baseline];
-    for shape in shapes::SHAPES {
-        println!("{}", shape.name);
-        assert_agrees(
-            &devices,
-            &shapes::llama(shape, 2),
-            if shape.hidden < 1000 { &[128, 70, 1, 3] } else { &[20, 1] },
-        );
-    }
+    // Each length takes other kernels.
+    let check = |shape: shapes::Shape| {
+        let lengths: &[usize] = if shape.hidden < 2000 { &[128, 70, 1, 2, 3, 12] } else { &[66, 20, 9, 1, 2, 3] };
+        assert_agrees(&devices, &shapes::llama(shape, 2), lengths);
+    };
+    std::thread::scope(|scope| {
+        for shape in shapes::SHAPES {
+            std::thread::Builder::new().name(shape.name.into()).spawn_scoped(scope, move || check(shape)).unwrap();
+        }
+    });
 }
 
 /// With weights of about this size.

@@ -37,6 +37,8 @@ fn settings(vocab: usize) -> Vec<Rules> {
         warm(),
         Rules { top_k: 1, ..warm() },
         Rules { top_k: 5, temperature: 30.0, ..warm() },
+        Rules { top_k: 230, top_p: 0.5, min_p: 0.1, ..warm() },
+        Rules { top_p: 0.8, min_p: 0.2, ..warm() },
         Rules { top_k: 3000, top_p: 0.3, ..warm() },
         Rules { top_p: 0.6, ..warm() },
         Rules { top_p: 0.0, ..warm() },

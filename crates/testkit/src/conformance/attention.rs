@@ -18,6 +18,8 @@ struct Shape {
     norms: bool,
     cap: Option<f32>,
     sinks: bool,
+    /// Multiplies the scores, and with them their errors.
+    sharpness: f32,
     /// One for each layer. A layer's queries are the result of the one before.
     windows: &'static [Option<usize>],
 }
@@ -32,6 +34,7 @@ const fn shape(head_dim: usize, kv_heads: usize, group: usize, windows: &'static
         norms: false,
         cap: None,
         sinks: false,
+        sharpness: 1.0,
         windows,
     }
 }
@@ -47,6 +50,8 @@ impl Suite<'_> {
             Shape { pairing, still: 22, sinks: true, ..shape(32, 1, 8, &[Some(64)]) },
             Shape { pairing, ..shape(64, 3, 3, &[None]) },
             Shape { cap: Some(2.0), still: 64, ..shape(64, 2, 1, &[Some(100)]) },
+            // A late score is often so far above the earlier ones that their weights vanish.
+            Shape { sharpness: 8.0, ..shape(48, 1, 2, &[None]) },
             Shape { still: 512, ..shape(576, 1, 2, &[None]) },
             Shape { norms: true, still: 98, ..shape(128, 1, 5, &[None]) },
             Shape { norms: true, ..shape(256, 1, 4, &[Some(40)]) },
@@ -67,7 +72,7 @@ impl Suite<'_> {
     }
 
     fn layers(&self, shape: Shape, plan: Plan) -> Case {
-        let Shape { head_dim, kv_heads, group, pairing, still, norms, cap, sinks, windows } = shape;
+        let Shape { head_dim, kv_heads, group, pairing, still, norms, cap, sinks, sharpness, windows } = shape;
         let name = format!("{shape:?}");
         let mut g = Sketch::new(&name);
         let kv_width = kv_heads * head_dim;
@@ -85,7 +90,7 @@ impl Suite<'_> {
             let kind = g.graph.windows.iter().position(|known| known == window).expect("it was just added");
             g.graph.caches.push(Cache { kv_heads, head_dim, kind });
             let [q_norm, k_norm] = [(); 2].map(|()| norms.then(|| g.norm(head_dim)));
-            let scale = 1.3 / (head_dim as f32).sqrt();
+            let scale = 1.3 * sharpness / (head_dim as f32).sqrt();
             let (rope, sinks) =
                 ((still < head_dim).then_some(kind), sinks.then(|| g.normals(&[kv_heads * group], 3.0)));
             let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cap, sinks, cache };
@@ -93,6 +98,6 @@ impl Suite<'_> {
             // Two layers of one kind must not cache the same values, or their places could be confused unnoticed.
             (k, v) = if cache % 2 == 1 { (v, k) } else { (k, v) };
         }
-        Case::new(name, g.finish(q), plan, self.tolerances.attention)
+        Case::new(name, g.finish(q), plan, sharpness * self.tolerances.attention)
     }
 }

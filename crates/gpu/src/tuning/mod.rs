@@ -2,6 +2,10 @@
 //!
 //! The figures come from `examples/tune.rs` on an H200 and an H100; no other GPU has been measured.
 
+mod units;
+
+pub use units::{MatrixUnits, UnitTile};
+
 use crate::Kind;
 
 /// What a device's kernels are built with.
@@ -19,6 +23,8 @@ pub struct Tuning {
     pub integer_dots: bool,
     /// The most rows for which a product streams the weights once for each, instead of using tiles.
     pub matvec_up_to: usize,
+    /// The same for a bank, whose rows seldom share a matrix.
+    pub bank_matvec_up_to: usize,
     /// Threads in a matvec workgroup.
     pub matvec_threads: usize,
     /// The most threads that share a row of weights.
@@ -34,9 +40,11 @@ pub struct Tuning {
     /// With this, a matvec's own dispatch computes an adapter's `A · x`, and a workgroup asks so often for it before it
     /// does that work by itself. It suits devices that run workgroups in order and fairly. Others take a dispatch more.
     pub patience: Option<usize>,
+    /// The tiles of a product of a few rows.
+    pub thin: Thin,
     /// The tiles of a product of many rows, where `each` counts a thread's rows.
     pub matmul: Tile,
-    /// Whether, and in what tiles, prefill uses the matrix units.
+    /// Whether, and how, steps of several rows use the matrix units.
     pub matrix_units: Option<MatrixUnits>,
     /// How many adjacent threads can add up their values without a barrier: up to 32 with subgroups, and else 1.
     pub lanes: usize,
@@ -54,19 +62,6 @@ pub struct Tuning {
     pub queries: usize,
 }
 
-/// The shape of a product on matrix units.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MatrixUnits {
-    /// Threads in a subgroup.
-    pub subgroup_size: usize,
-    /// For weights of few rows, which would leave the device idle in larger tiles. `each` counts a subgroup's 16 rows.
-    pub narrow: Tile,
-    /// For the others.
-    pub wide: Tile,
-    /// The fewest rows of a weight for `wide`.
-    pub wide_from: usize,
-}
-
 /// How a product is cut up. Each pair is rows of weights, and rows of activations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
@@ -74,6 +69,21 @@ pub struct Tile {
     pub size: [usize; 2],
     /// What each of its members computes.
     pub each: [usize; 2],
+}
+
+/// The shape of a product in thin tiles. `matmul_thin.wgsl` explains the words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Thin {
+    /// The most rows of a step that takes them.
+    pub up_to: usize,
+    /// Threads in a workgroup.
+    pub threads: usize,
+    /// The rows of weights and of activations for one thread.
+    pub each: [usize; 2],
+    /// How many threads keep the device busy. A weight of fewer rows gets more lanes.
+    pub busy_threads: usize,
+    /// The fewest lanes.
+    pub lanes: usize,
 }
 
 /// The shape of a matvec workgroup. `matvec.wgsl` explains the words.
@@ -94,37 +104,6 @@ pub(crate) struct AttentionTile {
     pub heads: usize,
 }
 
-impl MatrixUnits {
-    /// The features that they need.
-    pub(crate) const FEATURES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX
-        .union(wgpu::Features::SUBGROUP)
-        .union(wgpu::Features::SHADER_F16);
-
-    /// For subgroups of 32 threads.
-    pub const WARPS: Self = Self {
-        subgroup_size: 32,
-        narrow: Tile { size: [64, 64], each: [2, 2] },
-        wide: Tile { size: [128, 128], each: [2, 4] },
-        wide_from: 3072,
-    };
-
-    /// The kernel needs 16 × 16 tiles of f16 with f32 sums, and one subgroup size that is known beforehand.
-    /// With an adapter it binds one buffer more than any other.
-    pub(crate) fn choose(adapter: &wgpu::Adapter) -> Option<Self> {
-        use wgpu::CooperativeScalarType::{F16, F32};
-        let info = adapter.get_info();
-        let suits = |unit: &wgpu::CooperativeMatrixProperties| {
-            [unit.m_size, unit.n_size, unit.k_size] == [16; 3] && (unit.ab_type, unit.cr_type) == (F16, F32)
-        };
-        let usable = adapter.features().contains(Self::FEATURES)
-            && adapter.cooperative_matrix_properties().iter().any(suits)
-            && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
-            && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10
-            && adapter.limits().max_storage_buffers_per_shader_stage >= 9;
-        usable.then_some(Self::WARPS)
-    }
-}
-
 impl Tuning {
     pub(crate) fn choose(kind: Kind, integer_dots: bool, limits: &wgpu::Limits, binding_bytes: u64) -> Self {
         let shared_bytes = limits.max_compute_workgroup_storage_size as usize;
@@ -138,15 +117,23 @@ impl Tuning {
             step_rows: if discrete { 512 } else { 128 },
             step_products: if discrete { 4_200_000_000_000 } else { 200_000_000_000 },
             integer_dots,
-            matvec_up_to: if discrete { 16 } else { 8 },
+            matvec_up_to: if discrete { 2 } else { 1 },
+            bank_matvec_up_to: if discrete { 16 } else { 8 },
             matvec_threads: threads,
             matvec_lanes: 32,
-            matvec_workgroups: if discrete { 512 } else { 128 },
+            matvec_workgroups: if discrete { 256 } else { 128 },
             matvec_team_rows: 4,
             matvec_unroll: 32,
             matvec_ahead: 4,
-            // Not measured: meant to outlast any posting, and to be spent in under a millisecond.
+            // Meant to outlast any posting, and to be spent in under a millisecond. It saves a tenth of an adapted step.
             patience: discrete.then_some(1000),
+            thin: Thin {
+                up_to: if discrete { 64 } else { 32 },
+                threads: if roomy { 128 } else { 64 },
+                each: [4, 4],
+                busy_threads: if discrete { 65536 } else { 8192 },
+                lanes: 8,
+            },
             matmul: Tile { size: if roomy { [128, 64] } else { [64, 64] }, each: [8, 4] },
             matrix_units: None,
             lanes: 1,
@@ -168,6 +155,7 @@ impl Tuning {
             matvec_team_rows: 2,
             matvec_unroll: 4,
             matvec_ahead: 1,
+            thin: Thin { up_to: 8, threads: 32, each: [2, 4], busy_threads: 0, lanes: 4 },
             matmul: Tile { size: [32, 16], each: [4, 4] },
             short_threads: 32,
             split_threads: 32,
@@ -207,6 +195,14 @@ impl Tuning {
         let all_steps = groups.div_ceil(lanes);
         let steps = all_steps.div_ceil(all_steps.div_ceil(most_steps));
         Matvec { integer, lanes, teams, team_rows, steps, ahead: (2 * self.matvec_ahead / quads.max(2)).max(1) }
+    }
+
+    /// The lanes and the tile for a weight of `rows` rows, each of `groups` groups.
+    pub(crate) fn thin_tile(&self, rows: usize, groups: usize) -> (usize, Tile) {
+        let Thin { threads, each, busy_threads, lanes, .. } = self.thin;
+        let most_lanes = (busy_threads * each[0] / rows).next_power_of_two().clamp(lanes, threads);
+        let lanes = groups.div_ceil(groups.div_ceil(most_lanes));
+        (lanes, Tile { size: [threads / lanes * each[0], each[1]], each })
     }
 
     /// For `group` heads that share a cache head of `quads` quads. `None` if a head is too large.
