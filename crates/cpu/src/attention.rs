@@ -88,10 +88,15 @@ impl Layer<'_> {
         self.queries.values.width / (self.layout.cache.kv_heads * self.layout.cache.head_dim)
     }
 
-    /// The cache indices that a row attends to.
+    /// The cache indices that a row of a sequence attends to.
     #[inline]
-    pub fn visible(&self, row: usize) -> Range<usize> {
-        self.step.rows[row].visible(self.layout.window)
+    pub fn visible(&self, sequence: usize, row: usize) -> Range<usize> {
+        let (row, Layout { window, both_ways, .. }) = (&self.step.rows[row], self.layout);
+        if both_ways {
+            row.visible_both_ways(window, self.step.sequences[sequence].rows.len())
+        } else {
+            row.visible(window)
+        }
     }
 
     /// The keys and values of a head, in the page that holds a sequence's cache index.

@@ -10,7 +10,7 @@ use crate::{
     adapters::Adapters,
     attention::{Entries, Heads, Layer, Turns, Writer},
     kernels::{Kernels, Operands, interrupted},
-    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by},
+    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by, sum},
     pool::Pool,
     program::{Op, Program, locate},
     recurrent::Recurrence,
@@ -142,7 +142,7 @@ impl Executor {
                 add.inspect(|&add| add_to(out, view(add).row(row)));
             }),
             Op::LayerNorm { x, norm, bias } => edit(*x, &|_, out| {
-                let mean = out.iter().sum::<f32>() / out.len() as f32;
+                let mean = sum(out) / out.len() as f32;
                 out.iter_mut().for_each(|x| *x -= mean);
                 kernels.normalize(norm, out);
                 add_to(out, bias);

@@ -58,6 +58,7 @@ pub struct Options {
 /// A graph loaded for the CPU. A step is computed while it is submitted.
 pub struct Cpu {
     executor: Executor,
+    limits: Limits,
     outcomes: HashMap<Ticket, Vec<Outcome>>,
     submitted: u64,
     meter: Meter,
@@ -85,7 +86,17 @@ impl Cpu {
         let program = Program::load(graph, &meter, progress).await?;
         let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
         let weight_bytes = meter.read().kinds[Held::Weights as usize].current;
-        Ok(Self { executor, outcomes: HashMap::new(), submitted: 0, meter, filled: HashSet::new(), weight_bytes })
+        // An encoder's sequence cannot be cut, so only memory bounds it.
+        let limits = Limits { rows: if graph.is_encoder { 1 << 30 } else { ROWS }, ..LIMITS };
+        Ok(Self {
+            executor,
+            limits,
+            outcomes: HashMap::new(),
+            submitted: 0,
+            meter,
+            filled: HashSet::new(),
+            weight_bytes,
+        })
     }
 
     /// Loads a graph on the reference for all other kernels: scalar code on one thread, with an f32 cache.
@@ -113,7 +124,7 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn limits(&self) -> Limits {
-        LIMITS
+        self.limits
     }
 
     fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {

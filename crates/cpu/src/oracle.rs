@@ -107,7 +107,8 @@ fn adapt(pool: &mut Pool, Change { tokens, scale, updates }: &Change, inputs: &[
 fn attend(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let head_dim = out.len();
     let sequence = layer.step.sequences.partition_point(|sequence| sequence.rows.end <= row);
-    let pages = layer.visible(row).start / PAGE_TOKENS..layer.visible(row).end.div_ceil(PAGE_TOKENS);
+    let visible = layer.visible(sequence, row);
+    let pages = visible.start / PAGE_TOKENS..visible.end.div_ceil(PAGE_TOKENS);
     let mut cache = vec![[(); 2].map(|()| vec![0.0; PAGE_TOKENS * head_dim]); pages.len()];
     for (page, [keys, values]) in pages.clone().zip(&mut cache) {
         let [stored_keys, stored_values] = layer.head(sequence, page * PAGE_TOKENS, head / layer.group());
@@ -123,11 +124,11 @@ fn attend(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let score = |index| layer.scale * query.iter().zip(key(index)).map(|(q, k)| q * k).sum::<f32>();
     let capped = |score| layer.cap.map_or(score, |cap| soft_cap(cap, score));
     let sink = layer.sinks.map(|sinks| sinks[head]);
-    let scores: Vec<f32> = layer.visible(row).map(score).map(capped).chain(sink).collect();
+    let scores: Vec<f32> = visible.clone().map(score).map(capped).chain(sink).collect();
     let max = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let total: f32 = scores.iter().map(|score| (score - max).exp()).sum();
     out.fill(0.0);
-    for (index, score) in layer.visible(row).zip(scores) {
+    for (index, score) in visible.zip(scores) {
         let weight = (score - max).exp() / total;
         out.iter_mut().zip(value(index)).for_each(|(out, value)| *out += weight * value);
     }

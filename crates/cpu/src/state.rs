@@ -40,6 +40,8 @@ pub struct Pages {
 pub struct Layout {
     pub cache: Cache,
     pub window: Option<usize>,
+    /// Whether a row also sees the keys after its own.
+    pub both_ways: bool,
     /// The size of a head's keys, and of its values.
     pub half_bytes: usize,
     start_bytes: usize,
@@ -64,7 +66,8 @@ impl Pages {
         let mut lens = vec![0; graph.windows.len()];
         let layouts = graph.caches.iter().map(|&cache| {
             let (window, half_bytes) = (graph.windows[cache.kind], cache_type.head_bytes(cache.head_dim));
-            let layout = Layout { cache, window, half_bytes, start_bytes: lens[cache.kind] };
+            let layout =
+                Layout { cache, window, both_ways: graph.is_encoder, half_bytes, start_bytes: lens[cache.kind] };
             lens[cache.kind] = layout.head_start(cache.kv_heads);
             layout
         });

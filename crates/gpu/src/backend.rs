@@ -38,6 +38,8 @@ pub struct Setup {
     pub ample_pages: Vec<u64>,
     /// The same, for slots.
     pub ample_slots: Option<u64>,
+    /// The rows that an encoder's step should hold. It gets fewer if their activations could not be bound.
+    pub encoder_rows: usize,
     /// Is told what the device holds.
     pub meter: Meter,
     /// Is told what the host holds for uploads.

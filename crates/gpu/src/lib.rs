@@ -10,6 +10,7 @@ mod backend;
 mod device;
 mod kernel;
 mod lower;
+mod pace;
 mod part;
 mod pipeline;
 mod profile;

@@ -1,4 +1,4 @@
-//! Runs a step a few nodes at a time, for a model that does not fit. The queue keeps writes and work in order.
+//! Runs a step a few nodes at a time, for an encoder or a model that does not fit. The queue keeps writes and work in order.
 
 use std::ops::Range;
 
@@ -8,12 +8,26 @@ use blueshift_graph::{Backend, Outcome, Part, Segment, Step};
 use crate::{
     Gpu, Result,
     lower::{Seats, row_biases},
-    step::Shape,
+    pace::Submission,
+    state::Growing,
+    step::{FIRST_ATTENDING, Shape},
 };
 
 impl Gpu {
-    fn write_floats(&mut self, buffer: wgpu::Buffer, first: usize, values: &[f32]) -> Result<()> {
+    fn write_words(&mut self, buffer: wgpu::Buffer, first: usize, values: &[impl bytemuck::Pod]) -> Result<()> {
         self.queue(|_, device| device.queue.write_buffer(&buffer, 4 * first as u64, bytemuck::cast_slice(values)))
+    }
+
+    fn start_nodes(&mut self, nodes: Range<usize>, shape: &Shape) -> Result<()> {
+        let dispatches = self.program.starts[nodes.start]..self.program.starts[nodes.end];
+        if dispatches.is_empty() {
+            return Ok(());
+        }
+        self.queue(|gpu, device| {
+            let mut commands = device.raw.create_command_encoder(&Default::default());
+            gpu.program.replay.record(&mut commands, dispatches, shape, |_, _| {});
+            device.queue.submit([commands.finish()]);
+        })
     }
 }
 
@@ -25,15 +39,15 @@ impl Part for Gpu {
     }
 
     fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<()> {
-        let dispatches = self.program.starts[nodes.start]..self.program.starts[nodes.end];
-        if dispatches.is_empty() {
-            return Ok(());
+        let mut shape = Shape::of(step, &self.shelves);
+        let Some(pace) = &self.program.pace else { return self.start_nodes(nodes, &shape) };
+        for Submission { nodes, attending } in pace.submissions(nodes, &shape) {
+            let words = self.state.buffer(Growing::Step).clone();
+            self.write_words(words, FIRST_ATTENDING, &[attending.start as u32])?;
+            shape.attending = attending;
+            self.start_nodes(nodes, &shape)?;
         }
-        self.queue(|gpu, device| {
-            let mut commands = device.raw.create_command_encoder(&Default::default());
-            gpu.program.replay.record(&mut commands, dispatches, &Shape::of(step, &gpu.shelves), |_, _| {});
-            device.queue.submit([commands.finish()]);
-        })
+        Ok(())
     }
 
     fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>>> {
@@ -41,7 +55,7 @@ impl Part for Gpu {
     }
 
     fn write(&mut self, node: usize, values: &[f32]) -> Result<()> {
-        self.write_floats(self.program.results[node].clone(), 0, values)
+        self.write_words(self.program.results[node].clone(), 0, values)
     }
 
     fn fill<'a>(&'a mut self, node: usize, seat: usize, expert: &'a [Segment]) -> Pending<'a, Result<()>> {
@@ -51,7 +65,7 @@ impl Part for Gpu {
             self.upload.rows(expert, *ways, first, parts, &mut |_, _| {}).await?;
             let Some(bias) = bias.clone() else { return Ok(()) };
             let values = row_biases(expert, *ways).await?;
-            self.write_floats(bias, first, &values)
+            self.write_words(bias, first, &values)
         })
     }
 

@@ -1,5 +1,7 @@
 //! Writes a step as the words that `step.wgsl` declares.
 
+use std::ops::Range;
+
 use blueshift_graph::{Graph, PAGE_TOKENS, Rope, Rows, Sample, Step, Token};
 use minijinja::{Value, context};
 
@@ -11,7 +13,9 @@ pub const MAX_OUTPUTS: usize = 64;
 pub const NONE: u32 = u32::MAX;
 
 const OUTPUT_WORDS: usize = 19;
-const HEADER_WORDS: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
+/// The word that holds the start of [`Shape::attending`].
+pub const FIRST_ATTENDING: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
+const HEADER_WORDS: usize = FIRST_ATTENDING + 1;
 const FIXED_FIELDS: usize = 8;
 /// The field in which the record of row `n` has the first row of sequence `n`.
 const FIRST_ROW: usize = 7;
@@ -20,6 +24,8 @@ const FIRST_ROW: usize = 7;
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub rows: usize,
+    /// The rows for which an encoder's attention is computed: all, unless that would take too long at once.
+    pub attending: Range<usize>,
     pub sequences: usize,
     pub outputs: usize,
     /// Whether every sequence has a single row, as in decode.
@@ -43,6 +49,7 @@ impl Shape {
         let mut samples = step.outputs.iter().filter_map(|output| output.sample.as_ref());
         Self {
             rows: step.rows.len(),
+            attending: 0..step.rows.len(),
             sequences: step.sequences.len(),
             outputs: step.outputs.len(),
             lone_rows: step.rows.len() == step.sequences.len(),

@@ -7,6 +7,7 @@
 mod adapter;
 mod backend;
 mod builder;
+mod encoder;
 mod fit;
 mod ir;
 mod meter;
@@ -17,7 +18,8 @@ mod step;
 
 pub use adapter::{Adapted, Adapter, Update};
 pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Place, Ticket};
-pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe};
+pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe, describe_encoder};
+pub use encoder::Encoder;
 pub use fit::Targets;
 pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,

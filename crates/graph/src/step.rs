@@ -67,6 +67,12 @@ impl Row {
         let end = self.index as usize + 1;
         window.map_or(0, |window| end.saturating_sub(window))..end
     }
+
+    /// The same in an encoder, where its sequence has `length` rows.
+    pub fn visible_both_ways(&self, window: Option<usize>, length: usize) -> Range<usize> {
+        self.visible(window).start
+            ..window.map_or(length, |window| length.min(window.saturating_add(self.index as usize)))
+    }
 }
 
 /// A sequence's share of a step.

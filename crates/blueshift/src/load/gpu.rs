@@ -61,13 +61,32 @@ impl Gpu {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Box<dyn Part>> {
         let (ample_pages, slots) = plan.layout.apportion(plan.cache_bytes, plan.shown.context, &plan.limits);
-        let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
-        let (cache_type, deterministic) = (loader.cache_type.internal(), loader.deterministic);
-        let setup = gpu::Setup { cache_type, deterministic, ample_pages, ample_slots: Some(slots), meter, host_meter };
+        let setup = gpu::Setup { ample_pages, ample_slots: Some(slots), ..setup(loader, meters) };
+        self.compile(graph, setup, progress).await
+    }
+
+    /// The same for an encoder, whose steps should hold `rows` rows.
+    pub async fn load_encoder(
+        &self,
+        graph: &Graph,
+        loader: &Loader,
+        rows: usize,
+        meters: &Meters,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Box<dyn Part>> {
+        self.compile(graph, gpu::Setup { encoder_rows: rows, ..setup(loader, meters) }, progress).await
+    }
+
+    async fn compile(&self, graph: &Graph, setup: gpu::Setup, progress: &mut dyn FnMut(u64)) -> Result<Box<dyn Part>> {
         let loaded = gpu::Gpu::load(&self.0, graph, setup, progress).await.map_err(Error::backend)?;
         self.1.save(&self.0);
         Ok(Box::new(loaded))
     }
+}
+
+fn setup(loader: &Loader, meters: &Meters) -> gpu::Setup {
+    let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
+    gpu::Setup { deterministic: loader.deterministic, meter, host_meter, ..loader.cache_type.internal().into() }
 }
 
 /// The file in which a device's compiled kernels wait for the next process.

@@ -1,6 +1,7 @@
 //! From a source to a model: read the headers, plan its memory, then place the weights while the tokenizer is built.
 
 mod device;
+mod encoder;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 mod info;
@@ -267,6 +268,12 @@ impl Loader {
 
     fn thread_count(&self) -> usize {
         self.threads.unwrap_or_else(|| (self.host.machine)().cores)
+    }
+
+    fn cpu_options(&self) -> Result<blueshift_cpu::Options> {
+        let isa = self.isa.map_or_else(device::default_isa, Ok)?;
+        let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.cache_type }.internal();
+        Ok(blueshift_cpu::Options { isa, threads: self.thread_count(), cache_type, deterministic: self.deterministic })
     }
 
     async fn open(&self, files: &Files) -> Result<Opened> {

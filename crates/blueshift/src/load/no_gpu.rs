@@ -29,6 +29,17 @@ impl Gpu {
         match *self {}
     }
 
+    pub async fn load_encoder(
+        &self,
+        _: &Graph,
+        _: &Loader,
+        _: usize,
+        _: &Meters,
+        _: &mut dyn FnMut(u64),
+    ) -> Result<Box<dyn Part>> {
+        match *self {}
+    }
+
     pub async fn load(
         &self,
         _: &Graph,

@@ -2,17 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use blueshift_cpu::{Cpu, Isa};
+use blueshift_cpu::Cpu;
 use blueshift_graph::{self as graph, Backend, Graph, Limits, Part, Relay};
 
 use super::{
     Loader, ModelInfo,
-    device::{cpu_info, default_isa},
+    device::cpu_info,
     gpu::Gpu,
     plan::{Bound, Plan, Planner, Side, Source, TYPICAL_LIMITS, stored_size},
 };
 use crate::{
-    CacheType, Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
+    Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
     cache::{Cache, Stock},
     engine::Engine,
     host::Machine,
@@ -78,17 +78,6 @@ impl<'a> Start<'a> {
         }
     }
 
-    fn cpu_options(&self) -> Result<blueshift_cpu::Options> {
-        let isa = self.loader.isa.map_or_else(default_isa, Ok)?;
-        let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.loader.cache_type }.internal();
-        Ok(blueshift_cpu::Options {
-            isa,
-            threads: self.loader.threads.unwrap_or(self.machine.cores),
-            cache_type,
-            deterministic: self.loader.deterministic,
-        })
-    }
-
     /// Refuses a model that cannot fit, before any work is spent on it.
     async fn plan_on(&self, gpu: Option<&Gpu>) -> Result<Plan> {
         let (Self { loader, graph, info, machine, .. }, most) = (self, self.info.most_context());
@@ -96,7 +85,7 @@ impl<'a> Start<'a> {
             let message = format!("the context is {wanted}, and the model has learned {most} positions; use no more");
             return Err(Error::new(ErrorKind::Input, message));
         }
-        let (budget, cpu) = (Bound::new(loader.memory_bytes, Source::Budget, Side::Device), self.cpu_options()?);
+        let (budget, cpu) = (Bound::new(loader.memory_bytes, Source::Budget, Side::Device), self.loader.cpu_options()?);
         let memory = |on| Bound::new(machine.memory_bytes, Source::Machine, on);
         let on_cpu = Planner {
             graph,
@@ -160,7 +149,7 @@ impl<'a> Start<'a> {
         let stock = Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes);
         let engine =
             Engine::new(backend, Cache::new(stock, self.loader.prefix_cache_bytes), self.loader.host.now).into();
-        let caches_halves = self.cpu_options()?.cache_type == graph::CacheType::F16;
+        let caches_halves = self.loader.cpu_options()?.cache_type == graph::CacheType::F16;
         Ok(Started { engine, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
     }
 
@@ -172,7 +161,7 @@ impl<'a> Start<'a> {
         meters: &Meters,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Box<dyn Backend>> {
-        let (division, options) = (self.graph.clone().divided(&plan.placement), self.cpu_options()?);
+        let (division, options) = (self.graph.clone().divided(&plan.placement), self.loader.cpu_options()?);
         let on_cpu = async |graph: &Graph, progress: &mut dyn FnMut(u64)| {
             let cpu = Cpu::metered(graph, options, meters.cpu.clone(), progress).await.map_err(Error::backend)?;
             Ok::<Box<dyn Part>, Error>(Box::new(cpu))

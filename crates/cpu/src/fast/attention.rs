@@ -140,7 +140,8 @@ impl Task<'_> {
 
     /// The keys that any of the rows sees. All of them have been written.
     fn keys(&self) -> Range<usize> {
-        self.layer.visible(self.rows.start).start..self.layer.visible(self.rows.end - 1).end
+        let visible = |row| self.layer.visible(self.sequence, row);
+        visible(self.rows.start).start..visible(self.rows.end - 1).end
     }
 
     /// The pages of those keys, counted from the start of the sequence.
@@ -193,7 +194,7 @@ impl Task<'_> {
             }
             let by_row = scores.chunks_mut(group * PAGE_TOKENS).zip(states.chunks_mut(group * state_len));
             for (row, (scores, states)) in self.rows.clone().zip(by_row) {
-                let visible = within(layer.visible(row));
+                let visible = within(layer.visible(self.sequence, row));
                 for (scores, state) in scores.chunks_mut(PAGE_TOKENS).zip(states.chunks_mut(state_len)) {
                     // This also covers what was computed from the stale part of a page.
                     scores[..visible.start].fill(f32::NEG_INFINITY);

@@ -23,7 +23,8 @@ impl Program {
         let last = |wanted: fn(&Op) -> bool| nodes.iter().rposition(|node| wanted(&node.op));
         // A node that is computed elsewhere may be the head, or keep state.
         let supplied = last(|op| matches!(op, Op::Supplied));
-        let head = last(|op| matches!(op, Op::Linear { .. })).filter(|&head| Some(head) > supplied);
+        let head =
+            last(|op| matches!(op, Op::Linear { .. })).filter(|&head| Some(head) > supplied && !graph.is_encoder);
         let mixer = last(|op| matches!(op, Op::Attention(_) | Op::Conv(_) | Op::Delta(_) | Op::Scan(_)));
         let logits_from = head.filter(|&head| Some(head) > mixer).unwrap_or(nodes.len());
         let (buffers, ropes) = (graph.buffers(), graph.ropes.clone());

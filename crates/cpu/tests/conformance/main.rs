@@ -6,7 +6,7 @@ use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_graph::{Backend, CacheType, Graph};
 use blueshift_testkit::{
     Missing,
-    conformance::{Suite, Tolerances},
+    conformance::{Suite, Tolerances, encoders},
     ready, skip,
 };
 
@@ -36,6 +36,16 @@ fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, check
     let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as Box<dyn Backend>;
     let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
     checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
+}
+
+fn check_encoders(isa: Isa) {
+    if !Isa::available().contains(&isa) {
+        return skip(Missing::Hardware, &format!("this processor has no {isa}"));
+    }
+    let threads = if cfg!(target_family = "wasm") { 1 } else { 3 };
+    let options = Options { isa, threads, cache_type: CacheType::F32, deterministic: false };
+    let load = |graph: &Graph, _| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as _;
+    encoders(&load, |future| ready(future), Tolerances::EXACT.attention);
 }
 
 macro_rules! conformance {
@@ -72,6 +82,11 @@ macro_rules! conformance {
                     suite.products();
                     suite.adapters();
                 });
+            }
+
+            #[test]
+            fn encoders() {
+                check_encoders($isa);
             }
 
             #[test]

@@ -1,6 +1,7 @@
 //! Attention, in the three arrangements that steps of different shapes need.
 //!
-//! A deterministic row cannot go by the step. It takes one of the two for decode, by its own index.
+//! A deterministic row cannot go by the step. It takes one of the two for decode, by its own index. An encoder
+//! always takes tiles, whose results there do not depend on the step.
 
 use blueshift_graph::{Attention, Cache, CacheType, Graph, Op, Pairing, Rope};
 use minijinja::context;
@@ -13,6 +14,8 @@ use crate::{
     step::{NONE, Shape},
     tuning::AttentionTile,
 };
+
+const TOO_LARGE: &str = "its heads are too large for this GPU";
 
 /// The most rows for which attention is split. More rows fill the device without it.
 const SPLIT_ROWS: usize = 8;
@@ -35,15 +38,13 @@ pub fn splittable_rows(graph: &Graph, tuning: &Tuning) -> usize {
     PARTIAL_BYTES.min(tuning.binding_bytes) as usize / (4 * words.fold(1, usize::max))
 }
 
-/// How the work is divided among workgroups.
+/// How decode is divided among workgroups. In prefill the cache is filled first, and a workgroup has a tile of rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Arrangement {
     /// Decode over few keys: one dispatch, with a workgroup for each head.
     Short,
     /// Decode over many keys: workgroups along the cache, each with the heads that share it, and then a merge.
     Split,
-    /// Prefill: the cache is filled first, and a workgroup has several rows.
-    Tiled,
 }
 
 impl Lowering<'_> {
@@ -61,6 +62,7 @@ impl Lowering<'_> {
         let rope = op.rope.map(|rope| &self.graph.ropes[rope]);
         let params = context! {
             lanes => tuning.lanes.min(1 << quads.trailing_zeros()),
+            both_ways => self.graph.is_encoder,
             cache, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
             table_at => self.encoder.table_at(kind), turns_at => op.rope.map_or(0, |rope| self.encoder.turns_at(rope)),
             rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing == Pairing::Adjacent),
@@ -76,6 +78,20 @@ impl Lowering<'_> {
                 .writes("values", element, Growing::Values(op.cache))
         };
 
+        let tiled = |lowering: &mut Self, runs: fn(&Shape) -> bool| {
+            let kernel = over_heads("store").with(context! { threads => THREADS });
+            lowering.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), step.rows, runs(step).into()]);
+            let tile = tuning.prefill_tile(heads / kv_heads, quads);
+            let AttentionTile { threads, rows, heads: tile_heads } = tile.ok_or(lowering.unsupported(TOO_LARGE))?;
+            let kernel = over_heads("prefill").with(context! { threads, tile_rows => rows, tile_heads }).output(out);
+            lowering
+                .push(kernel, move |step| [heads / tile_heads, step.attending.len().div_ceil(rows), runs(step).into()]);
+            Ok(())
+        };
+        if self.graph.is_encoder {
+            return tiled(self, |_| true);
+        }
+
         // The first index whose row sees too many keys for one workgroup.
         let edge =
             if window.is_some_and(|keys| keys <= tuning.unsplit_keys) { NONE as usize } else { tuning.unsplit_keys };
@@ -87,14 +103,13 @@ impl Lowering<'_> {
                 Arrangement::Split if by_row => long,
                 Arrangement::Short => step.lone_rows && !(long && step.rows <= SPLIT_ROWS),
                 Arrangement::Split => step.lone_rows && long && step.rows <= SPLIT_ROWS,
-                Arrangement::Tiled => !step.lone_rows,
             };
             if runs { step.rows } else { 0 }
         };
         let [before_edge, from_edge] =
             [[0, edge], [edge, NONE as usize]].map(|range| context! { indices => by_row.then(|| range.to_vec()) });
 
-        let too_large = self.unsupported("its heads are too large for this GPU");
+        let too_large = self.unsupported(TOO_LARGE);
         let (group, splits) = (heads / kv_heads, tuning.splits);
 
         let tile = tuning.decode_tile(tuning.short_threads, 1, quads).ok_or(too_large.clone())?;
@@ -103,7 +118,7 @@ impl Lowering<'_> {
 
         let split_rows = if by_row { self.max_rows } else { SPLIT_ROWS };
         let partial = self.scratch("attention", split_rows * partial_words(heads, head_dim, tuning))?;
-        let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large.clone())?;
+        let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large)?;
         let split = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
         let split = split.with(from_edge.clone()).writes("partial", "vec4f", &partial);
 
@@ -118,15 +133,6 @@ impl Lowering<'_> {
         let kernel = Kernel::new("combine").with(sizes.clone()).with(context! { splits, threads => THREADS });
         let kernel = kernel.with(from_edge).reads("partial", "f32", &partial).output(out);
         self.push(kernel, move |step| [heads, rows_if(Arrangement::Split, step), head_dim.div_ceil(THREADS)]);
-        if by_row {
-            return Ok(());
-        }
-
-        let kernel = over_heads("store").with(context! { threads => THREADS });
-        self.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), rows_if(Arrangement::Tiled, step), 1]);
-        let AttentionTile { threads, rows, heads: tile_heads } = tuning.prefill_tile(group, quads).ok_or(too_large)?;
-        let kernel = over_heads("prefill").with(context! { threads, tile_rows => rows, tile_heads }).output(out);
-        self.push(kernel, move |step| [heads / tile_heads, rows_if(Arrangement::Tiled, step).div_ceil(rows), 1]);
-        Ok(())
+        if by_row { Ok(()) } else { tiled(self, |step| !step.lone_rows) }
     }
 }

@@ -21,6 +21,7 @@ pub use vectors::{Vectors, row_biases};
 use crate::{
     Device, Result, Setup,
     kernel::{Kernel, Operand, float},
+    pace::{Pace, products},
     replay::{Dispatch, Grid, Replay},
     shelves::Site,
     step::{Encoder, MAX_OUTPUTS},
@@ -34,6 +35,9 @@ const THREADS: usize = 64;
 /// fewer rows, and it would gain nothing from more than these.
 const STREAMING_COST: u64 = 8;
 const STREAMED_ROWS: usize = 192;
+
+/// Some kernels have a workgroup for each row, and an axis holds no more.
+const MOST_ROWS: usize = u16::MAX as usize;
 
 /// A graph, ready to replay.
 pub struct Program {
@@ -50,6 +54,8 @@ pub struct Program {
     pub sites: Vec<Site>,
     pub mail: Mail,
     pub deterministic: bool,
+    /// How an encoder's step is cut into submissions.
+    pub pace: Option<Pace>,
     /// A token for each output.
     pub drawn: wgpu::Buffer,
     pub vocab: usize,
@@ -90,7 +96,10 @@ pub fn lower(
     };
     let affordable =
         (tuning.step_products / cost / products_per_row(graph)).min(tuning.step_rows.min(rows) as u64) as usize;
-    let max_rows = (fitting(Rows::All, affordable) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
+    let pace = graph.is_encoder.then(|| Pace::new(graph, tuning.step_products / cost));
+    let wanted =
+        if graph.is_encoder { setup.encoder_rows.min(MOST_ROWS).next_multiple_of(PAGE_TOKENS) } else { affordable };
+    let max_rows = (fitting(Rows::All, wanted.min(MOST_ROWS)) / PAGE_TOKENS).max(1) * PAGE_TOKENS;
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
     let streamed_rows = if deterministic { max_rows.max(max_outputs) } else { tuning.matvec_up_to };
     let mail = Mail::new(graph, streamed_rows, tuning.patience.filter(|_| !deterministic));
@@ -125,6 +134,7 @@ pub fn lower(
     let last = results.len() - 1;
     let drawn = match graph.nodes[last].op {
         Op::Elsewhere(_) => device.storage("sampling", 0)?,
+        _ if graph.is_encoder => device.storage("sampling", 0)?,
         _ => lowering.sampling(&results[last])?,
     };
     let head = graph.nodes.iter().enumerate().rev().find_map(|(node, Node { op, rows, .. })| {
@@ -142,6 +152,7 @@ pub fn lower(
         sites,
         mail,
         deterministic,
+        pace,
         drawn,
         vocab,
         max_rows,
@@ -156,12 +167,7 @@ pub fn is_site(op: &Op) -> bool {
 
 /// The weights that one row is multiplied by, and at least one.
 fn products_per_row(graph: &Graph) -> u64 {
-    let products = graph.nodes.iter().filter_map(|node| {
-        let Op::Linear(Linear { weight, bank, .. }) = &node.op else { return None };
-        let rows = bank.map_or(weight.rows(), |bank| weight.rows() / bank.matrices * bank.picks());
-        Some(rows as u64 * weight.cols() as u64)
-    });
-    products.sum::<u64>().max(1)
+    graph.nodes.iter().map(|node| products(&node.op)).sum::<u64>().max(1)
 }
 
 struct Lowering<'a> {

@@ -49,6 +49,11 @@ fn first_visible(index: u32) -> u32 {
     return {% if window %}max(index + 1u, {{ window }}u) - {{ window }}u{% else %}0u{% endif %};
 }
 
+// `last` is the last index of the sequence that the step has.
+fn last_visible(index: u32, last: u32) -> u32 {
+    return {% if not both_ways %}index{% elif window %}min(index + {{ window - 1 }}u, last){% else %}last{% endif %};
+}
+
 fn head_in_page(page: u32, kv_head: u32) -> u32 {
     return (page * KV_HEADS + kv_head) * HEAD_LEN;
 }

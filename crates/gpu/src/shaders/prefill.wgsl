@@ -25,7 +25,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     let table = field(row, {{ table_at }}u);
     let index = field(row, INDEX);
     let oldest = first_visible(index);
-    let newest = index + rows - 1u;
+    let last_own = index + rows - 1u;
+    let newest = last_visible(last_own, index + field(row, SEQUENCE_END) - row - 1u);
 
     for (var i = thread; i < QUERIES * QUADS; i += THREADS) {
         let query = i / QUADS;
@@ -44,7 +45,9 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     let slice = thread / QUADS;
     {% for i in range(queries) %}var sum{{ i }} = vec4f(); {% endfor %}
 
-    for (var round = oldest / PAGE * PAGE; round <= newest; round += THREADS) {
+    {# An encoder has all its pages. Its rounds start at fixed keys, so that its sums do not depend on the tiles. #}
+    {% set edge = "THREADS" if both_ways else "PAGE" %}
+    for (var round = oldest / {{ edge }} * {{ edge }}; round <= newest; round += THREADS) {
         let key = round + thread;
         let safe = clamp(key, oldest, newest);
         let keys_at = cached_head(table, safe, kv_head);
@@ -60,8 +63,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
             }
         }
         {% for i in range(queries) %}
-        {% set own = "min(index + " ~ (i // tile_heads) ~ "u, newest)" %}
-        scores[{{ i }}][thread] = select(MASKED, capped(score{{ i }}), (first_visible({{ own }}) <= key) & (key <= {{ own }}));
+        {% set own = "min(index + " ~ (i // tile_heads) ~ "u, last_own)" %}
+        scores[{{ i }}][thread] = select(MASKED, capped(score{{ i }}), (first_visible({{ own }}) <= key) & (key <= last_visible({{ own }}, newest)));
         {% endfor %}
         workgroupBarrier();
 
@@ -123,8 +126,9 @@ fn finish(query: u32, row: u32, head: u32, quad: u32) {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     // A tile of rows may span sequences, and each has its own keys.
-    let end = min((group.y + 1u) * {{ tile_rows }}u, step.rows);
-    for (var row = group.y * {{ tile_rows }}u; row < end; row = field(row, SEQUENCE_END)) {
+    let first = step.first_attending + group.y * {{ tile_rows }}u;
+    let end = min(first + {{ tile_rows }}u, step.rows);
+    for (var row = first; row < end; row = field(row, SEQUENCE_END)) {
         attend(row, min(end, field(row, SEQUENCE_END)) - row, group.x * TILE_HEADS, thread);
     }
 }

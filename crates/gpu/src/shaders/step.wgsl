@@ -25,6 +25,7 @@ struct Step {
     rows: u32,
     outputs: u32,
     output: array<Output, {{ max_outputs }}>,
+    first_attending: u32, // the row that a dispatch of `prefill.wgsl` starts at
     words: array<u32>, // a record for each row, the adapter of each row and output, then page tables and lists
 }
 

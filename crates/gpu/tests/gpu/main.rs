@@ -15,7 +15,7 @@ use blueshift_gpu::{Adapter, Device, Gpu, Kind, Setup};
 use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
     Missing, Rng,
-    conformance::{Suite, Tolerances},
+    conformance::{Suite, Tolerances, encoders},
     drawing_step, relative_l2, skip,
 };
 use pollster::block_on;
@@ -70,6 +70,17 @@ conformance!(
     light_ops products joined_products padded_products attention deep_attention convolutions recurrences experts models
     steps hidden_states
 );
+
+#[test]
+fn encoders_attend_both_ways_in_one_submission_or_many() {
+    let Some(mut device) = open(true) else { return };
+    for step_products in [device.tuning.step_products, 2_000_000] {
+        device.tuning.step_products = step_products;
+        let setup = |encoder_rows| Setup { encoder_rows, ..CacheType::F32.into() };
+        let load = |graph: &Graph, rows| Box::new(load(&device, graph, setup(rows))) as _;
+        encoders(&load, |future| block_on(future), Tolerances::EXACT.attention);
+    }
+}
 
 #[test]
 fn an_int8_cache() {

@@ -100,8 +100,14 @@ impl Scope<'_> {
 
         let rope = rope.map(|rope| intern(&mut self.graph.ropes, rope));
         let kind = intern(&mut self.graph.windows, window);
-        let cache = self.graph.caches.len();
-        self.graph.caches.push(Cache { kv_heads: k.width / head_dim, head_dim, kind });
+        let (entry, caches) = (Cache { kv_heads: k.width / head_dim, head_dim, kind }, &mut self.graph.caches);
+        // An encoder's layer is done with its keys and values before the next one stores its own.
+        let cache = if self.graph.is_encoder {
+            intern(caches, entry)
+        } else {
+            caches.push(entry);
+            caches.len() - 1
+        };
         let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cap, sinks, cache };
         Ok(self.push("attention", q.width, Op::Attention(Box::new(op))))
     }

@@ -34,11 +34,29 @@ pub fn describe<E>(
     tensors: &dyn Fn(&str) -> Option<Tensor>,
     model: impl FnOnce(&mut Scope) -> std::result::Result<Value, E>,
 ) -> std::result::Result<Graph, E> {
-    let mut graph = Graph::default();
-    let logits = model(&mut Scope { graph: &mut graph, tensors, path: String::new() })?;
-    if logits.node + 1 < graph.nodes.len() || logits.width < graph.vocab() {
-        let op = Op::Gather(logits);
-        graph.nodes.push(Node { name: "logits".into(), op, width: logits.width, rows: Rows::Outputs });
+    build(Graph::default(), tensors, model)
+}
+
+/// The same for an [encoder](Graph::is_encoder), whose description returns a vector for each row.
+pub fn describe_encoder<E>(
+    tensors: &dyn Fn(&str) -> Option<Tensor>,
+    model: impl FnOnce(&mut Scope) -> std::result::Result<Value, E>,
+) -> std::result::Result<Graph, E> {
+    build(Graph { is_encoder: true, ..Graph::default() }, tensors, model)
+}
+
+fn build<E>(
+    mut graph: Graph,
+    tensors: &dyn Fn(&str) -> Option<Tensor>,
+    model: impl FnOnce(&mut Scope) -> std::result::Result<Value, E>,
+) -> std::result::Result<Graph, E> {
+    let x = model(&mut Scope { graph: &mut graph, tensors, path: String::new() })?;
+    if x.node + 1 < graph.nodes.len() || x.width < graph.vocab() {
+        let (op, rows) = match graph.is_encoder {
+            true => (Op::Map { x, function: Function::Scale(1.0) }, Rows::All),
+            false => (Op::Gather(x), Rows::Outputs),
+        };
+        graph.nodes.push(Node { name: "logits".into(), op, width: x.width, rows });
     }
     Ok(graph)
 }
@@ -87,6 +105,13 @@ impl Scope<'_> {
     /// Looks up each row's position in `table`, which then bounds the context.
     pub fn embed_position(&mut self, table: &Weight) -> Value {
         self.push("position", table.cols(), Op::Embed { table: table.clone(), scale: 1.0, by_position: true })
+    }
+
+    /// A vector for each row, which the caller of an encoder supplies.
+    #[doc(hidden)]
+    pub fn input(&mut self, width: usize) -> Value {
+        assert!(self.graph.is_encoder, "only an encoder has inputs");
+        self.push("input", width, Op::Elsewhere(Vec::new()))
     }
 
     /// Normalises each row, or each head as wide as the norm.

@@ -33,6 +33,9 @@ pub struct Graph {
     pub states: Vec<usize>,
     /// The distinct rotary embeddings.
     pub ropes: Vec<Rope>,
+    /// Whether an [`Encoder`](crate::Encoder) runs it. Its steps then hold whole sequences, in which a row sees as far
+    /// ahead as it sees back. Its caches are scratch space, which layers share, and its last node has every row.
+    pub is_encoder: bool,
 }
 
 impl Graph {
@@ -155,7 +158,7 @@ pub enum Op {
     Route { logits: Value, routing: Routing },
     /// `add + Σᵢ weights[i] · x[i]`, where `x` is `[rows, picks, width]`.
     Mix { x: Value, weights: Value, add: Option<Value> },
-    /// Causal self-attention over the cache.
+    /// Self-attention over the cache.
     Attention(Box<Attention>),
     /// A causal convolution along each sequence.
     Conv(Box<Conv>),
@@ -166,6 +169,7 @@ pub enum Op {
     /// The rows of `x` that the step's outputs name.
     Gather(Value),
     /// Another back end computes it from these values, and a [`Relay`](crate::Relay) brings the result if it is needed.
+    /// In an encoder it is an input.
     Elsewhere(Vec<Value>),
     /// For each of these picks, the seat that its expert has in the bank that follows. A [`Relay`](crate::Relay)
     /// supplies the numbers, and fills the seats. A pick whose number is that of no seat is left out of the product.

@@ -24,7 +24,7 @@ impl Graph {
     /// Has the logits, and all that only they need, computed for the outputs alone.
     #[must_use]
     pub fn narrowed(mut self) -> Self {
-        if self.nodes.last().is_some_and(|node| node.rows == Rows::All) {
+        if !self.is_encoder && self.nodes.last().is_some_and(|node| node.rows == Rows::All) {
             narrow::run(&mut self);
         }
         self

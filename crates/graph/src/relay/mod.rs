@@ -43,7 +43,7 @@ pub trait Part: Backend {
 }
 
 /// Gives up if the step has been interrupted.
-fn heed(step: &Step) -> Result<()> {
+pub(crate) fn heed(step: &Step) -> Result<()> {
     if step.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
 }
 
@@ -51,7 +51,12 @@ fn heed(step: &Step) -> Result<()> {
 pub type Pause = fn() -> Pending<'static, ()>;
 
 /// Starts some nodes, with a pause after each if there is one.
-async fn run_nodes(part: &mut dyn Part, step: &Step, nodes: Range<usize>, pause: Option<Pause>) -> Result<()> {
+pub(crate) async fn run_nodes(
+    part: &mut dyn Part,
+    step: &Step,
+    nodes: Range<usize>,
+    pause: Option<Pause>,
+) -> Result<()> {
     let Some(pause) = pause else { return part.run(step, nodes) };
     for node in nodes {
         part.run(step, node..node + 1)?;

@@ -6,6 +6,7 @@
 mod adapters;
 mod attention;
 mod determinism;
+mod encoders;
 mod experts;
 mod light;
 mod models;
@@ -19,8 +20,8 @@ mod steps;
 use blueshift_formats::DType;
 use blueshift_graph::{Backend, Graph, Step};
 
-pub use self::adapters::everywhere;
 use self::script::{Plan, Script};
+pub use self::{adapters::everywhere, encoders::encoders};
 use crate::relative_l2;
 
 /// Loads a graph on a back end.

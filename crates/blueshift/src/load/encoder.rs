@@ -1,0 +1,28 @@
+//! Puts an encoder on a device. It is small beside a decoder, and is never divided between two.
+
+use blueshift_cpu::Cpu;
+use blueshift_graph::{Encoder, Graph};
+
+use super::{Loader, gpu::Gpu};
+use crate::{Error, Result, memory::Meters};
+
+impl Loader {
+    /// Loads an optimised graph on `gpu`, or else on the CPU. Its steps should hold `rows` rows, and its limits say if they
+    /// do. `progress` is told how many bytes of the weights are done.
+    #[allow(dead_code)]
+    pub(super) async fn encoder(
+        &self,
+        gpu: Option<&Gpu>,
+        graph: &Graph,
+        rows: usize,
+        meters: &Meters,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Encoder> {
+        if let Some(gpu) = gpu {
+            return Ok(Encoder::new(graph, gpu.load_encoder(graph, self, rows, meters, progress).await?, None));
+        }
+        let cpu =
+            Cpu::metered(graph, self.cpu_options()?, meters.cpu.clone(), progress).await.map_err(Error::backend)?;
+        Ok(Encoder::new(graph, Box::new(cpu), self.host.pause))
+    }
+}
