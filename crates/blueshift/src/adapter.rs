@@ -74,6 +74,7 @@ impl Model {
     }
 
     async fn place(&self, name: &str, files: &Files) -> Result<Entry> {
+        self.require(crate::Purpose::Generation)?;
         let message = "this is not an adapter; give a PEFT folder with adapter_config.json, a GGUF file of the type \
                        \"adapter\", or a Doppler manifest";
         let lora = open(files).await.map_err(Error::formats)?.ok_or_else(|| Error::new(ErrorKind::Model, message))?;

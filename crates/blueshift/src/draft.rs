@@ -37,6 +37,7 @@ impl Draft {
 impl Model {
     /// Refuses a draft model with another vocabulary, as a reply would. Embeddings may be padded differently.
     pub fn check_draft(&self, draft: &Self) -> Result<()> {
+        [self, draft].iter().try_for_each(|model| model.require(crate::Purpose::Generation))?;
         let sizes = [draft, self].map(|model| model.info().vocab);
         let difference = match (&draft.0.tokenizer, &self.0.tokenizer) {
             (Some(its), Some(ours)) => its

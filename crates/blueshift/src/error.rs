@@ -51,6 +51,10 @@ impl Error {
         Self { kind, message: message.to_string() }
     }
 
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the call was cancelled")
+    }
+
     pub(crate) fn empty_prompt() -> Self {
         Self::new(ErrorKind::Input, "the prompt is empty; give at least one token")
     }

@@ -18,6 +18,7 @@
 //! - A model that does not fit its device is spread out by a [`MemoryPlan`], and [`Model::memory`] reports what it holds.
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
+//! - [`Model::embed`] turns texts into vectors, and [`Model::rerank`] scores them against a query.
 //! - A [`Constraint`] makes a reply fit a JSON Schema, a regular expression or a grammar.
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
 //! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
@@ -44,6 +45,7 @@ mod cache;
 mod constraint;
 mod convert;
 mod draft;
+mod embedding;
 mod engine;
 mod error;
 pub mod family;
@@ -76,6 +78,7 @@ pub use convert::WeightType;
 #[cfg(feature = "native")]
 pub use convert::{Converted, Converter};
 pub use draft::Draft;
+pub use embedding::{EmbedOptions, Embedding, Pooling, Purpose, Relevance, RerankOptions};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;
@@ -89,7 +92,7 @@ pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, ToolCall, ToolCallPiece, Usage};
 pub use sampling::Logprobs;
-pub use sequence::{Pooling, Sequence};
+pub use sequence::Sequence;
 pub use snapshot::Snapshot;
 #[cfg(feature = "native")]
 pub use store::{Removed, Store, StoredModel};
@@ -107,6 +110,7 @@ pub mod internal {
     pub use crate::{
         adapter::is_adapter,
         convert::Conversion,
+        embedding::Input,
         host::{Host, Machine},
         load::{Files, verified},
         schedule::Activity,

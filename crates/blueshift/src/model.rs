@@ -8,9 +8,10 @@ use blueshift_text::Protocol;
 
 use crate::{
     CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
-    Result, Snapshot, Stream, Tokenized, Tokenizer,
+    Purpose, Result, Snapshot, Stream, Tokenized, Tokenizer,
     adapter::Adapters,
     constraint::Guides,
+    embedding::{Encoding, Readout},
     engine::{Adaptation, Engine, Task},
     host::Host,
     memory::Meters,
@@ -30,6 +31,9 @@ pub struct Model(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
     pub engine: Arc<Engine>,
+    /// That of a model which sees ahead. Its engine then has nothing to run.
+    pub encoding: Option<Encoding>,
+    pub readout: Readout,
     pub tokenizer: Option<Tokenizer>,
     /// The model's own sampling values, and the end tokens of all its files.
     pub defaults: formats::Generation,
@@ -134,6 +138,7 @@ impl Model {
     }
 
     async fn score_with(&self, ids: &[u32], adapter: Option<Adaptation>) -> Result<Vec<f32>> {
+        self.require(Purpose::Generation)?;
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
         if ids.len() > 1 {
@@ -172,7 +177,7 @@ impl Model {
         Ok(self.tokenize(prompt)?.ids.len())
     }
 
-    /// The most tokens that a prompt and its reply can have together.
+    /// The most tokens that a prompt and its reply can have together, or a text that is embedded.
     pub fn context(&self) -> usize {
         self.0.plan.context
     }
@@ -200,7 +205,8 @@ impl Model {
     /// What it is doing. This never waits for a step.
     #[doc(hidden)]
     pub fn activity(&self) -> Activity {
-        self.0.engine.activity()
+        let activity = self.0.engine.activity();
+        Activity { is_lost: activity.is_lost || self.0.encoding.as_ref().is_some_and(Encoding::is_lost), ..activity }
     }
 
     /// What it held in the course of loading.
@@ -257,6 +263,7 @@ impl Model {
     /// Some tokens and a prompt's after them, if the model can read so many. Also the lengths at which later prompts
     /// are likely to part from those, if the model cannot go back to any token, and how the reply is written.
     pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>, Protocol)> {
+        self.require(Purpose::Generation)?;
         let continuing = (!before.is_empty()).then(|| prompt.continuing(self));
         let prepared = self.prepare(continuing.as_ref().unwrap_or(prompt), Some(self.context()))?;
         let tokens = [before, &prepared.tokenized.ids].concat();

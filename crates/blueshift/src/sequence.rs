@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Error, ErrorKind, Model, Prompt, Result, Snapshot,
+    Error, Model, Pooling, Prompt, Result, Snapshot,
+    embedding::Pool,
     engine::{Adaptation, Pin},
     schedule::{Goal, Request, Reuse, Want},
 };
@@ -33,17 +34,6 @@ pub(crate) struct State {
     pub adapter: Option<Adaptation>,
     /// See [`Origin::import`](crate::cache::Origin::import).
     pub import: Option<u64>,
-}
-
-/// How the hidden states of several tokens become one embedding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pooling {
-    /// The last token's.
-    #[default]
-    Last,
-    /// The mean of all.
-    Mean,
 }
 
 /// What a call on a sequence gives.
@@ -140,22 +130,19 @@ impl Sequence {
         if tokens.len() == before.len() {
             return Err(Error::empty_prompt());
         }
-        let (first, want) = match reading {
-            Reading::Nothing => (tokens.len(), Want::Logits),
-            Reading::Logits => (tokens.len() - 1, Want::Logits),
-            Reading::Embedding(Pooling::Last) => (tokens.len() - 1, Want::Hidden),
-            Reading::Embedding(Pooling::Mean) => (before.len(), Want::Hidden),
+        let (pooling, want) = match reading {
+            Reading::Embedding(pooling) => (pooling, Want::Hidden),
+            Reading::Nothing | Reading::Logits => (Pooling::Last, Want::Logits),
         };
-        let (mut mean, share) = (Vec::new(), 1.0 / (tokens.len() - first) as f32);
+        let mut pool = Pool::new(pooling, before.len()..tokens.len());
+        let first = if matches!(reading, Reading::Nothing) { tokens.len() } else { pool.rows.start };
         let mut add = |mut row: Vec<f32>| {
             model.0.final_norm.iter().filter(|_| want == Want::Hidden).for_each(|norm| norm.apply(&mut row));
-            // Adding to −0 changes no bit.
-            mean.resize(row.len(), -0.0);
-            mean.iter_mut().zip(row).for_each(|(mean, value)| *mean += share * value);
+            pool.add(&row);
         };
         self.0.compute(tokens.clone(), marks, Goal::Read { first, want }, go_on, &mut add).await?;
         self.0.tokens = tokens;
-        Ok(mean)
+        Ok(pool.finish())
     }
 }
 
@@ -194,7 +181,7 @@ impl State {
         let mut request = Request::new(tokens, Reuse::Extend(self.pin.id), goal);
         (request.marks, request.origin.import) = (marks, self.import);
         let is_done = self.model.0.engine.submit(request, self.adapter.clone()).read(go_on, each).await?;
-        is_done.then_some(()).ok_or_else(|| Error::new(ErrorKind::Cancelled, "the call was cancelled"))
+        is_done.then_some(()).ok_or_else(Error::cancelled)
     }
 }
 
@@ -216,7 +203,7 @@ impl FinalNorm {
         Ok(Some(Self { factors: norm.factors().await.map_err(|error| Error::read(&error))?, eps: norm.eps }))
     }
 
-    fn apply(&self, row: &mut [f32]) {
+    pub fn apply(&self, row: &mut [f32]) {
         let scale = (row.iter().map(|x| x * x).sum::<f32>() / row.len() as f32 + self.eps).sqrt().recip();
         row.iter_mut().zip(&self.factors).for_each(|(x, factor)| *x *= scale * factor);
     }

@@ -66,7 +66,7 @@ impl Tokenizer {
 
     pub(crate) fn absent() -> Error {
         let message = "the model has no tokenizer (tokenizer.json, tokenizer.model, tiktoken.model, vocab.json with \
-                       merges.txt, or a vocabulary in the GGUF file); add one, or work with token ids";
+                       merges.txt, vocab.txt, or a vocabulary in the GGUF file); add one, or work with token ids";
         Error::new(ErrorKind::Unsupported, message)
     }
 

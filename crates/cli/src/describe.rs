@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use blueshift::{DeviceInfo, LayerKind, TensorInfo};
+use blueshift::{DeviceInfo, LayerKind, Purpose, TensorInfo};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
@@ -36,6 +36,7 @@ impl Inspect {
             let tensor = |t: &TensorInfo| json!({"name": t.name, "type": t.dtype, "shape": t.shape, "bytes": t.bytes});
             return print_json(&json!({
                 "family": info.family,
+                "purpose": info.purpose.to_string(),
                 "format": info.format,
                 "parameters": info.parameters,
                 "layers": info.layers.len(),
@@ -49,6 +50,9 @@ impl Inspect {
                 "head_dim": info.head_dim,
                 "vocab": info.vocab,
                 "context": info.context,
+                "dimensions": info.dimensions,
+                "pooling": info.pooling.to_string(),
+                "prompts": info.prompts.iter().cloned().collect::<BTreeMap<_, _>>(),
                 "type_bytes": types,
                 "memory": {
                     "context": context,
@@ -67,8 +71,14 @@ impl Inspect {
         let [weights, cache, total] = [info.weight_bytes, cache_bytes, total_bytes].map(HumanBytes);
         let experts = format!("{}, {} for each token", info.experts, info.active_experts);
         let heads = format!("{} of width {}, {} for keys and values", info.heads, info.head_dim, info.kv_heads);
+        let purpose = match info.purpose {
+            Purpose::Embedding => format!("embedding, in {} dimensions by {} pooling", info.dimensions, info.pooling),
+            other => other.to_string(),
+        };
+        let prompts = info.prompts.iter().map(|(name, text)| ("prompt", format!("{name:?}: {text:?}")));
         let rows = [
             ("family", info.family),
+            ("purpose", purpose),
             ("format", info.format),
             ("parameters", HumanCount(info.parameters).to_string()),
             ("layers", layers.join(", ")),
@@ -81,7 +91,9 @@ impl Inspect {
             ("memory", format!("{total}: {weights} of weights, and up to {cache} of cache for {context} tokens")),
         ];
         let plan = plan.map_or_else(|problem| vec![("plan", format!("none: {problem}"))], |plan| plan_rows(&plan));
-        print_table(&rows.into_iter().chain(plan).map(|(name, value)| [name.into(), value]).collect::<Vec<_>>())?;
+        print_table(
+            &rows.into_iter().chain(prompts).chain(plan).map(|(name, value)| [name.into(), value]).collect::<Vec<_>>(),
+        )?;
         if self.tensors {
             print_line("")?;
             let row = |t: &TensorInfo| [t.name.clone(), t.dtype.clone(), format!("{:?}", t.shape)];

@@ -9,6 +9,7 @@ mod chat;
 mod constraint;
 mod convert;
 mod describe;
+mod embed;
 mod evaluate;
 mod load;
 mod memory;
@@ -41,6 +42,10 @@ enum Command {
     Run(Box<run::Run>),
     /// Answer over HTTP, with the APIs of OpenAI and Anthropic, and a chat page
     Serve(Box<serve::Serve>),
+    /// Turn texts into vectors
+    Embed(embed::Embed),
+    /// Score how well each text answers a query
+    Rerank(embed::Rerank),
     /// Show the logits for the token after a prompt
     Logits(evaluate::Logits),
     /// Show the text and the token ids that a prompt comes to; needs no weights
@@ -89,6 +94,8 @@ fn main() -> ExitCode {
     let done = match command {
         Command::Run(command) => command.execute(json),
         Command::Serve(command) => command.execute(json),
+        Command::Embed(command) => command.execute(json),
+        Command::Rerank(command) => command.execute(json),
         Command::Logits(command) => command.execute(json),
         Command::Tokenize(command) => command.execute(json),
         Command::Perplexity(command) => command.execute(json),

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{WrongUsage, load::Set, output::note};
 
 /// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
-const MAX_TEXT_BYTES: u64 = 32 << 20;
+pub const MAX_TEXT_BYTES: u64 = 32 << 20;
 const TEMPLATE_OPTIONS: [&str; 7] =
     ["system", "messages", "tools", "chat_template", "think", "variable", "control_tokens"];
 
@@ -229,10 +229,16 @@ impl PromptArgs {
 pub fn read_text(path: &Path) -> Result<String> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    if is_stdin {
+        return decode_text(&mut io::stdin(), &name);
+    }
+    decode_text(&mut File::open(path).with_context(|| format!("cannot read {name}"))?, &name)
+}
+
+/// The same for all that `input` has. Errors call it `name`.
+pub fn decode_text(input: &mut dyn Read, name: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    let mut read = |input: &mut dyn Read| input.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
-    let done = if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
-    done.with_context(|| format!("cannot read {name}"))?;
+    input.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "{name} has more than {} MiB; shorten it", MAX_TEXT_BYTES >> 20);
 
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {

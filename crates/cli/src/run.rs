@@ -150,6 +150,7 @@ impl Run {
         // The smaller model comes first, so that a mistake in its name shows at once.
         let draft = self.draft.as_ref().map(|draft| self.model.loading.load_draft(draft)).transpose()?;
         let model = self.model.load()?;
+        model.require(blueshift::Purpose::Generation)?;
         if let Some(Draft::Model(draft)) = &draft {
             model.check_draft(draft)?;
         }

@@ -22,7 +22,8 @@ mod view;
 
 pub use checkpoint::Checkpoint;
 pub use config::{
-    Activation, Config, DeltaNet, ExpertGroups, Experts, Family, Latent, Layer, Rope, RopeScaling, Scan, Scoring, Yarn,
+    Activation, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, Pooling, Rope,
+    RopeScaling, Scan, Scoring, Squash, Yarn,
 };
 pub use dtype::{DType, fields};
 pub use error::{Error, Quoted, Result};

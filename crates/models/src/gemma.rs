@@ -1,5 +1,6 @@
 //! Gemma (Gemma Team, 2024 and 2025). The first is a Llama with scaled embeddings. Gemma 2 has a norm on both sides of
-//! each block, and soft caps. Gemma 3 norms its heads in place of capping their scores.
+//! each block, and soft caps. Gemma 3 norms its heads in place of capping their scores. EmbeddingGemma is
+//! Gemma 3 with attention in both directions.
 
 use blueshift_formats::{Config, Family};
 use blueshift_graph::{Scope, Value};

@@ -3,6 +3,7 @@
 //! A family is a plain function that runs once, at load, and knows only tensor names and maths. The graph's passes do
 //! all joining and fusing, and `blueshift-formats` has already removed the differences between file formats.
 
+mod bert;
 mod blocks;
 mod deepseek;
 mod gemma;
@@ -16,7 +17,7 @@ mod qwen3;
 mod qwen3_5;
 
 use blueshift_formats::{Checkpoint, Family};
-use blueshift_graph::{BuildError, Graph};
+use blueshift_graph::{BuildError, Graph, Scope, describe_encoder};
 
 type Result<T> = std::result::Result<T, BuildError>;
 
@@ -24,6 +25,7 @@ type Result<T> = std::result::Result<T, BuildError>;
 pub fn describe(checkpoint: &Checkpoint) -> Result<Graph> {
     let cfg = checkpoint.config();
     let model = match cfg.family {
+        Family::Bert => bert::model,
         Family::DeepSeekV2 | Family::DeepSeekV3 => deepseek::model,
         Family::Gemma | Family::Gemma2 | Family::Gemma3 => gemma::model,
         Family::Gpt2 => gpt2::model,
@@ -35,5 +37,6 @@ pub fn describe(checkpoint: &Checkpoint) -> Result<Graph> {
         Family::Qwen3 | Family::Qwen3Moe => qwen3::model,
         Family::Qwen35 | Family::Qwen35Moe => qwen3_5::model,
     };
-    blueshift_graph::describe(&|name| checkpoint.tensor(name).cloned(), |g| model(g, cfg))
+    let (tensors, model) = (|name: &str| checkpoint.tensor(name).cloned(), |g: &mut Scope| model(g, cfg));
+    if cfg.bidirectional { describe_encoder(&tensors, model) } else { blueshift_graph::describe(&tensors, model) }
 }

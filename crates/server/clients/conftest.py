@@ -1,4 +1,4 @@
-"""One server with SmolLM2 for all tests, and a client of each kind."""
+"""One server with SmolLM2 and one for retrieval, and a client of each kind."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import anthropic
 import openai
 import pytest
-from harness import CONTEXT, MODEL, SMOLLM2, Server, serve
+from harness import CONTEXT, EMBEDDER, MODEL, RERANKER, SMOLLM2, Server, serve
 
 # The clients must see neither a developer's accounts nor a proxy.
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
@@ -18,6 +18,12 @@ os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_
 def server() -> Iterator[Server]:
     """It is deterministic, so that a seeded reply depends neither on the cache nor on what runs beside it."""
     with serve(f"{MODEL}={SMOLLM2}", "--context", str(CONTEXT), "--deterministic") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def retrieval() -> Iterator[Server]:
+    with serve(f"embedder={EMBEDDER}", f"reranker={RERANKER}") as server:
         yield server
 
 

@@ -19,7 +19,9 @@ from pydantic import TypeAdapter
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = os.environ.get("BLUESHIFT_BINARY", str(ROOT / "target/debug/blueshift"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The name and the context with which the `server` fixture offers it.
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+# The name and the context with which the `server` fixture offers SmolLM2.
 MODEL = "smol"
 CONTEXT = 2048
 

@@ -88,3 +88,13 @@ test("errors have their status, code and field", async () => {
   await assert.rejects(client.chat.completions.create({ ...sky, top_p: 2 }), { status: 400, param: "top_p" });
   await assert.rejects(client.models.retrieve("other"), OpenAI.NotFoundError);
 });
+
+test("embeddings are those of sentence-transformers", async () => {
+  const published = readFileSync(new URL("../../testkit/data/embedders/published.json", import.meta.url), "utf8");
+  const { texts, results } = JSON.parse(published)["sentence-transformers/all-MiniLM-L6-v2"];
+  const retrieval = client.withOptions({ baseURL: `${process.env.BLUESHIFT_RETRIEVAL_URL}/v1` });
+  const { data } = await retrieval.embeddings.create({ model: "embedder", input: texts });
+  const dot = (a, b) => a.reduce((sum, value, index) => sum + value * b[index], 0);
+  const cosines = results.map((vector, index) => dot(vector, data[index].embedding) / Math.hypot(...vector));
+  assert.ok(Math.min(...cosines) > 0.9999 && Math.max(...cosines) < 1.0001, `${cosines}`);
+});

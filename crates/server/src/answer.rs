@@ -60,7 +60,7 @@ pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request
     let claim = Claim { canceller: job.completion.canceller(), _ticket: job.admitted.ticket.clone() };
     if !is_streamed {
         let text = blocking(move || Ok(dialect.whole(job.run(Completion::finish)?).to_string())).await?;
-        let body = Bytes::from_owner(Whole { text, _claim: claim });
+        let body = Bytes::from_owner(Whole { text, _held: claim });
         return Ok(([(CONTENT_TYPE, "application/json")], body).into_response());
     }
 
@@ -105,7 +105,7 @@ async fn admit<D: Dialect>(server: Arc<Server>, http: Request) -> Result<(Admitt
 }
 
 /// Tells whoever runs the server of a failure that is not the client's.
-fn log(choice: &Choice, error: &ApiError) {
+pub fn log(choice: &Choice, error: &ApiError) {
     if error.status() >= 500 {
         tracing::warn!("a request for {} has failed: {error}", choice.name);
     }
@@ -157,12 +157,12 @@ impl Drop for Claim {
 }
 
 /// A response that keeps its place in the queue until it has been written.
-struct Whole {
-    text: String,
-    _claim: Claim,
+pub struct Whole<Place> {
+    pub text: String,
+    pub _held: Place,
 }
 
-impl AsRef<[u8]> for Whole {
+impl<Place> AsRef<[u8]> for Whole<Place> {
     fn as_ref(&self) -> &[u8] {
         self.text.as_bytes()
     }

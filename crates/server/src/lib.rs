@@ -14,6 +14,7 @@ mod metrics;
 mod models;
 mod page;
 mod queue;
+mod retrieval;
 mod routes;
 mod signals;
 

@@ -87,6 +87,11 @@ impl Metrics {
         self.loads.get_or_create(&[("model", model.into())]).inc();
     }
 
+    /// For texts that were embedded or reranked.
+    pub fn count_read(&self, model: &str, tokens: usize) {
+        self.prompt_tokens.get_or_create(&[("model", model.into())]).inc_by(tokens as u64);
+    }
+
     /// `waited` is the time from the request's arrival until the engine had it.
     pub fn count_reply(&self, model: &str, reply: &Reply, waited: Duration, has_failed: bool) {
         let (labels, usage) = ([("model", model.into())], reply.usage);

@@ -25,6 +25,7 @@ use crate::{
     metrics,
     models::Choice,
     page,
+    retrieval::{Embeddings, Rerank, retrieve},
 };
 
 type Shared = State<Arc<Server>>;
@@ -36,6 +37,8 @@ pub fn router(server: &Arc<Server>) -> Router {
         .route("/v1/responses", post(answer::<Responses>))
         .route("/v1/messages", post(answer::<Messages>))
         .route("/v1/messages/count_tokens", post(count_tokens::<TokenCount>))
+        .route("/v1/embeddings", post(retrieve::<Embeddings>))
+        .route("/v1/rerank", post(retrieve::<Rerank>))
         .route("/v1/models", get(models))
         .route("/v1/models/{*id}", get(model))
         .route("/metrics", get(report))
@@ -126,6 +129,7 @@ fn describe(Choice { slot, name }: &Choice) -> Value {
     }
     if let Some(loaded) = slot.resident() {
         model["context_length"] = loaded.model.context().into();
+        model["purpose"] = loaded.model.info().purpose.to_string().into();
     }
     model
 }

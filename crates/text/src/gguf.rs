@@ -8,10 +8,12 @@ use tokenizers::AddedToken;
 use crate::{
     Error, Result, Tokenizer,
     bpe::{Ranking, split_merge},
+    character_map,
     export::own,
     rules::{KIMI, RULES, Rule},
     scheme::{Prefix, Scheme},
     tokenizer::{Frame, Markers},
+    unigram::Unigram,
     vocabulary::{Kind, Vocabulary},
     word_piece::CONTINUES,
 };
@@ -40,6 +42,7 @@ const PHI3_KEEPS_SPACE: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
 enum Model {
     ByteLevel(&'static Rule),
     SentencePiece,
+    Unigram,
     WordPiece,
 }
 
@@ -50,10 +53,11 @@ impl Tokenizer {
             None | Some("none" | "no_vocab") => return Ok(None),
             Some("gpt2") => Model::ByteLevel(rule(metadata)?),
             Some("llama") => Model::SentencePiece,
+            Some("t5") => Model::Unigram,
             Some("bert") => Model::WordPiece,
             Some(other) => {
                 return Err(Error::Unsupported(format!(
-                    "the GGUF vocabulary is of the kind {other:?}, which is not implemented; \"gpt2\", \"llama\" and \
+                    "the GGUF vocabulary is of the kind {other:?}, which is not implemented; \"gpt2\", \"llama\", \"t5\" and \
                      \"bert\" are. Give the prompt as token ids instead"
                 )));
             }
@@ -62,6 +66,7 @@ impl Tokenizer {
         let mut scheme = match model {
             Model::ByteLevel(rule) => byte_level(metadata, &vocabulary, rule),
             Model::SentencePiece => sentence_piece(metadata, &vocabulary),
+            Model::Unigram => unigram(metadata, &vocabulary),
             Model::WordPiece => word_piece(metadata, &vocabulary),
         }?;
         let mut markers = markers(metadata, &vocabulary, model)?;
@@ -116,6 +121,7 @@ fn markers(metadata: &Metadata, vocabulary: &Vocabulary, model: Model) -> Result
     let (before, after) = match model {
         Model::ByteLevel(rule) => (if_wanted("bos", rule.add_bos)?, if_wanted("eos", false)?),
         Model::SentencePiece => (if_wanted("bos", true)?, if_wanted("eos", false)?),
+        Model::Unigram => (if_wanted("bos", false)?, if_wanted("eos", true)?),
         Model::WordPiece => (id("bos")?.or(vocabulary.id("[CLS]")), id("seperator")?.or(vocabulary.id("[SEP]"))),
     };
 
@@ -131,7 +137,7 @@ fn markers(metadata: &Metadata, vocabulary: &Vocabulary, model: Model) -> Result
     let token = |text| AddedToken::from(text, true).rstrip(is_phi3 && !PHI3_KEEPS_SPACE.contains(&text));
     Ok(Markers {
         added: added.into_iter().map(|id| (id, token(vocabulary.text(id)))).collect(),
-        frame: Frame { before: Vec::from_iter(before), after: Vec::from_iter(after) },
+        frame: Frame { before: Vec::from_iter(before), after: Vec::from_iter(after), pair: None },
         end: [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten().collect(),
         named,
     })
@@ -172,12 +178,17 @@ fn listed_merges(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Ranking
     Ranking::from_merges(vocabulary, merges.into_iter().map(split_merge)).map_err(damaged)
 }
 
-/// A converter that has only `tokenizer.json` gives every token the same score, which says nothing of the order.
-fn sentence_piece_ranking(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Ranking> {
+fn scores(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Vec<f32>> {
     let scores: Vec<f32> = metadata.require("tokenizer.ggml.scores")?;
     if scores.len() < vocabulary.len() {
         return Err(damaged(format!("it has {} tokens and {} scores", vocabulary.len(), scores.len())));
     }
+    Ok(scores)
+}
+
+/// A converter that has only `tokenizer.json` gives every token the same score, which says nothing of the order.
+fn sentence_piece_ranking(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Ranking> {
+    let scores = scores(metadata, vocabulary)?;
     let ids = 0..vocabulary.len() as u32;
     let mut learned = ids.clone().filter(|&id| vocabulary.kind(id) == Kind::Learned).map(|id| scores[id as usize]);
     if learned.next().is_some_and(|first| learned.any(|score| score != first)) {
@@ -198,11 +209,27 @@ fn sentence_piece(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme
     Ok(Scheme::sentence_piece(ranking, if leading_space { Prefix::Always } else { Prefix::Never }, unknown))
 }
 
+fn unigram(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
+    let mut scores = scores(metadata, vocabulary)?;
+    // What pads the vocabulary scores far below any token, and must not set the price of an unknown character.
+    (0..).zip(&mut scores).filter(|(id, _)| vocabulary.kind(*id) == Kind::Unused).for_each(|(_, score)| *score = 0.0);
+    let map = metadata.get::<Vec<u8>>("tokenizer.ggml.precompiled_charsmap")?.filter(|map| !map.is_empty());
+    let normalizer =
+        map.map(|map| character_map::normalizer(&map).ok_or_else(|| damaged("its precompiled_charsmap is not one")));
+    Ok(Scheme::unigram(
+        Unigram::new(scores, declared_token(metadata, vocabulary, "unknown")?.or(vocabulary.id("<unk>"))),
+        normalizer.transpose()?,
+        metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(false),
+        metadata.get("tokenizer.ggml.remove_extra_whitespaces")?.unwrap_or(false),
+    ))
+}
+
 fn word_piece(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Scheme> {
     let unknown = declared_token(metadata, vocabulary, "unknown")?.or(vocabulary.id("[UNK]"));
     Ok(Scheme::word_piece(
         unknown.ok_or_else(|| damaged("it has no token for unknown words"))?,
         metadata.get("tokenizer.ggml.normalizer.lowercase")?.unwrap_or(true),
         metadata.get("tokenizer.ggml.normalizer.strip_accents")?,
+        true,
     ))
 }

@@ -5,6 +5,7 @@
 //! [`StopMatcher`]. Nothing here knows of tensors, files or the clock.
 
 mod bpe;
+mod character_map;
 mod control;
 mod detokenizer;
 pub mod export;
@@ -29,7 +30,7 @@ pub use grammar::{Edges, Grammar, Guide, GuideMaker, Mask};
 pub use reply::{CallPart, Demands, Parser, Parts, Plan, Protocol, Reader, ToolChoice};
 pub use stop::StopMatcher;
 pub use template::{Chat, Rendered};
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Pair, Tokenizer};
 
 /// Why a tokenizer could not be built or used.
 #[derive(Debug, thiserror::Error)]

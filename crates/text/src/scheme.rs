@@ -8,6 +8,7 @@ use tokenizers::{
         byte_level::ByteLevel,
         metaspace::{Metaspace, PrependScheme},
         split::{Split, SplitPattern},
+        whitespace::WhitespaceSplit,
     },
 };
 
@@ -96,10 +97,22 @@ impl Scheme {
         }
     }
 
-    /// Accents go with the capitals, unless `strip_accents` says otherwise.
-    pub fn word_piece(unknown: u32, lowercase: bool, strip_accents: Option<bool>) -> Self {
+    /// As XLM-RoBERTa has it. If it `trims`, any run of white space counts as one space between words.
+    pub fn unigram(unigram: Unigram, normalizer: Option<NormalizerWrapper>, leading_space: bool, trims: bool) -> Self {
+        let places = if leading_space { PrependScheme::Always } else { PrependScheme::Never };
+        let trim = (trims && leading_space).then(|| WhitespaceSplit.into());
         Self {
-            normalizers: vec![BertNormalizer::new(true, true, strip_accents, lowercase).into()],
+            normalizers: Vec::from_iter(normalizer),
+            pre_tokenizers: trim.into_iter().chain([Metaspace::new('▁', places, true).into()]).collect(),
+            model: Model::Unigram(unigram),
+            spelling: Spelling { byte_tokens: true, space: Some('▁'), leading_space, ..Spelling::default() },
+        }
+    }
+
+    /// Accents go with the capitals, unless `strip_accents` says otherwise.
+    pub fn word_piece(unknown: u32, lowercase: bool, strip_accents: Option<bool>, cuts_chinese: bool) -> Self {
+        Self {
+            normalizers: vec![BertNormalizer::new(true, cuts_chinese, strip_accents, lowercase).into()],
             pre_tokenizers: vec![BertPreTokenizer.into()],
             model: Model::WordPiece(WordPiece { unknown, max_chars: WordPiece::MAX_CHARS }),
             spelling: Spelling { word_pieces: true, tidy: true, leading_space: true, ..Spelling::default() },

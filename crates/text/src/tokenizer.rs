@@ -55,6 +55,17 @@ pub(crate) struct Markers {
 pub(crate) struct Frame {
     pub before: Vec<u32>,
     pub after: Vec<u32>,
+    /// `None` leaves it to the kind of vocabulary.
+    pub pair: Option<Pair>,
+}
+
+/// How two texts are put into one frame.
+#[derive(Clone, Debug)]
+pub struct Pair {
+    /// The tokens that part them.
+    pub between: Vec<u32>,
+    /// Whether the second text, and what follows it, is of BERT's second type.
+    pub is_typed: bool,
 }
 
 impl Tokenizer {
@@ -84,6 +95,18 @@ impl Tokenizer {
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
         let ids = self.encode_words(text, false)?;
         Ok(if add_special { [&self.frame.before[..], &ids, &self.frame.after].concat() } else { ids })
+    }
+
+    /// The special tokens that go before and after a raw text.
+    pub fn frame(&self) -> [&[u32]; 2] {
+        [&self.frame.before, &self.frame.after]
+    }
+
+    /// Where the files do not say, a WordPiece vocabulary does as BERT's, and any other as RoBERTa's.
+    pub fn pair(&self) -> Pair {
+        let is_typed = matches!(self.model, Model::WordPiece(_));
+        let usual = || Pair { between: self.frame.after.repeat(if is_typed { 1 } else { 2 }), is_typed };
+        self.frame.pair.clone().unwrap_or_else(usual)
     }
 
     /// The ids of a [`Rendered::guarded`] text, or of a part of it.

@@ -7,7 +7,7 @@ use blueshift_text::{
 };
 
 use super::WeightType;
-use crate::{Error, ErrorKind, Result, load::Files};
+use crate::{Error, ErrorKind, Result, embedding::StoredReadout, load::Files};
 
 /// A model, and the types that it is to have.
 pub struct Conversion<'a> {
@@ -60,6 +60,7 @@ impl Conversion<'_> {
     fn quantizer(&self, target: Target) -> Result<Quantizer> {
         // What would not load is not worth writing.
         blueshift_models::describe(self.checkpoint).map_err(Error::build)?;
+        StoredReadout::find(self.checkpoint)?;
         let mut quantizer =
             Quantizer::new(&mut self.checkpoint.tensors(), self.weight_type.map(WeightType::mix), target);
         if let Some(module) = self.keep.iter().find(|module| !quantizer.keep(self.checkpoint, module)) {

@@ -9,7 +9,6 @@ use crate::{Error, Result, memory::Meters};
 impl Loader {
     /// Loads an optimised graph on `gpu`, or else on the CPU. Its steps should hold `rows` rows, and its limits say if they
     /// do. `progress` is told how many bytes of the weights are done.
-    #[allow(dead_code)]
     pub(super) async fn encoder(
         &self,
         gpu: Option<&Gpu>,

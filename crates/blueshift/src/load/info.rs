@@ -4,7 +4,7 @@ use blueshift_formats::{Checkpoint, Layer, Tensor};
 use blueshift_graph::{Function, Graph, Op};
 
 use super::{CacheType, MOST_CONTEXT, plan::TYPICAL_LIMITS};
-use crate::cache::Layout;
+use crate::{Pooling, Purpose, cache::Layout, embedding::StoredReadout};
 
 /// For a model that states no context.
 const UNSTATED_CONTEXT: usize = 1 << 20;
@@ -15,6 +15,8 @@ const UNSTATED_CONTEXT: usize = 1 << 20;
 pub struct ModelInfo {
     /// Such as `llama`, `gemma3` or `lfm2`.
     pub family: String,
+    /// What it was made for.
+    pub purpose: Purpose,
     /// `safetensors`, `gguf` or `rdrr`.
     pub format: String,
     /// The number of values in the tensors.
@@ -41,6 +43,12 @@ pub struct ModelInfo {
     pub vocab: usize,
     /// The context that the model was made for.
     pub context: usize,
+    /// The length of its embeddings.
+    pub dimensions: usize,
+    /// How it pools them, unless the caller chooses.
+    pub pooling: Pooling,
+    /// What its files offer to put before a text that is embedded, each by its name.
+    pub prompts: Vec<(String, String)>,
     /// The tensors, in the order of their names.
     pub tensors: Vec<TensorInfo>,
     /// The memory that the weights take.
@@ -55,9 +63,9 @@ pub struct ModelInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LayerKind {
-    /// Attention over all tokens so far.
+    /// Attention over all tokens so far, or in an encoder over all.
     Attention,
-    /// Attention over this many of the last tokens.
+    /// Attention over this many of the last tokens, or in an encoder over half as many on each side.
     SlidingAttention(usize),
     /// A causal convolution over this many tokens.
     Convolution(usize),
@@ -84,8 +92,8 @@ pub struct TensorInfo {
 }
 
 impl ModelInfo {
-    pub(super) fn new(checkpoint: &Checkpoint, graph: &Graph) -> Self {
-        let config = checkpoint.config();
+    pub(super) fn new(checkpoint: &Checkpoint, graph: &Graph, readout: &StoredReadout) -> Self {
+        let (config, embedder) = (checkpoint.config(), &readout.settings);
         let layers = config.layers.iter().map(|layer| match *layer {
             Layer::Attention { window, .. } => window.map_or(LayerKind::Attention, LayerKind::SlidingAttention),
             Layer::Conv { width } => LayerKind::Convolution(width),
@@ -101,7 +109,16 @@ impl ModelInfo {
             heads: config.heads,
             kv_heads: config.kv_heads,
             head_dim: config.head_dim,
-            context: config.context,
+            vocab: config.vocab,
+            context: embedder.max_tokens.map_or(config.context, |tokens| tokens.min(config.context)),
+            purpose: match &config.embedder {
+                None => Purpose::Generation,
+                Some(own) if own.scores => Purpose::Reranking,
+                Some(_) => Purpose::Embedding,
+            },
+            dimensions: readout.dimensions(config.hidden),
+            pooling: embedder.pooling,
+            prompts: embedder.prompts.clone(),
             ..Self::of_graph(&config.family.to_string(), graph, checkpoint.tensors(), false)
         }
     }
@@ -139,6 +156,10 @@ impl ModelInfo {
         let (kv_heads, head_dim) = graph.caches.first().map_or((0, 0), |cache| (cache.kv_heads, cache.head_dim));
         Self {
             family: family.into(),
+            purpose: Purpose::Generation,
+            dimensions: graph.head().map_or(0, |head| head.x.width),
+            pooling: Pooling::Last,
+            prompts: Vec::new(),
             format: if is_gguf { "gguf" } else { "safetensors" }.into(),
             parameters: tensors.iter().map(|tensor| tensor.shape.iter().map(|&n| n as u64).product::<u64>()).sum(),
             layers: layers.collect(),

@@ -295,7 +295,7 @@ impl Loader {
                 opened = self.open(&files).await?;
             }
         }
-        let Opened { graph, config, info, mut defaults, metadata, samples, .. } = opened;
+        let Opened { graph, config, info, readout, mut defaults, metadata, samples, .. } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
@@ -305,7 +305,7 @@ impl Loader {
         let started = Start::new(self, &graph, &info, began).start().await;
         // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
         let tokenizer = tokenizer.await;
-        let (Started { engine, plan, meters, timeline, fallback, caches_halves }, mut tokenizer) =
+        let (Started { engine, encoding, plan, meters, timeline, fallback, caches_halves }, mut tokenizer) =
             (started?, tokenizer?);
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
@@ -317,6 +317,8 @@ impl Loader {
         Ok(Model(
             Loaded {
                 engine,
+                encoding,
+                readout: readout.read().await?,
                 tokenizer,
                 defaults,
                 info,

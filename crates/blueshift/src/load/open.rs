@@ -9,7 +9,7 @@ use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
 use super::{Files, ModelInfo};
-use crate::{Error, ErrorKind, Result, family, snapshot::Samples};
+use crate::{Error, ErrorKind, Result, embedding::StoredReadout, family, snapshot::Samples};
 
 /// A model whose every shape has been checked.
 pub struct Opened {
@@ -17,6 +17,7 @@ pub struct Opened {
     /// A caller's family has none.
     pub config: Option<Config>,
     pub info: ModelInfo,
+    pub readout: StoredReadout,
     pub defaults: Generation,
     /// Holds the tokenizer of a GGUF file.
     pub metadata: Option<Metadata>,
@@ -70,6 +71,7 @@ impl Families {
         Ok(Opened {
             graph: graph.optimized(),
             config: None,
+            readout: StoredReadout::default(),
             info,
             defaults,
             metadata: raw.metadata,
@@ -101,12 +103,14 @@ fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Resul
         checkpoint = checkpoint.quantized(&quantizer);
     }
     let graph = blueshift_models::describe(&checkpoint).map_err(Error::build)?;
-    let (info, defaults) = (ModelInfo::new(&checkpoint, &graph), checkpoint.generation().clone());
+    let readout = StoredReadout::find(&checkpoint)?;
+    let (info, defaults) = (ModelInfo::new(&checkpoint, &graph, &readout), checkpoint.generation().clone());
     let config = Some(checkpoint.config().clone());
     Ok(Opened {
         graph: graph.optimized(),
         config,
         info,
+        readout,
         defaults,
         metadata: checkpoint.into_gguf_metadata(),
         samples,

@@ -1,6 +1,6 @@
 //! From a graph to an engine: choose the device, plan its memory, and load each side's part.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use blueshift_cpu::Cpu;
 use blueshift_graph::{self as graph, Backend, Graph, Limits, Part, Relay};
@@ -12,8 +12,9 @@ use super::{
     plan::{Bound, Plan, Planner, Side, Source, TYPICAL_LIMITS, stored_size},
 };
 use crate::{
-    Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
+    CacheType, Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
     cache::{Cache, Stock},
+    embedding::{Encoding, STEP_ROWS},
     engine::Engine,
     host::Machine,
     memory::Meters,
@@ -25,6 +26,7 @@ const WEIGHT_SAMPLES: u64 = 32;
 /// The part of a model that depends on its device.
 pub struct Started {
     pub engine: Arc<Engine>,
+    pub encoding: Option<Encoding>,
     pub plan: MemoryPlan,
     pub meters: Meters,
     pub timeline: Vec<MemorySample>,
@@ -36,7 +38,7 @@ pub struct Started {
 
 /// One model on its way to a device.
 pub struct Start<'a> {
-    loader: &'a Loader,
+    loader: Cow<'a, Loader>,
     graph: &'a Graph,
     info: &'a ModelInfo,
     machine: Machine,
@@ -46,7 +48,13 @@ pub struct Start<'a> {
 impl<'a> Start<'a> {
     /// `began` is when loading did, by the host's clock.
     pub fn new(loader: &'a Loader, graph: &'a Graph, info: &'a ModelInfo, began: Duration) -> Self {
-        Self { loader, graph, info, machine: (loader.host.machine)(), began }
+        // An encoder holds the keys of one layer only, so rounding them would save nothing worth the error.
+        let loader = if graph.is_encoder {
+            Cow::Owned(loader.clone().cache_type(CacheType::F32))
+        } else {
+            Cow::Borrowed(loader)
+        };
+        Self { machine: (loader.host.machine)(), loader, graph, info, began }
     }
 
     pub async fn plan(&self) -> Result<MemoryPlan> {
@@ -60,7 +68,7 @@ impl<'a> Start<'a> {
 
     /// Does some work on the device that was asked for. Also gives the reason, if a GPU was passed over.
     async fn anywhere<T>(&self, work: impl AsyncFn(Option<&Gpu>) -> Result<T>) -> Result<(T, Option<Error>)> {
-        let Loader { device, gpu_baseline, .. } = self.loader;
+        let Loader { device, gpu_baseline, .. } = &*self.loader;
         let failure = match Gpu::open(device, *gpu_baseline).await {
             Ok(Some(gpu)) => match work(Some(&gpu)).await {
                 Ok(done) => return Ok((done, None)),
@@ -132,7 +140,7 @@ impl<'a> Start<'a> {
             MemorySample { elapsed, mark, loaded_bytes, report: meters.report() }
         };
         let mut timeline = vec![MemorySample { elapsed: Duration::ZERO, ..sample("start", 0) }];
-        let plan = self.plan_on(gpu).await?;
+        let mut plan = self.plan_on(gpu).await?;
         timeline.push(sample("planned", 0));
 
         let mut progress = |done: u64| {
@@ -143,14 +151,38 @@ impl<'a> Start<'a> {
             (self.loader.report)(Progress::new(Phase::Load, done, all_bytes));
         };
         progress(0);
-        let backend = (self.loader.wrap)(self.load(gpu, &plan, &meters, &mut progress).await?);
+        let (backend, encoding): (Box<dyn Backend>, _) = if self.graph.is_encoder {
+            let idle = Cpu::oracle(&Graph::default()).await.map_err(Error::backend)?;
+            (Box::new(idle), Some(self.load_encoder(gpu, &mut plan.shown, &meters, &mut progress).await?))
+        } else {
+            ((self.loader.wrap)(self.load(gpu, &plan, &meters, &mut progress).await?), None)
+        };
         progress(all_bytes);
         timeline.push(sample("ready", all_bytes));
         let stock = Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes);
         let engine =
             Engine::new(backend, Cache::new(stock, self.loader.prefix_cache_bytes), self.loader.host.now).into();
         let caches_halves = self.loader.cpu_options()?.cache_type == graph::CacheType::F16;
-        Ok(Started { engine, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
+        Ok(Started { engine, encoding, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
+    }
+
+    /// A text is one step, so the context ends where a GPU could not bind its activations.
+    async fn load_encoder(
+        &self,
+        gpu: Option<&Gpu>,
+        plan: &mut MemoryPlan,
+        meters: &Meters,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Encoding> {
+        let encoder = self.loader.encoder(gpu, self.graph, plan.context.max(STEP_ROWS), meters, progress).await?;
+        let rows = encoder.limits().rows;
+        if let Some(wanted) = self.loader.context.filter(|&wanted| wanted > rows) {
+            let message =
+                format!("the context is {wanted}, and this GPU takes texts of {rows} tokens; use no more, or the CPU");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        plan.context = plan.context.min(rows);
+        Ok(Encoding::new(encoder))
     }
 
     /// `progress` is told how many bytes of the weights are done.
@@ -172,7 +204,7 @@ impl<'a> Start<'a> {
             progress(done);
         };
         let device = match gpu {
-            Some(gpu) => gpu.load(&division.device, self.loader, plan, meters, &mut on_device).await?,
+            Some(gpu) => gpu.load(&division.device, &self.loader, plan, meters, &mut on_device).await?,
             None => on_cpu(&division.device, &mut on_device).await?,
         };
         let pause = self.loader.host.pause;

@@ -8,6 +8,7 @@ mod batching;
 mod constraints;
 mod conversations;
 mod converting;
+mod embeddings;
 mod families;
 mod loading;
 mod memory;

@@ -6,6 +6,7 @@ mod chat;
 mod commands;
 mod constraints;
 mod convert;
+mod embed;
 mod memory;
 mod requests;
 mod serve;

@@ -1,6 +1,8 @@
 //! Establishes what a [`Config`] promises.
 
-use super::{Activation, Config, DeltaNet, ExpertGroups, Experts, Latent, Layer, Rope, RopeScaling, Scan, Yarn};
+use super::{
+    Activation, Config, DeltaNet, Embedder, ExpertGroups, Experts, Family, Latent, Layer, Rope, RopeScaling, Scan, Yarn,
+};
 use crate::{Error, Result};
 
 const MAX_LAYERS: usize = 1024;
@@ -40,6 +42,13 @@ fn model(config: &Config) -> Verdict {
     }
     config.layers.iter().try_for_each(|each| layer(config, each))?;
     config.experts.iter().try_for_each(experts)?;
+    config.embedder.iter().try_for_each(embedder)?;
+    let is_known = match config.family {
+        Family::Bert => config.bidirectional && config.embedder.is_some(),
+        Family::Gemma3 => !config.bidirectional || config.embedder.is_some(),
+        _ => !config.bidirectional,
+    };
+    require(is_known, format!("whether its attention is causal does not suit a {} model", config.family))?;
     size("context length", config.context, MAX_TOKENS)
 }
 
@@ -135,6 +144,13 @@ fn experts(experts: &Experts) -> Verdict {
     size("number of groups per token", groups.kept, groups.count)?;
     require(count.is_multiple_of(groups.count), format!("{count} experts do not make {} equal groups", groups.count))?;
     size("number of experts per token", experts.picks, count / groups.count * groups.kept)
+}
+
+fn embedder(embedder: &Embedder) -> Verdict {
+    size("longest text", embedder.max_tokens.unwrap_or(1), MAX_TOKENS)?;
+    size("number of dimensions", embedder.dimensions.unwrap_or(1), MAX_WIDTH)?;
+    let is_listed = |wanted: &String| embedder.prompts.iter().any(|(name, _)| name == wanted);
+    require(embedder.default_prompt.iter().all(is_listed), "its default prompt is not among its prompts".into())
 }
 
 fn size(name: &str, value: usize, limit: usize) -> Verdict {

@@ -8,6 +8,7 @@ use crate::{Error, Result, error::Quoted};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Family {
+    Bert,
     DeepSeekV2,
     DeepSeekV3,
     Gemma,
@@ -32,6 +33,7 @@ pub enum Family {
 
 /// RDRR manifests store these, so none may change.
 const NAMES: &[(&str, Family)] = &[
+    ("bert", Family::Bert),
     ("deepseek_v2", Family::DeepSeekV2),
     ("deepseek_v3", Family::DeepSeekV3),
     ("gemma", Family::Gemma),

@@ -5,7 +5,7 @@ use super::Rope;
 /// How a layer mixes tokens.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Layer {
-    /// Causal attention.
+    /// Attention, which is causal unless the config says otherwise.
     Attention {
         /// How many keys a token sees, its own among them; all if `None`.
         window: Option<usize>,

@@ -4,12 +4,15 @@
 //! of every activation fits in 32 bits, and its numbers are finite.
 
 mod check;
+mod embedder;
 mod experts;
 mod family;
 mod layer;
 mod rope;
 
 pub(crate) use check::{MAX_HEAD_DIM, layer_count};
+pub(crate) use embedder::prompts;
+pub use embedder::{Dense, Embedder, Pooling, Squash};
 pub use experts::{ExpertGroups, Experts, Scoring};
 pub use family::Family;
 pub use layer::{DeltaNet, Latent, Layer, Scan};
@@ -65,6 +68,10 @@ pub struct Config {
     pub conv_bias: bool,
     /// The bound that a tanh puts on the logits.
     pub logit_cap: Option<f32>,
+    /// Whether a token also sees those after it. A window then reaches half its size to each side.
+    pub bidirectional: bool,
+    /// Set if the model is for embeddings or scores, as every bidirectional one is.
+    pub embedder: Option<Embedder>,
 }
 
 impl Config {

@@ -2,9 +2,9 @@
 
 use std::collections::btree_map::Entry;
 
-use super::FILE;
+use super::{FILE, config::embedder};
 use crate::{
-    Config, DeltaNet, Error, Experts, Family, Latent, Layer, Result, Scoring, Tensor, error::Quoted, stacks,
+    Config, DeltaNet, Dense, Error, Experts, Family, Latent, Layer, Result, Scoring, Tensor, error::Quoted, stacks,
     table::Tensors,
 };
 
@@ -20,6 +20,20 @@ const HEAD_NORMS: Names = &[("attn_q_norm", "self_attn.q_norm"), ("attn_k_norm",
 const QKV: Names = &[("attn_q", "self_attn.q_proj"), ("attn_k", "self_attn.k_proj"), ("attn_v", "self_attn.v_proj")];
 const OUTPUT: Names = &[("attn_output", "self_attn.o_proj")];
 const MLP: Names = &[("ffn_gate", "mlp.gate_proj"), ("ffn_up", "mlp.up_proj"), ("ffn_down", "mlp.down_proj")];
+const BERT_TABLES: Names = &[
+    ("token_embd", "embeddings.word_embeddings"),
+    ("position_embd", "embeddings.position_embeddings"),
+    ("token_types", "embeddings.token_type_embeddings"),
+];
+const BERT_QKV: Names =
+    &[("attn_q", "attention.self.query"), ("attn_k", "attention.self.key"), ("attn_v", "attention.self.value")];
+const BERT: Names = &[
+    ("attn_output", "attention.output.dense"),
+    ("attn_output_norm", "attention.output.LayerNorm"),
+    ("ffn_up", "intermediate.dense"),
+    ("ffn_down", "output.dense"),
+    ("layer_output_norm", "output.LayerNorm"),
+];
 const GPT2: Names = &[
     ("attn_norm", "ln_1"),
     ("attn_qkv", "attn.c_attn"),
@@ -91,6 +105,7 @@ impl<'a> Renaming<'a> {
     fn model(&mut self) {
         let config = self.config;
         let (outer, layers): (Names, _) = match config.family {
+            Family::Bert => (BERT_TABLES, "encoder.layer"),
             Family::Gpt2 => {
                 (&[("token_embd", "transformer.wte"), ("position_embd", "transformer.wpe")], "transformer.h")
             }
@@ -103,8 +118,15 @@ impl<'a> Renaming<'a> {
             _ => (&[("token_embd", "model.embed_tokens"), ("output_norm", "model.norm")], "model.layers"),
         };
         self.modules(outer, false);
-        if config.family == Family::Gpt2 {
-            self.module("output_norm", "transformer.ln_f", true);
+        match config.family {
+            Family::Bert => self.module("token_embd_norm", "embeddings.LayerNorm", true),
+            Family::Gpt2 => self.module("output_norm", "transformer.ln_f", true),
+            _ => {}
+        }
+        if let Some(own) = &config.embedder {
+            for (index, dense) in own.dense.iter().enumerate() {
+                self.module(&embedder::module(own.scores, index), &Dense::module(index), dense.biased);
+            }
         }
         if !config.tied_head {
             self.module("output", "lm_head", false);
@@ -112,6 +134,10 @@ impl<'a> Renaming<'a> {
         for (i, layer) in config.layers.iter().enumerate() {
             self.prefixes = (format!("blk.{i}."), format!("{layers}.{i}."));
             match config.family {
+                Family::Bert => {
+                    self.qkv(BERT_QKV, true);
+                    self.modules(BERT, true);
+                }
                 Family::Gpt2 => self.modules(GPT2, true),
                 Family::Lfm2 => self.lfm2(layer),
                 Family::Mamba => self.mamba(),
@@ -146,7 +172,7 @@ impl<'a> Renaming<'a> {
         if family == Family::Phi3 {
             self.module("attn_qkv", "self_attn.qkv_proj", qkv_bias);
         } else {
-            self.qkv(qkv_bias);
+            self.qkv(QKV, qkv_bias);
         }
         self.modules(OUTPUT, output_bias);
         match family {
@@ -158,11 +184,11 @@ impl<'a> Renaming<'a> {
         }
     }
 
-    fn qkv(&mut self, biased: bool) {
+    fn qkv(&mut self, names: Names, biased: bool) {
         let Config { heads, kv_heads, head_dim, attention_gate, .. } = *self.config;
         let (queries, keys) = (heads * head_dim * if attention_gate { 2 } else { 1 }, kv_heads * head_dim);
         self.unfuse("attn_qkv", &[("attn_q", queries), ("attn_k", keys), ("attn_v", keys)]);
-        self.modules(QKV, biased);
+        self.modules(names, biased);
     }
 
     fn latent(&mut self, latent: &Latent) {
@@ -226,7 +252,7 @@ impl<'a> Renaming<'a> {
         match layer {
             Layer::Conv { .. } => self.modules(LFM2_CONV, self.config.conv_bias),
             _ => {
-                self.qkv(false);
+                self.qkv(QKV, false);
                 self.modules(LFM2_ATTENTION, false);
             }
         }

@@ -1,8 +1,10 @@
 //! Hugging Face folders: `config.json`, `generation_config.json` and safetensors files.
 
+mod bert;
 mod config;
 mod json;
 pub(crate) mod layout;
+mod modules;
 pub(crate) mod names;
 mod quantization;
 pub(crate) mod safetensors;
@@ -12,7 +14,7 @@ pub(crate) use json::{Json, brief};
 pub(crate) use quantization::Quantization;
 pub(crate) use safetensors::Element;
 
-use crate::{Checkpoint, Config, Error, Folder, Generation, Raw, Result, stacks, table::Tensors};
+use crate::{Checkpoint, Config, Error, Family, Folder, Generation, Raw, Result, stacks, table::Tensors};
 
 pub(crate) const SETTINGS: &str = "config.json";
 pub(crate) const HEAD: &str = "lm_head.weight";
@@ -21,11 +23,17 @@ pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
     // The settings come first, so that a model that cannot run is refused before its weights are fetched.
     let settings = settings(folder).await?;
     let mut config = config::parse(&settings)?;
+    let dense_files = modules::read(folder, &mut config).await?;
+    let mut config = config.checked(SETTINGS)?;
     let quantization = Quantization::parse(&settings)?;
     let generation = generation(folder, &settings, config.vocab).await?;
 
-    let stored = safetensors::open(folder, &|name| names::canonical(name, &config)).await?;
+    let mut stored = safetensors::open(folder, &|name| names::canonical(name, &config)).await?;
+    dense_files.add_to(folder, &mut stored).await?;
     let mut tensors = quantization.decode(stored)?;
+    if config.family == Family::Bert {
+        bert::trim_positions(&mut tensors, &settings)?;
+    }
     layout::rearrange(&mut tensors, &config)?;
     stacks::split(&mut tensors, &config)?;
     settle_head(&mut tensors, &mut config);
@@ -35,6 +43,8 @@ pub(crate) async fn open(folder: &dyn Folder) -> Result<Checkpoint> {
 /// Decides whether the embedding is the head.
 pub(crate) fn settle_head(tensors: &mut Tensors, config: &mut Config) {
     let embedding = names::embedding(config.family);
+    // An embedding model's head is never computed, and seldom stored.
+    config.tied_head |= config.embedder.is_some();
     if config.tied_head && !tensors.contains_key(embedding) {
         // Of two tied tensors, a writer may keep either.
         let kept = tensors.remove(HEAD);

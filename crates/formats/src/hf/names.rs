@@ -32,7 +32,10 @@ pub(crate) fn of_text_model(stored: &str) -> Option<String> {
 
 /// The name that the engine has for a tensor, or `None` if this model does not use it.
 pub(crate) fn canonical(stored: &str, config: &Config) -> Option<String> {
-    let name = of_text_model(stored)?;
+    if config.family == Family::Bert {
+        return super::bert::canonical(stored, config);
+    }
+    let name = prefixed(of_text_model(stored)?);
     match config.family {
         // GPT-2's causal masks are called biases, and its first checkpoints have no head, and so no prefix.
         Family::Gpt2 if name.ends_with(".attn.bias") || name.ends_with(".masked_bias") => None,
@@ -46,12 +49,21 @@ pub(crate) fn canonical(stored: &str, config: &Config) -> Option<String> {
     }
 }
 
+/// A model that was saved without its head lacks the prefix.
+pub(crate) fn prefixed(mut name: String) -> String {
+    if ["layers.", "embed_tokens.", "norm.", "embedding_norm."].iter().any(|start| name.starts_with(start)) {
+        name.insert_str(0, "model.");
+    }
+    name
+}
+
 fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("model.layers.")?.split('.').next()?.parse().ok()
 }
 
 pub(crate) fn embedding(family: Family) -> &'static str {
     match family {
+        Family::Bert => "embeddings.word_embeddings.weight",
         Family::Gpt2 => "transformer.wte.weight",
         Family::Mamba => "backbone.embeddings.weight",
         _ => "model.embed_tokens.weight",

@@ -19,7 +19,7 @@ use crate::{
     table::{self, Entry, Stored, Tensors},
 };
 
-const SINGLE: &str = "model.safetensors";
+pub(super) const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 /// The types that are read. Those of one byte are weights only together with their scales.

@@ -39,6 +39,7 @@ pub(crate) async fn open(folder: &dyn Folder, manifest: Manifest) -> Result<Chec
     let is_from_gguf = weights.entries.is_from_gguf;
     let (stored, checks) = weights.open(folder).await?;
     let mut tensors = hf::Quantization::Mxfp4.decode(stored)?;
+    config::embedder::rename(&manifest.json, &mut tensors);
     if is_from_gguf {
         config.tied_head &= !tensors.contains_key("output.weight");
         tensors = gguf::rename(tensors, &config)?;

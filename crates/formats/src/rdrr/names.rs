@@ -3,7 +3,7 @@
 
 use crate::{
     Config, Family, Result,
-    hf::names::{MIXTRAL, of_text_model},
+    hf::names::{MIXTRAL, of_text_model, prefixed},
     table::{Tensors, take},
 };
 
@@ -43,10 +43,7 @@ const UNBIASED: &str = "input_layernorm post_attention_layernorm pre_feedforward
 
 /// The name of a tensor in Llama's spelling, or `None` if no model for text uses it.
 pub(crate) fn usual(stored: &str) -> Option<String> {
-    let mut name = of_text_model(stored)?;
-    if ["layers.", "embed_tokens.", "norm.", "embedding_norm."].iter().any(|start| name.starts_with(start)) {
-        name.insert_str(0, "model.");
-    }
+    let name = prefixed(of_text_model(stored)?);
     Some(LFM2.iter().chain(&OTHERS).chain(&MIXTRAL).fold(name, respell))
 }
 
@@ -56,7 +53,7 @@ pub(super) fn respell(name: String, (old, new): &(&str, &str)) -> String {
 
 /// The number of a tensor's layer, and its name within that.
 pub(crate) fn in_layer(name: &str) -> Option<(usize, &str)> {
-    let (_, rest) = name.split_once(".layers.").or(name.split_once(".h."))?;
+    let (_, rest) = name.split_once(".layers.").or(name.split_once(".h.")).or(name.split_once(".layer."))?;
     let (number, rest) = rest.split_once('.')?;
     Some((number.parse().ok()?, rest))
 }

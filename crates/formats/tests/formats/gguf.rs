@@ -133,7 +133,7 @@ fn finds_end_tokens_and_sampling_defaults() {
 #[test]
 fn settings_are_refused_by_name() {
     let refusals: &[(&str, Value, &[&str])] = &[
-        ("general.architecture", "bert".into(), &["\"bert\"", "lfm2, llama, mamba"]),
+        ("general.architecture", "t5".into(), &["\"t5\"", "lfm2, llama, mamba"]),
         ("general.type", "adapter".into(), &["adapter"]),
         ("general.alignment", 0.into(), &["general.alignment"]),
         ("llama.expert_count", 8.into(), &["expert_used_count"]),

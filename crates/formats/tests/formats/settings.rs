@@ -16,7 +16,7 @@ pub fn open(config: &Value) -> Result<Checkpoint> {
 #[test]
 fn what_is_not_implemented_or_not_possible_is_refused_by_name() {
     let refusals: &[(&str, &str, Value, &[&str])] = &[
-        ("llama", "model_type", json!("bert"), &["\"bert\"", "gemma3_text", "llama, mamba", "qwen3_5"]),
+        ("llama", "model_type", json!("t5"), &["\"t5\"", "gemma3_text", "llama, mamba", "qwen3_5"]),
         ("llama", "model_type", json!("\u{1b}[2J".repeat(1000)), &["architecture"]),
         ("llama", "model_type", json!(null), &["model_type"]),
         ("llama", "architectures", json!(["LlamaForSequenceClassification"]), &["LlamaForSequenceClassification"]),
@@ -45,7 +45,7 @@ fn what_is_not_implemented_or_not_possible_is_refused_by_name() {
         ("llama", "rms_norm_eps", json!(1e300), &["norm epsilon"]),
         ("llama-odd", "num_attention_heads", json!(0), &["attention heads is 0"]),
         ("gemma3", "attn_logit_softcapping", json!(50.0), &["attn_logit_softcapping"]),
-        ("gemma3", "use_bidirectional_attention", json!(true), &["use_bidirectional_attention"]),
+        ("llama", "use_bidirectional_attention", json!(true), &["use_bidirectional_attention"]),
         ("gemma3", "hidden_activation", json!("relu2"), &["relu2"]),
         ("gemma3", "sliding_window", json!(0), &["sliding window"]),
         ("gemma3", "query_pre_attn_scalar", json!(0), &["attention scale"]),

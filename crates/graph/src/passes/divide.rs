@@ -107,6 +107,9 @@ impl Graph {
             state.caches.extend(cache.map(|cache| self.caches[*cache]));
             state.states.extend(slot.map(|slot| self.states[*slot]));
         }
+        if self.is_encoder && !state.caches.is_empty() {
+            state.caches.clone_from(&self.caches);
+        }
         state
     }
 

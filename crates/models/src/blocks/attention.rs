@@ -15,7 +15,7 @@ pub fn heads(cfg: &Config, layer: usize) -> Result<Heads> {
     heads.rope = rope.as_ref().map(|rope| rotation(cfg, rope));
     heads.scale = cfg.attention_scale;
     heads.cap = cfg.attention_cap;
-    heads.window = *window;
+    heads.window = window.map(|span| if cfg.bidirectional { span / 2 + 1 } else { span });
     Ok(heads)
 }
 

@@ -15,14 +15,14 @@ use crate::Result;
 /// Describes the layer with this number.
 pub type LayerFn = fn(&mut Scope, &Config, usize, Value) -> Result<Value>;
 
-/// Embeds the tokens, runs the layers, and turns the result into logits.
+/// Embeds the tokens, runs the layers, and turns the result into logits. A model that sees ahead has none.
 pub fn decoder(g: &mut Scope, cfg: &Config, embedding_scale: f32, final_norm: &str, layer: LayerFn) -> Result<Value> {
     let model = &mut g.scope("model");
     let embedding = model.weight("embed_tokens", cfg.vocab, cfg.hidden)?;
     let x = model.embed(&embedding, embedding_scale); // [tokens, hidden]
     let x = layers(model, cfg, "layers", layer, x)?;
     let x = norm(model, cfg, final_norm, x)?;
-    logits(g, cfg, embedding, x)
+    if cfg.bidirectional { Ok(x) } else { logits(g, cfg, embedding, x) }
 }
 
 /// Runs `layer` for each layer, in the scope `name.number`.

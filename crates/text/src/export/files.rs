@@ -5,7 +5,7 @@ use tokenizers::NormalizerWrapper;
 
 use super::{added, is_listed, merges};
 use crate::{
-    Tokenizer, bpe::Ranking, detokenizer::Spelling, scheme::Model, unigram::Unigram, vocabulary::Kind,
+    Pair, Tokenizer, bpe::Ranking, detokenizer::Spelling, scheme::Model, unigram::Unigram, vocabulary::Kind,
     word_piece::CONTINUES,
 };
 
@@ -70,7 +70,11 @@ fn definition(tokenizer: &Tokenizer) -> String {
             });
             extended(&settings, &vocab)
         }
-        Model::Unigram(unigram) => return extended(&bundled(tokenizer, unigram), &vocab),
+        Model::Unigram(unigram) => {
+            let byte_fallback = vocabulary.id("<0x00>").is_some();
+            let settings = json!({ "type": "Unigram", "unk_id": unigram.unknown, "byte_fallback": byte_fallback });
+            extended(&settings, &format!("\"vocab\":[{}]", scored(tokenizer, unigram)))
+        }
     };
     let pre_tokenizer = match &tokenizer.pre_tokenizers[..] {
         [] => Value::Null,
@@ -88,14 +92,13 @@ fn definition(tokenizer: &Tokenizer) -> String {
     extended(&steps, &format!("\"model\":{model}"))
 }
 
-/// Only Doppler's own form of the file has a Unigram model that we read, and so it keeps that form.
-fn bundled(tokenizer: &Tokenizer, unigram: &Unigram) -> Value {
-    json!({
-        "type": "unigram",
-        "scores": unigram.scores,
-        "added_tokens": added_tokens(tokenizer),
-        "addSpacePrefix": tokenizer.spelling.leading_space,
-    })
+/// A token's place in the list is its id, so a gap needs a stand-in.
+fn scored(tokenizer: &Tokenizer, unigram: &Unigram) -> String {
+    let token = |id: u32| match is_listed(tokenizer, id) {
+        true => json!([tokenizer.vocabulary.text(id), unigram.scores.get(id as usize).unwrap_or(&0.0)]),
+        false => json!([format!("[PAD{id}]"), 0.0]),
+    };
+    joined((0..tokenizer.vocabulary.len() as u32).map(|id| token(id).to_string()))
 }
 
 fn joined(items: impl Iterator<Item = String>) -> String {
@@ -136,23 +139,24 @@ fn unwrapped(normalizer: &NormalizerWrapper) -> &NormalizerWrapper {
     }
 }
 
-fn post_processor(Tokenizer { frame, vocabulary, .. }: &Tokenizer) -> Value {
+fn post_processor(tokenizer: &Tokenizer) -> Value {
+    let (Tokenizer { frame, vocabulary, .. }, Pair { between, is_typed }) = (tokenizer, tokenizer.pair());
     if frame.before.is_empty() && frame.after.is_empty() {
         return Value::Null;
     }
-    let framed = |name: &str, type_id: u32| {
+    let framed = |before: &[u32], name: &str, after: &[u32], type_id: u8| {
         let special = |&id: &u32| json!({ "SpecialToken": { "id": vocabulary.text(id), "type_id": type_id } });
         let text = json!({ "Sequence": { "id": name, "type_id": type_id } });
-        Vec::from_iter(frame.before.iter().map(special).chain([text]).chain(frame.after.iter().map(special)))
+        Vec::from_iter(before.iter().map(special).chain([text]).chain(after.iter().map(special)))
     };
-    let defined = frame.before.iter().chain(&frame.after).map(|&id| {
+    let defined = frame.before.iter().chain(&between).chain(&frame.after).map(|&id| {
         let text = vocabulary.text(id);
         (text.into(), json!({ "id": text, "ids": [id], "tokens": [text] }))
     });
     json!({
         "type": "TemplateProcessing",
-        "single": framed("A", 0),
-        "pair": ([framed("A", 0), framed("B", 1)].concat()),
+        "single": framed(&frame.before, "A", &frame.after, 0),
+        "pair": ([framed(&frame.before, "A", &between, 0), framed(&[], "B", &frame.after, is_typed.into())].concat()),
         "special_tokens": Map::from_iter(defined),
     })
 }

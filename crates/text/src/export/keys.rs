@@ -1,6 +1,8 @@
 //! A tokenizer as the `tokenizer.*` keys of a GGUF file.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use blueshift_formats::gguf::{Metadata, Value};
+use serde_json::json;
 
 use super::{is_listed, merges, own, splitting::Splitting};
 use crate::{
@@ -51,7 +53,7 @@ pub(super) fn write(tokenizer: &Tokenizer, rows: usize) -> Result<Metadata> {
 }
 
 fn tokens(keys: &mut Keys, tokenizer: &Tokenizer, splitting: &Splitting, rows: u32) {
-    let is_sentence_piece = matches!(splitting, Splitting::SentencePiece { .. });
+    let is_sentence_piece = matches!(splitting, Splitting::SentencePiece { .. } | Splitting::Unigram { .. });
     let unknown = tokenizer.model.unknown().filter(|_| is_sentence_piece);
     let token = |id: u32| -> (String, i32) {
         let (text, kind) = (tokenizer.vocabulary.text(id), tokenizer.vocabulary.kind(id));
@@ -90,7 +92,7 @@ fn model(keys: &mut Keys, tokenizer: &Tokenizer, splitting: &Splitting, rows: u3
             keys.set("pre", rule.names[0].into());
             keys.set("merges", Value::Array(pairs.into_iter().map(merge).collect()));
         }
-        Splitting::SentencePiece { space_prefix } => {
+        Splitting::SentencePiece { space_prefix } | Splitting::Unigram { space_prefix, .. } => {
             let mut scores = match &tokenizer.model {
                 Model::Bpe(bpe) => merges::scores(&bpe.ranking, vocabulary),
                 Model::Unigram(unigram) => unigram.scores.clone(),
@@ -101,6 +103,13 @@ fn model(keys: &mut Keys, tokenizer: &Tokenizer, splitting: &Splitting, rows: u3
             keys.set("pre", "default".into());
             keys.set("scores", scores.into());
             keys.set("add_space_prefix", space_prefix.into());
+            if let Splitting::Unigram { trims, .. } = *splitting {
+                keys.set("model", "t5".into());
+                keys.set("remove_extra_whitespaces", trims.into());
+                if let Some(map) = character_map(&json!(tokenizer.normalizer)) {
+                    keys.set("precompiled_charsmap", map.into());
+                }
+            }
             if let Model::Bpe(bpe) = &tokenizer.model
                 && matches!(bpe.ranking, Ranking::Merges(_))
             {
@@ -114,6 +123,12 @@ fn model(keys: &mut Keys, tokenizer: &Tokenizer, splitting: &Splitting, rows: u3
             keys.set("normalizer.strip_accents", strip_accents.into());
         }
     }
+}
+
+/// That of the first step that has one.
+fn character_map(step: &serde_json::Value) -> Option<Vec<u8>> {
+    let own = step["precompiled_charsmap"].as_str().and_then(|map| BASE64_STANDARD.decode(map).ok());
+    own.or_else(|| step["normalizers"].as_array()?.iter().find_map(character_map))
 }
 
 fn markers(keys: &mut Keys, tokenizer: &Tokenizer, rows: u32) {

@@ -7,7 +7,7 @@ use tokenizers::AddedToken;
 
 use super::{added, merges};
 use crate::{
-    Error, Result, Tokenizer,
+    Error, Pair, Result, Tokenizer,
     bpe::Ranking,
     folder::{normalizer, pre_tokenizer},
     gguf::damaged,
@@ -52,13 +52,18 @@ fn settings(tokenizer: &Tokenizer, rows: u32) -> Map<String, Value> {
         ("tidy", spelling.tidy.into()),
         ("unknown", tokenizer.model.unknown().into()),
     ];
+    // Only a text with a token after it can be told from the next.
+    if !frame.after.is_empty() {
+        let Pair { between, is_typed } = tokenizer.pair();
+        all.push(("pair", Value::Array(vec![ids(&between), is_typed.into()])));
+    }
     match &tokenizer.model {
         Model::Bpe(bpe) => all.extend([
             ("whole_words", bpe.whole_words.into()),
             ("byte_fallback", bpe.byte_fallback.into()),
             ("fuse_unknown", bpe.fuse_unknown.into()),
         ]),
-        Model::Unigram(_) => all.push(("unigram", true.into())),
+        Model::Unigram(_) => {}
         Model::WordPiece(word_piece) => all.push(("max_chars", word_piece.max_chars.into())),
     }
     all.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -88,11 +93,15 @@ pub fn apply(metadata: &Metadata, vocabulary: &Vocabulary, scheme: &mut Scheme, 
             }
             ("before", _) => markers.frame.before = parse(value)?,
             ("after", _) => markers.frame.after = parse(value)?,
+            ("pair", _) => {
+                markers.frame.pair = Some(Pair { between: parse(value[0].clone())?, is_typed: value[1] == true })
+            }
             ("end", _) => markers.end = parse::<Vec<u32>>(value)?.into_iter().collect(),
             ("named", _) => markers.named = parse(value)?,
             ("leading_space", _) => scheme.spelling.leading_space = parse(value)?,
             ("tidy", _) => scheme.spelling.tidy = parse(value)?,
             ("unknown", Model::Bpe(bpe)) => bpe.unknown = parse(value)?,
+            ("unknown", Model::Unigram(unigram)) => unigram.unknown = parse(value)?,
             ("unknown", Model::WordPiece(word_piece)) => word_piece.unknown = parse(value)?,
             ("whole_words", Model::Bpe(bpe)) => bpe.whole_words = parse(value)?,
             ("byte_fallback", Model::Bpe(bpe)) => bpe.byte_fallback = parse(value)?,

@@ -22,6 +22,7 @@ const PROBE: &str = " I'VE said she's McCoy'd 12345678 a1b2 x=-1.50%,/\n\n/ok?!\
 pub(super) enum Splitting {
     ByteLevel(&'static Rule),
     SentencePiece { space_prefix: bool },
+    Unigram { space_prefix: bool, trims: bool },
     WordPiece { lowercase: bool, strip_accents: bool },
 }
 
@@ -33,7 +34,10 @@ impl Splitting {
                 return Ok(Self::WordPiece { lowercase: split("A")? == ["a"], strip_accents: split("é")? == ["e"] });
             }
             Model::Bpe(bpe) => bpe.whole_words,
-            Model::Unigram(_) => false,
+            Model::Unigram(_) => {
+                let (space_prefix, trims) = (split("a")?.concat().starts_with('▁'), split("a  b")? == split("a b")?);
+                return Ok(Self::Unigram { space_prefix, trims });
+            }
         };
         if let Some(prefix @ ("" | "▁")) = split("Éa Ｂ")?.concat().strip_suffix("Éa▁Ｂ") {
             return Ok(Self::SentencePiece { space_prefix: !prefix.is_empty() });

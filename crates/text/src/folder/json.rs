@@ -12,6 +12,7 @@ use crate::{
     detokenizer::Spelling,
     scheme::{Model, Scheme},
     tokenizer::Frame,
+    unigram::Unigram,
     word_piece::{CONTINUES, WordPiece},
 };
 
@@ -45,7 +46,7 @@ pub fn damaged(reason: impl ToString) -> Error {
 
 pub fn unsupported(what: impl fmt::Display) -> Error {
     Error::Unsupported(format!(
-        "{FILE} uses {what}, which is not implemented; byte-level BPE, SentencePiece BPE and WordPiece are. \
+        "{FILE} uses {what}, which is not implemented; byte-level BPE, SentencePiece BPE, Unigram and WordPiece are. \
          Give the prompt as token ids instead"
     ))
 }
@@ -61,7 +62,7 @@ fn explain(json: &str, error: &serde_json::Error) -> Error {
         r#type: String,
     }
     match serde_json::from_str(json) {
-        Ok(Outline { model }) if !matches!(&*model.r#type, "BPE" | "WordPiece") => {
+        Ok(Outline { model }) if !matches!(&*model.r#type, "BPE" | "Unigram" | "WordPiece") => {
             unsupported(format_args!("a {} model", model.r#type))
         }
         _ => damaged(error),
@@ -69,9 +70,14 @@ fn explain(json: &str, error: &serde_json::Error) -> Error {
 }
 
 fn model(model: &schema::Model) -> Result<Model> {
-    let vocabulary = &model.vocab.0;
+    let schema::Vocab(vocabulary, scores) = &model.vocab;
     let unknown = model.unk_token.as_ref().and_then(|token| vocabulary.id(token));
-    let kind = model.r#type.as_deref().unwrap_or(if model.merges.is_some() { "BPE" } else { "WordPiece" });
+    let implied = match (&model.merges, &scores[..]) {
+        (Some(_), _) => "BPE",
+        (None, []) => "WordPiece",
+        (None, _) => "Unigram",
+    };
+    let kind = model.r#type.as_deref().unwrap_or(implied);
     let affixes = [&model.continuing_subword_prefix, &model.end_of_word_suffix];
     match (kind, affixes.map(|affix| affix.as_deref().unwrap_or_default())) {
         ("BPE", ["", ""]) => {
@@ -88,6 +94,8 @@ fn model(model: &schema::Model) -> Result<Model> {
             unknown: unknown.ok_or_else(|| damaged("it has no token for unknown words"))?,
             max_chars: model.max_input_chars_per_word.map_or(WordPiece::MAX_CHARS, usize::from),
         })),
+        ("Unigram", _) if scores.is_empty() => Err(damaged("it has no scores")),
+        ("Unigram", _) => Ok(Model::Unigram(Unigram::new(scores.clone(), model.unk_id))),
         ("BPE" | "WordPiece", affixes) => {
             Err(unsupported(format!("{kind} with the word marker {:?}", affixes.concat())))
         }

@@ -32,7 +32,7 @@ pub async fn read(folder: &dyn Folder, config: &mut Config) -> Result<Stored> {
     config.assume([("eos_token", END), ("unk_token", END), (also_end, END)]);
 
     let json = required(read_text(folder, VOCABULARY).await?, VOCABULARY)?;
-    let Vocab(vocabulary) = serde_json::from_str(&json).map_err(|error| Error::damaged(VOCABULARY, error))?;
+    let Vocab(vocabulary, _) = serde_json::from_str(&json).map_err(|error| Error::damaged(VOCABULARY, error))?;
     let merges = required(read_text(folder, MERGES).await?, MERGES)?;
     let merges: Vec<_> = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
     let ranking = Ranking::from_merges(&vocabulary, merges.into_iter().map(split_merge));

@@ -14,6 +14,7 @@ mod sentence_piece;
 mod steps;
 mod templates;
 mod tiktoken;
+mod word_list;
 
 use std::collections::BTreeMap;
 
@@ -36,6 +37,7 @@ enum Layout {
     SentencePiece,
     Tiktoken,
     Merges,
+    WordList,
 }
 
 impl Layout {
@@ -46,12 +48,13 @@ impl Layout {
             Self::SentencePiece => sentence_piece::FILE,
             Self::Tiktoken => tiktoken::FILE,
             Self::Merges => merges::VOCABULARY,
+            Self::WordList => word_list::FILE,
         }
     }
 
     /// The first that the folder has. Opening a file may download it, so the later ones are left alone.
     async fn find(folder: &dyn Folder) -> Result<Option<Self>> {
-        for layout in [Self::Json, Self::SentencePiece, Self::Tiktoken, Self::Merges] {
+        for layout in [Self::Json, Self::SentencePiece, Self::Tiktoken, Self::Merges, Self::WordList] {
             if exists(folder, layout.file()).await? {
                 return Ok(Some(layout));
             }
@@ -75,6 +78,7 @@ pub async fn open_files(folder: &dyn Folder) -> Result<()> {
     let more: &[_] = match folder.layout().await? {
         None => return Ok(()),
         Some(Layout::Json) => &[],
+        Some(Layout::WordList) => &[config::ADDED_TOKENS],
         Some(Layout::SentencePiece | Layout::Tiktoken) => &[config::ADDED_TOKENS, class::MODEL_CONFIG],
         Some(Layout::Merges) => &[config::ADDED_TOKENS, class::MODEL_CONFIG, merges::MERGES],
     };
@@ -96,6 +100,7 @@ impl Tokenizer {
             Layout::SentencePiece => sentence_piece::read(folder, &mut config).await?,
             Layout::Tiktoken => tiktoken::read(folder, &config).await?,
             Layout::Merges => merges::read(folder, &mut config).await?,
+            Layout::WordList => word_list::read(folder, &mut config).await?,
         };
         let damaged = |reason| Error::damaged(layout.file(), reason);
 
@@ -120,6 +125,7 @@ impl Tokenizer {
             frame: frame.unwrap_or_else(|| Frame {
                 before: if_wanted("add_bos_token", "bos_token"),
                 after: if_wanted("add_eos_token", "eos_token"),
+                pair: None,
             }),
             end: ["eos_token", "eot_token", "eom_token"].into_iter().filter_map(id).collect(),
             named,

@@ -27,7 +27,7 @@ pub struct Tokenizer<'a> {
     pub decoder: Option<Value>,
 }
 
-/// The fields of BPE and of WordPiece. The oldest files do not say which they have.
+/// The fields of BPE, of WordPiece and of Unigram. The oldest files do not say which they have.
 #[derive(Deserialize)]
 pub struct Model<'a> {
     pub r#type: Option<String>,
@@ -35,6 +35,7 @@ pub struct Model<'a> {
     #[serde(borrow)]
     pub merges: Option<Vec<Merge<'a>>>,
     pub unk_token: Option<String>,
+    pub unk_id: Option<u32>,
     #[serde(default)]
     pub fuse_unk: bool,
     #[serde(default)]
@@ -50,11 +51,12 @@ pub struct Model<'a> {
 #[derive(Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub struct Vocab(pub Vocabulary);
+/// With the score of each token, if it is a list of those.
+pub struct Vocab(pub Vocabulary, pub Vec<f32>);
 
 impl<'de> Deserialize<'de> for Vocab {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vocabulary::default()))
+        deserializer.deserialize_any(Self(Vocabulary::default(), Vec::new()))
     }
 }
 
@@ -62,7 +64,15 @@ impl<'de> Visitor<'de> for Vocab {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a map from tokens to ids")
+        f.write_str("a map from tokens to ids, or a list of tokens with their scores")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some((Text(token), score)) = list.next_element()? {
+            self.0.insert(self.1.len() as u32, &token, Kind::Learned).map_err(de::Error::custom)?;
+            self.1.push(score);
+        }
+        Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {

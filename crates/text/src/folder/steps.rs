@@ -2,6 +2,7 @@
 //!
 //! They are read by hand, since derived deserialisers for them add 45 kB to what a page downloads.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::{
@@ -23,7 +24,7 @@ use tokenizers::{
 };
 
 use super::json::{damaged, unsupported};
-use crate::{Error, Result, detokenizer::Spelling, tokenizer::Frame, word_piece::CONTINUES};
+use crate::{Error, Pair, Result, character_map, detokenizer::Spelling, tokenizer::Frame, word_piece::CONTINUES};
 
 pub fn normalizer(step: &Value) -> Result<NormalizerWrapper> {
     // The oldest files leave the type to be told from the fields.
@@ -59,8 +60,13 @@ pub fn normalizer(step: &Value) -> Result<NormalizerWrapper> {
         "Sequence" => {
             normalizers::Sequence::new(list(step, "normalizers")?.iter().map(normalizer).collect::<Result<_>>()?).into()
         }
-        // It belongs to Unigram models.
-        "Precompiled" => return Err(unsupported("a Precompiled normalizer")),
+        "Precompiled" => match BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default()) {
+            Ok(map) if map.is_empty() => normalizers::Sequence::new(Vec::new()).into(),
+            map => map
+                .ok()
+                .and_then(|map| character_map::normalizer(&map))
+                .ok_or_else(|| wrong(step, "precompiled_charsmap"))?,
+        },
         _ => return Err(unknown("normalizer", step)),
     })
 }
@@ -108,28 +114,43 @@ pub fn post_processor(step: &Value, frame: &mut Frame) -> Result<()> {
     match step["type"].as_str().unwrap_or_default() {
         "Sequence" => return list(step, "processors")?.iter().try_for_each(|step| post_processor(step, frame)),
         "TemplateProcessing" => {
-            let mut ids = Vec::new();
-            for piece in list(step, "single")? {
-                if piece.get("Sequence").is_some() {
-                    frame.before.splice(..0, ids.drain(..));
-                    continue;
-                }
-                let id = piece["SpecialToken"]["id"].as_str().ok_or_else(|| wrong(step, "single"))?;
-                let absent = || damaged(format!("the post-processor does not define {id:?}"));
-                ids.extend(field::<Vec<u32>>(step["special_tokens"].get(id).ok_or_else(absent)?, "ids")?);
+            if let [before, .., after] = &runs(step, "single")?[..] {
+                frame.before.splice(..0, before.iter().copied());
+                frame.after.extend(after);
             }
-            frame.after.extend(ids);
+            if let Ok([_, between, _]) = runs(step, "pair").as_deref() {
+                let is_typed = list(step, "pair")?.iter().any(|piece| piece["Sequence"]["type_id"] == 1);
+                frame.pair = Some(Pair { between: between.clone(), is_typed });
+            }
         }
-        "BertProcessing" | "RobertaProcessing" => {
+        kind @ ("BertProcessing" | "RobertaProcessing") => {
             let id = |key| u32::deserialize(&step[key][1]).map_err(|_| wrong(step, key));
+            let is_typed = kind == "BertProcessing";
             frame.before.insert(0, id("cls")?);
             frame.after.push(id("sep")?);
+            frame.pair = Some(Pair { between: vec![id("sep")?; if is_typed { 1 } else { 2 }], is_typed });
         }
         // It adjusts offsets only.
         "ByteLevel" => {}
         _ => return Err(unknown("post-processor", step)),
     }
     Ok(())
+}
+
+/// The tokens before, between and after the texts of a template.
+fn runs(step: &Value, template: &str) -> Result<Vec<Vec<u32>>> {
+    let (mut runs, mut ids) = (Vec::new(), Vec::new());
+    for piece in list(step, template)? {
+        if piece.get("Sequence").is_some() {
+            runs.push(std::mem::take(&mut ids));
+            continue;
+        }
+        let id = piece["SpecialToken"]["id"].as_str().ok_or_else(|| wrong(step, template))?;
+        let absent = || damaged(format!("the post-processor does not define {id:?}"));
+        ids.extend(field::<Vec<u32>>(step["special_tokens"].get(id).ok_or_else(absent)?, "ids")?);
+    }
+    runs.push(ids);
+    Ok(runs)
 }
 
 /// Records what a decoder does to a token's text.

@@ -119,10 +119,12 @@ fn absent_and_bad_vocabularies_are_reported() {
     }
     for (place, value, cause) in [
         ("", json!("{\"model\": {"), "tokenizer.json is damaged"),
-        ("/model", json!({"type": "Unigram", "vocab": [["a", 0.0]]}), "a Unigram model"),
+        ("/model", json!({"type": "WordLevel", "vocab": {"a": 0}}), "a WordLevel model"),
         ("/model/vocab/a", json!(4_000_000_000u32), "the limit is"),
         ("/model/merges/0", json!(["no", "such"]), "absent token"),
         ("/normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "?"}), "Precompiled"),
+        // A trie of one unit, whose children lie beyond it.
+        ("/normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "BAAAAAAEAAA="}), "Precompiled"),
     ] {
         let mut files = recorded("gpt-2", "files");
         *files["tokenizer.json"].pointer_mut(place).unwrap() = value;

@@ -72,6 +72,7 @@ impl Planner<'_> {
         let mut candidates = vec![whole];
         if let [first, .., head] = layers[..]
             && self.device.kind != DeviceKind::Cpu
+            && !self.graph.is_encoder
         {
             candidates.push(candidate(first..self.graph.nodes.len()));
             candidates.extend(layers[..layers.len() - 1].iter().map(|&start| candidate(start..head)));

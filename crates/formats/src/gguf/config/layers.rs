@@ -36,7 +36,7 @@ pub(super) fn read(keys: &Keys, family: Family, count: usize, rope: Rope) -> Res
             let rotates = pattern(keys, "attention.rope_pattern", 4, count)?;
             (rotates.into_iter().map(|rotates| !rotates).collect(), without_rope)
         }
-        Family::Gpt2 => (vec![true; count], without_rope),
+        Family::Bert | Family::Gpt2 => (vec![true; count], without_rope),
         Family::Mamba => (vec![true; count], Layer::Scan(scan(keys)?)),
         Family::DeepSeekV2 => (vec![true; count], Layer::Latent(latent(keys, rope)?)),
         _ => (vec![true; count], Layer::rotary(keys.nonzero(WINDOW)?, &rope)),

@@ -1,5 +1,6 @@
 //! GGUF keys as a [`Config`]. Where a file is silent, its tensors tell, or else this assumes what llama.cpp does.
 
+pub(super) mod embedder;
 mod experts;
 mod keys;
 mod layers;
@@ -15,11 +16,16 @@ use crate::{
     table::Tensors,
 };
 
+/// Gemma 3 with attention in both directions.
+pub(super) const GEMMA_EMBEDDING: &str = "gemma-embedding";
+
 const ARCHITECTURES: &[(&str, Family)] = &[
+    ("bert", Family::Bert),
     ("deepseek2", Family::DeepSeekV2),
     ("gemma", Family::Gemma),
     ("gemma2", Family::Gemma2),
     ("gemma3", Family::Gemma3),
+    (GEMMA_EMBEDDING, Family::Gemma3),
     ("gpt-oss", Family::GptOss),
     ("gpt2", Family::Gpt2),
     ("lfm2", Family::Lfm2),
@@ -57,6 +63,7 @@ const RESERVED: [(&str, f32, &[Family]); 12] = {
 pub(super) struct Architecture<'a> {
     keys: Keys<'a>,
     family: Family,
+    bidirectional: bool,
 }
 
 impl<'a> Architecture<'a> {
@@ -70,9 +77,10 @@ impl<'a> Architecture<'a> {
         for (key, neutral, _) in RESERVED.into_iter().filter(|(.., families)| !families.contains(&family)) {
             keys.refuse_unless(key, neutral)?;
         }
-        keys.refuse_unless("attention.causal", true)?;
+        let bidirectional = family == Family::Bert || keys.architecture == GEMMA_EMBEDDING;
+        keys.refuse_unless("attention.causal", !bidirectional)?;
         keys.refuse_unless("ssm.dt_b_c_rms", false)?;
-        Ok(Self { keys, family })
+        Ok(Self { keys, family, bidirectional })
     }
 
     /// Takes out of `tensors` those that are settings of RoPE, and the layers that draft further tokens.
@@ -97,7 +105,7 @@ impl<'a> Architecture<'a> {
 
     /// What all families spell alike.
     fn sizes(&self, tensors: &Tensors) -> Result<Config> {
-        let Self { ref keys, family } = *self;
+        let Self { ref keys, family, bidirectional } = *self;
         let embedding = tensors.get("token_embd.weight").ok_or_else(|| {
             Error::unsupported("a GGUF file with no token_embd.weight", "give one that has the model's weights")
         })?;
@@ -109,7 +117,7 @@ impl<'a> Architecture<'a> {
             keys.refuse_unless("attention.value_length", head_dim)?;
         }
         let (width, eps) = match family {
-            Family::Gpt2 => ("feed_forward_length", "attention.layer_norm_epsilon"),
+            Family::Bert | Family::Gpt2 => ("feed_forward_length", "attention.layer_norm_epsilon"),
             Family::Mamba => ("ssm.inner_size", "attention.layer_norm_rms_epsilon"),
             Family::Qwen35Moe => ("expert_feed_forward_length", "attention.layer_norm_rms_epsilon"),
             _ => ("feed_forward_length", "attention.layer_norm_rms_epsilon"),
@@ -133,6 +141,8 @@ impl<'a> Architecture<'a> {
             mlp_bias: has(&[".ffn_up.bias", ".ffn_up_exps.bias", ".ssm_in.bias"]),
             conv_bias: has(&[".shortconv.conv.bias", ".ssm_conv1d.bias"]),
             logit_cap: keys.nonzero("final_logit_softcapping")?,
+            bidirectional,
+            embedder: embedder::read(keys, bidirectional, tensors)?,
             ..Config::default()
         })
     }
@@ -142,6 +152,7 @@ impl<'a> Architecture<'a> {
         let keys = &self.keys;
         match self.family {
             Family::Gemma | Family::Gemma2 | Family::Gemma3 => return self.gemma(config),
+            Family::Bert => config.activation = Activation::Gelu,
             Family::Gpt2 => config.activation = Activation::GeluTanh,
             Family::GptOss => config.activation = Activation::ClampedSilu { slope: 1.702, limit: 7.0 },
             Family::Llama if config.experts.is_some() => config.family = Family::Mixtral,

@@ -1,9 +1,10 @@
 //! Our own keys, for the settings that GGUF has no key for. Other engines ignore them.
 
 use crate::{
-    Activation, Config, Error, Layer, Result, Rope, RopeScaling,
+    Activation, Config, Embedder, Error, Layer, Result, Rope, RopeScaling,
     error::Quoted,
     gguf::{FILE, Metadata},
+    hf::Json,
 };
 
 const VERSION: &str = "blueshift.version";
@@ -20,6 +21,8 @@ const WINDOWS: &str = "blueshift.attention.windows";
 const INTERLEAVED: &str = "blueshift.rope.interleaved";
 const DYNAMIC_FACTOR: &str = "blueshift.rope.dynamic.factor";
 const DYNAMIC_CONTEXT: &str = "blueshift.rope.dynamic.original_context_length";
+/// A JSON object.
+const EMBEDDER: &str = "blueshift.embedder";
 
 const ACTIVATIONS: [(&str, Activation); 4] = [
     ("silu", Activation::Silu),
@@ -41,6 +44,9 @@ pub fn apply(metadata: &Metadata, mut config: Config) -> Result<Config> {
         None => {}
         Some(&[slope, limit]) => config.activation = Activation::ClampedSilu { slope, limit },
         Some(_) => return Err(Error::invalid(FILE, format!("{CLAMPED_SILU} should be two numbers"))),
+    }
+    if let Some(json) = metadata.get::<&str>(EMBEDDER)? {
+        config.embedder = Some(Embedder::from_json(&Json::parse(EMBEDDER, json.as_bytes())?)?);
     }
     config.attention_scale = metadata.get(SCALE)?.unwrap_or(config.attention_scale);
     config.rope_interleaved = metadata.get(INTERLEAVED)?.unwrap_or(config.rope_interleaved);
@@ -70,6 +76,9 @@ pub fn write(wanted: &Config, found: &Config, metadata: &mut Metadata) {
         } else if let Some(&(name, _)) = ACTIVATIONS.iter().find(|&&(_, known)| known == wanted.activation) {
             metadata.insert(ACTIVATION, name);
         }
+    }
+    if let Some(embedder) = wanted.embedder.as_ref().filter(|_| wanted.embedder != found.embedder) {
+        metadata.insert(EMBEDDER, embedder.to_json().to_string().as_str());
     }
     if !is_close(wanted.attention_scale, found.attention_scale) {
         metadata.insert(SCALE, wanted.attention_scale);

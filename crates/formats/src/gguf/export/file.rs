@@ -9,6 +9,7 @@ use crate::{
     table::Tensors,
 };
 
+const U8: u32 = 0;
 const U32: u32 = 4;
 const I32: u32 = 5;
 const F32: u32 = 6;
@@ -19,6 +20,9 @@ const U64: u32 = 10;
 const I64: u32 = 11;
 const F64: u32 = 12;
 
+/// The one list that llama.cpp takes as bytes.
+const CHARACTER_MAP: &str = "tokenizer.ggml.precompiled_charsmap";
+
 /// The header, and then each tensor with its padding. All are of types that GGUF has.
 pub(super) fn write(keys: &Borrowed, tensors: &Tensors) -> Extent {
     let mut header = Header(b"GGUF\x03\0\0\0".to_vec());
@@ -28,7 +32,10 @@ pub(super) fn write(keys: &Borrowed, tensors: &Tensors) -> Extent {
         let type_id = type_of(value, false);
         header.string(key);
         header.u32(type_id);
-        header.value(value, type_id);
+        match value {
+            Value::Array(bytes) if *key == CHARACTER_MAP => header.array(bytes, U8),
+            _ => header.value(value, type_id),
+        }
     }
 
     let zeros = Extent::whole(Arc::new(vec![0; ALIGNMENT as usize]));
@@ -69,6 +76,7 @@ struct Header(Vec<u8>);
 impl Header {
     fn value(&mut self, value: &Value, type_id: u32) {
         match value {
+            Value::Integer(integer) if type_id == U8 => self.0.push(*integer as u8),
             Value::Integer(integer) if matches!(type_id, U32 | I32) => self.u32(*integer as u32),
             Value::Integer(integer) => self.u64(*integer as u64),
             Value::Float(float) if type_id == F32 => self.u32((*float as f32).to_bits()),
@@ -78,12 +86,15 @@ impl Header {
             Value::Array(items) => {
                 // Of two types for the same kind of number, the wider has the higher number, and U64 the wider range.
                 let types = items.iter().map(|item| type_of(item, true));
-                let item_type = types.max_by_key(|&id| (id == U64, id)).unwrap_or(STRING);
-                self.u32(item_type);
-                self.u64(items.len() as u64);
-                items.iter().for_each(|item| self.value(item, item_type));
+                self.array(items, types.max_by_key(|&id| (id == U64, id)).unwrap_or(STRING));
             }
         }
+    }
+
+    fn array(&mut self, items: &[Value], item_type: u32) {
+        self.u32(item_type);
+        self.u64(items.len() as u64);
+        items.iter().for_each(|item| self.value(item, item_type));
     }
 
     fn string(&mut self, text: &str) {

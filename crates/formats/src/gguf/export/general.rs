@@ -12,7 +12,7 @@ use crate::{
 
 const FILE_TYPE: &str = "general.file_type";
 
-/// The keys of a source that still hold of its copy. Those of its architecture are written anew, but for two that
+/// The keys of a source that still hold of its copy. Those of its architecture are written anew, but for one that
 /// nothing here interprets.
 pub(super) fn carried(source: &Metadata, is_retyped: bool) -> impl Iterator<Item = (&str, &Value)> {
     let architecture: &str = source.require("general.architecture").unwrap_or_default();
@@ -20,7 +20,7 @@ pub(super) fn carried(source: &Metadata, is_retyped: bool) -> impl Iterator<Item
         ("general", "file_type") | ("quantize", _) => !is_retyped,
         ("general", "alignment") | ("split", _) => false,
         ("blueshift", rest) => rest.starts_with("tokenizer"),
-        (group, rest) => group != architecture || matches!(rest, "rope.dimension_sections" | "pooling_type"),
+        (group, rest) => group != architecture || rest == "rope.dimension_sections",
     })
 }
 

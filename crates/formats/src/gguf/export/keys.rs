@@ -5,7 +5,7 @@ use crate::{
     Config, DeltaNet, Experts, Family, Latent, Layer, Scan, Scoring,
     gguf::{
         Metadata, Value,
-        config::{architecture_of, own},
+        config::{GEMMA_EMBEDDING, architecture_of, embedder, own},
     },
     table::Tensors,
 };
@@ -38,7 +38,9 @@ impl Keys {
 
 /// Adds the divisors of RoPE to `tensors`.
 pub(super) fn write(config: &Config, tensors: &mut Tensors) -> Metadata {
-    let mut keys = Keys { metadata: Metadata::default(), architecture: architecture_of(config.family) };
+    let is_gemma_embedding = config.family == Family::Gemma3 && config.bidirectional;
+    let architecture = if is_gemma_embedding { GEMMA_EMBEDDING } else { architecture_of(config.family) };
+    let mut keys = Keys { metadata: Metadata::default(), architecture };
     keys.metadata.insert("general.architecture", keys.architecture);
     sizes(&mut keys, config);
     windows(&mut keys, config);
@@ -48,7 +50,24 @@ pub(super) fn write(config: &Config, tensors: &mut Tensors) -> Metadata {
     }
     particulars(&mut keys, config);
     config.experts.iter().for_each(|routed| experts(&mut keys, config.family, routed));
+    embedding(&mut keys, config, tensors);
     keys.metadata
+}
+
+fn embedding(keys: &mut Keys, config: &Config, tensors: &Tensors) {
+    let Some(own) = &config.embedder else { return };
+    keys.set(embedder::POOLING, embedder::pooling_number(own));
+    keys.set("attention.causal", !config.bidirectional);
+    if let Some(types) = tensors.get("token_types.weight") {
+        let count = types.shape.iter().product::<usize>() / config.hidden;
+        keys.metadata.insert("tokenizer.ggml.token_type_count", count);
+    }
+    for module in (0..own.dense.len()).map(|index| embedder::module(false, index)) {
+        if let Some(&[outputs, inputs]) = tensors.get(&format!("{module}.weight")).map(|weight| &weight.shape[..]) {
+            keys.set(&format!("{module}_feat_in"), inputs);
+            keys.set(&format!("{module}_feat_out"), outputs);
+        }
+    }
 }
 
 fn sizes(keys: &mut Keys, config: &Config) {
@@ -63,7 +82,7 @@ fn sizes(keys: &mut Keys, config: &Config) {
         keys.set("attention.key_length", config.head_dim);
         keys.set("attention.value_length", config.head_dim);
     }
-    let is_rms = config.family != Family::Gpt2;
+    let is_rms = !matches!(config.family, Family::Bert | Family::Gpt2);
     keys.set(if is_rms { "attention.layer_norm_rms_epsilon" } else { "attention.layer_norm_epsilon" }, config.norm_eps);
     for (key, cap) in [("attn_logit_softcapping", config.attention_cap), ("final_logit_softcapping", config.logit_cap)]
     {

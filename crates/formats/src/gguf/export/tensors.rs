@@ -12,8 +12,8 @@ use crate::{
 };
 
 /// The matrices that llama.cpp takes only as F32, like all vectors.
-const UNROUNDED: [&str; 6] =
-    ["ffn_gate_inp", "ffn_gate_inp_shexp", "position_embd", "ssm_conv1d", "shortconv.conv", "ssm_a"];
+const UNROUNDED: [&str; 7] =
+    ["ffn_gate_inp", "ffn_gate_inp_shexp", "position_embd", "token_types", "ssm_conv1d", "shortconv.conv", "ssm_a"];
 
 /// The norms whose weights never have an offset.
 const PLAIN_NORMS: [&str; 3] = ["ssm_norm", "attn_q_a_norm", "attn_kv_a_norm"];

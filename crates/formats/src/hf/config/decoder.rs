@@ -53,12 +53,12 @@ pub(super) fn with_attention_bias(json: &Json, config: Config) -> Result<Config>
     Ok(Config { qkv_bias: biased, output_bias: biased, ..config })
 }
 
-pub(super) fn head_dim(json: &Json) -> Result<usize> {
+pub(in crate::hf) fn head_dim(json: &Json) -> Result<usize> {
     let hidden: usize = json.require("hidden_size")?;
     json.or("head_dim", hidden.checked_div(json.require("num_attention_heads")?).unwrap_or(0))
 }
 
-pub(super) fn depth(json: &Json) -> Result<usize> {
+pub(in crate::hf) fn depth(json: &Json) -> Result<usize> {
     layer_count(&json.file, json.require("num_hidden_layers")?)
 }
 
@@ -129,7 +129,7 @@ pub(super) fn experts(json: &Json, width_key: &str) -> Result<Experts> {
     })
 }
 
-pub(super) fn activation(json: &Json, key: &str) -> Result<Activation> {
+pub(in crate::hf) fn activation(json: &Json, key: &str) -> Result<Activation> {
     let name: String = json.require(key)?;
     let known = ACTIVATIONS.into_iter().find(|&(known, _)| known == name);
     known.map(|(_, activation)| activation).ok_or_else(|| {

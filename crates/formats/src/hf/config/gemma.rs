@@ -34,7 +34,8 @@ pub(super) fn gemma3(json: &Json) -> Result<Config> {
 
     let local = Layer::rotary(json.get("sliding_window")?, &local);
     let layers = mixed(json, &global, ("sliding_attention", local), every(json, "sliding_window_pattern")?)?;
-    since_gemma2(json, with_layers(json, layers, &global)?)
+    let bidirectional = json.flag("use_bidirectional_attention")?;
+    since_gemma2(json, Config { bidirectional, ..with_layers(json, layers, &global)? })
 }
 
 fn since_gemma2(json: &Json, config: Config) -> Result<Config> {

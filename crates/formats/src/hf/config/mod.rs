@@ -3,7 +3,7 @@
 //! transformers leaves out some values that equal a family's defaults, so `defaults.json` has its own: Llama's, and for
 //! each other family those that differ. A `null` in the file switches a default off.
 
-mod decoder;
+pub(super) mod decoder;
 mod deepseek;
 mod gemma;
 mod gpt;
@@ -15,9 +15,11 @@ pub(crate) mod rope;
 use serde_json::Value;
 
 use super::json::Json;
-use crate::{Config, Error, Family, Result, error::Quoted};
+use crate::{Config, Embedder, Error, Family, Pooling, Result, error::Quoted};
 
 const MODEL_TYPES: &[(&str, Family)] = &[
+    ("bert", Family::Bert),
+    ("camembert", Family::Bert),
     ("deepseek_v2", Family::DeepSeekV2),
     ("deepseek_v3", Family::DeepSeekV3),
     ("gemma", Family::Gemma),
@@ -38,7 +40,9 @@ const MODEL_TYPES: &[(&str, Family)] = &[
     ("qwen3_5_moe_text", Family::Qwen35Moe),
     ("qwen3_5_text", Family::Qwen35),
     ("qwen3_moe", Family::Qwen3Moe),
+    ("roberta", Family::Bert),
     ("smollm3", Family::SmolLm3),
+    ("xlm-roberta", Family::Bert),
 ];
 
 /// Models that also take pictures, each with the family of its `text_config` where that names none.
@@ -55,12 +59,15 @@ const MULTIMODAL_TYPES: &[(&str, Family)] = &[
 pub(super) fn parse(json: &Json) -> Result<Config> {
     let model_type: String = json.require("model_type")?;
     let family = Family::find(&model_type, &[MODEL_TYPES, MULTIMODAL_TYPES].concat())?;
-    refuse_other_tasks(json)?;
-    let config = if MULTIMODAL_TYPES.iter().any(|&(name, _)| name == model_type) {
+    let is_headless = family != Family::Bert && is_headless(json)?;
+    let mut config = if MULTIMODAL_TYPES.iter().any(|&(name, _)| name == model_type) {
         text_part(json, family)?
     } else {
         language_model(json, family)?
     };
+    if is_headless || config.bidirectional {
+        config.embedder.get_or_insert(Embedder::pooled(Pooling::Mean));
+    }
     config.checked(&json.file)
 }
 
@@ -79,10 +86,14 @@ fn text_part(json: &Json, usual_family: Family) -> Result<Config> {
 
 fn language_model(json: &Json, family: Family) -> Result<Config> {
     refuse_unimplemented(json)?;
+    if family != Family::Gemma3 {
+        json.refuse_unless("use_bidirectional_attention", false)?;
+    }
     if family != Family::Gemma2 {
         json.refuse_unless("attn_logit_softcapping", Value::Null)?;
     }
     let read = match family {
+        Family::Bert => super::bert::config,
         Family::DeepSeekV2 => deepseek::v2,
         Family::DeepSeekV3 => deepseek::v3,
         Family::Gemma => gemma::gemma,
@@ -114,21 +125,25 @@ fn with_defaults(json: &Json, family: Family) -> Result<Json> {
     Ok(merged)
 }
 
-fn refuse_other_tasks(json: &Json) -> Result<()> {
+/// Whether a decoder was saved without a head. One with a head for another task is refused.
+fn is_headless(json: &Json) -> Result<bool> {
     let classes: Vec<String> = json.or("architectures", Vec::new())?;
     let generates = |class: &String| {
         ["ForCausalLM", "ForConditionalGeneration", "LMHeadModel"].iter().any(|end| class.ends_with(end))
     };
     match classes.first().filter(|_| !classes.iter().any(generates)) {
-        Some(class) => {
-            Err(Error::unsupported(format!("the architecture {}", Quoted(class)), "use a model that generates text"))
-        }
-        None => Ok(()),
+        Some(class) if class.ends_with("Model") => Ok(true),
+        Some(class) => Err(Error::unsupported(
+            format!("the architecture {}", Quoted(class)),
+            "use a model that generates or embeds text",
+        )),
+        None => Ok(false),
     }
 }
 
 fn refuse_unimplemented(json: &Json) -> Result<()> {
-    json.refuse_unless("use_bidirectional_attention", false)?;
-    json.refuse_unless("is_causal", true)?;
+    if !json.flag("use_bidirectional_attention")? {
+        json.refuse_unless("is_causal", true)?;
+    }
     json.refuse_unless("per_layer_config", serde_json::Map::new())
 }

@@ -2,6 +2,7 @@
 //!
 //! Doppler 0.1.9 fills `inference` from presets, and a person writes it for 0.5.1. So it is checked against the tensors.
 
+pub(super) mod embedder;
 mod family;
 mod layers;
 mod refusals;
@@ -57,10 +58,16 @@ pub(super) fn parse(manifest: &Json, tensors: &Entries) -> Result<Config> {
         own,
         tensors,
     };
-    let config = settings.config()?.checked(MANIFEST)?;
+    let (bidirectional, embedder) = (!settings.attention.or("causal", true)?, settings.embedder(manifest)?);
+    if bidirectional && embedder.is_none() {
+        return Err(Error::unimplemented("attention that is not causal, in a model that generates,"));
+    }
+    let config = Config { bidirectional, embedder, ..settings.config()? }.checked(MANIFEST)?;
     settings.check_head_norms(&config)?;
     let is_checked = settings.is_ours() || tensors.is_from_gguf;
-    match tensors.by_name.iter().find(|(name, _)| !is_checked && !names::is_known(name, &config)) {
+    let projections = embedder::names(manifest);
+    let is_known = |name: &String| names::is_known(name, &config) || projections.iter().any(|(own, _)| own == name);
+    match tensors.by_name.iter().find(|(name, _)| !is_checked && !is_known(name)) {
         Some((_, entry)) => {
             let (name, count) = (Quoted(&entry.name), config.layers.len());
             Err(Error::unimplemented(format!("the tensor {name} in a {} model of {count} layers", config.family)))

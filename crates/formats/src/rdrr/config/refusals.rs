@@ -13,8 +13,7 @@ const GEMMA4_SIZES: [&str; 4] =
     ["globalHeadDim", "numGlobalKeyValueHeads", "numKvSharedLayers", "hiddenSizePerLayerInput"];
 
 /// Settings of `inference`, each with the values at which it changes nothing, besides `null`.
-const NEUTRAL: [(&str, &str, &[&str]); 15] = [
-    ("attention", "causal", &["true"]),
+const NEUTRAL: [(&str, &str, &[&str]); 13] = [
     ("attention", "valueNorm", &["false"]),
     ("attention", "queryKeyNormType", &["rmsnorm"]),
     ("attention", "queryKeyNormAxis", &["head"]),
@@ -27,12 +26,11 @@ const NEUTRAL: [(&str, &str, &[&str]); 15] = [
     ("ffn", "branchMode", &["auto", "dense", "moe"]),
     ("output", "logitInputScale", &["1", "1.0"]),
     ("output", "lmHeadBiasTensor", &[]),
-    ("output", "embeddingPostprocessor", &[]),
     ("layerPattern", "residualBranchScale", &["1", "1.0"]),
     ("", "pipeline", &[]),
 ];
 
-/// Those that the family decides in a manifest of ours: GPT-2 has LayerNorm, and no gate.
+/// Those that the family decides in a manifest of ours: GPT-2 and BERT have LayerNorm, and no gate.
 const BY_FAMILY: [&str; 3] = ["type", "finalNormBiasTensor", "gatedActivation"];
 
 /// Refuses what the manifest alone shows to be unusable.
@@ -75,7 +73,6 @@ fn refuse_model_type(manifest: &Json, is_ours: bool) -> Result<()> {
         || stated("moeConfig", "expertFormat") == "gemma4";
     let (kind, remedy) = match model_type.to_ascii_lowercase().as_str() {
         "lora" => ("a LoRA adapter", "give the model itself"),
-        "embedding" => ("an embedding model", GENERATES),
         "energy" | "ocr" => ("this kind of model", GENERATES),
         name if name.contains("diffusion") => ("a diffusion model", GENERATES),
         name if is_gemma4 || name.starts_with("gemma4") => ("Gemma 4 (gemma4)", "use a model of another family"),

@@ -33,6 +33,7 @@ pub(super) fn settings(
 
     let weights = commonest(items, &["matmul", "expert"]).unwrap_or(DType::F16);
     let model_type = match config.family {
+        _ if config.embedder.is_some() => "embedding",
         Family::DeepSeekV2 | Family::DeepSeekV3 => "deepseek",
         Family::GptOss => "gpt-oss",
         Family::Mamba => "mamba",

@@ -4,10 +4,13 @@ use serde_json::{Map, Value};
 
 use super::{Item, has, number, object, rope};
 use crate::{
-    Activation, Config, DType, Experts, Family, Layer, RopeScaling, Scoring,
+    Activation, Config, DType, Dense, Embedder, Experts, Family, Layer, Pooling, RopeScaling, Scoring, Squash,
     config::inverse_sqrt,
     hf::Element,
-    rdrr::{OWN_VERSION, config::BIASES},
+    rdrr::{
+        OWN_VERSION,
+        config::{BIASES, embedder},
+    },
 };
 
 pub(super) fn architecture(config: &Config) -> Value {
@@ -58,7 +61,11 @@ pub(super) fn inference(config: &Config, items: &[Item]) -> (Value, Value) {
         _ => None,
     });
     let is_gemma = matches!(config.family, Family::Gemma | Family::Gemma2 | Family::Gemma3);
-    let values: [(&str, &str, Value); 17] = [
+    let is_classic = matches!(config.family, Family::Bert | Family::Gpt2);
+    let postprocessor = config.embedder.as_ref().and_then(|own| postprocessor(own, config.hidden, items));
+    let values: [(&str, &str, Value); 19] = [
+        ("attention", "causal", (!config.bidirectional).into()),
+        ("output", embedder::POSTPROCESSOR, postprocessor.into()),
         ("attention", "queryPreAttnScalar", query_scalar(config.attention_scale)),
         ("attention", "attnLogitSoftcapping", config.attention_cap.map(number).into()),
         ("attention", "slidingWindow", window.into()),
@@ -71,14 +78,14 @@ pub(super) fn inference(config: &Config, items: &[Item]) -> (Value, Value) {
         ("normalization", "preFeedforwardNorm", has(items, "pre_feedforward_layernorm.weight").into()),
         ("normalization", "postFeedforwardNorm", has(items, "post_feedforward_layernorm.weight").into()),
         ("ffn", "activation", activation.into()),
-        ("ffn", "gatedActivation", (config.family != Family::Gpt2).into()),
+        ("ffn", "gatedActivation", (!is_classic).into()),
         ("ffn", "swigluLimit", limit.map(number).into()),
         ("output", "finalLogitSoftcapping", config.logit_cap.map(number).into()),
         ("output", "tieWordEmbeddings", config.tied_head.into()),
         ("output", "scaleEmbeddings", is_gemma.into()),
     ];
     values.into_iter().for_each(|(section, key, value)| all[section][key] = value);
-    if config.family == Family::Gpt2 {
+    if is_classic {
         all["normalization"]["type"] = "layernorm".into();
     }
     let types: Vec<_> = config.layers.iter().map(layer_type).collect();
@@ -87,6 +94,29 @@ pub(super) fn inference(config: &Config, items: &[Item]) -> (Value, Value) {
     }
     rope::write(config, &mut all["rope"], &mut own);
     (all, own)
+}
+
+/// `None` if Doppler's field cannot say how the vector is made.
+fn postprocessor(embedder: &Embedder, mut width: usize, items: &[Item]) -> Option<Value> {
+    let projection = |(index, dense): (usize, &Dense)| {
+        let [weight, bias] = ["weight", "bias"].map(|kind| format!("{}.{kind}", Dense::module(index)));
+        let outputs = *items.iter().find(|item| item.name == weight)?.tensor.shape.first()?;
+        let fields = object([
+            ("weightTensor", weight.into()),
+            ("biasTensor", dense.biased.then_some(bias).into()),
+            ("inputSize", std::mem::replace(&mut width, outputs).into()),
+            ("outputSize", outputs.into()),
+            ("activation", dense.squash.name().into()),
+        ]);
+        (dense.squash == Squash::Identity).then_some(fields)
+    };
+    let fields = object([
+        ("poolingMode", embedder.pooling.to_string().into()),
+        ("includePrompt", (!embedder.skips_prompt).into()),
+        ("projections", embedder.dense.iter().enumerate().map(projection).collect::<Option<_>>()?),
+        ("normalize", embedder.normalized.then_some("l2").into()),
+    ]);
+    matches!(embedder.pooling, Pooling::Mean | Pooling::Last).then_some(fields)
 }
 
 fn layer_type(layer: &Layer) -> &'static str {
@@ -118,6 +148,9 @@ fn own_key(config: &Config) -> Value {
         Activation::Gelu => own["activation"] = "gelu_erf".into(),
         Activation::ClampedSilu { slope, .. } => own["swigluSlope"] = number(slope),
         _ => {}
+    }
+    if let Some(stated) = &config.embedder {
+        own[embedder::OWN] = stated.to_json();
     }
     let mut without_rope = Vec::new();
     for (index, layer) in config.layers.iter().enumerate() {
@@ -178,9 +211,10 @@ pub(super) fn beyond_doppler(config: &Config, items: &[Item], manifest: &Map<Str
             [global, local].into_iter().flatten().any(|it| !is_exact(&it.scaling) || it.magnitude != 1.0),
         ),
         ("its activation", config.activation == Activation::Gelu),
+        ("its pooling", config.embedder.as_ref().is_some_and(|own| postprocessor(own, config.hidden, items).is_none())),
         ("the biases of its convolutions", config.conv_bias),
         ("its weight types", !items.iter().all(is_read)),
-        ("its lack of an end token", !manifest.contains_key("eos_token_id")),
+        ("its lack of an end token", !manifest.contains_key("eos_token_id") && config.embedder.is_none()),
     ];
     findings.into_iter().filter_map(|(what, is_found)| is_found.then_some(what)).collect()
 }

@@ -40,11 +40,13 @@ impl Item {
         let name = self.name.as_str();
         let is_embedding = |family| name == hf::names::embedding(family);
         match () {
-            () if [Family::Llama, Family::Gpt2, Family::Mamba].into_iter().any(is_embedding) => "embedding",
+            () if [Family::Llama, Family::Bert, Family::Gpt2, Family::Mamba].into_iter().any(is_embedding) => {
+                "embedding"
+            }
             () if name == hf::HEAD => "lm_head",
             () if name.contains("expert") => "expert",
             () if name.contains(".router.") || name.contains("moe.gate.") || name.contains("mlp.gate.") => "router",
-            () if name.contains("norm") || name.contains("ln_") => "norm",
+            () if name.contains("norm") || name.contains("Norm") || name.contains("ln_") => "norm",
             () if name.ends_with(".weight") && !name.ends_with("conv1d.weight") && in_layer(name).is_some() => "matmul",
             () => "other",
         }

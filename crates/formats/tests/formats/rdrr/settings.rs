@@ -75,7 +75,7 @@ fn what_does_not_run_is_refused_by_name_before_any_shard_is_opened() {
         ("modelType", "diffusion".into(), "diffusion"),
         ("modelType", "diffusion_gemma".into(), "diffusion_gemma"),
         ("modelType", "gemma4".into(), "Gemma 4"),
-        ("modelType", "embedding".into(), "embedding"),
+        ("modelType", "ocr".into(), "ocr"),
         ("modelType", "mamba".into(), "mamba"),
         ("adapterType", "lora".into(), "adapter"),
         ("architecture/hiddenSizePerLayerInput", 256.into(), "Gemma 4"),
