@@ -1,7 +1,7 @@
 // Reads and writes the parts of a wasm module that the build rearranges.
 
 /** The ids of sections. */
-export const [CUSTOM, CODE, DATA] = [0, 10, 11];
+export const [CUSTOM, IMPORT, EXPORT, CODE, DATA] = [0, 2, 7, 10, 11];
 
 export interface Section {
   id: number;

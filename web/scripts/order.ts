@@ -1,6 +1,6 @@
 // Orders a wasm module's functions for gzip, which looks back only 32 kB, and so gains when alike ones lie together.
 
-import { CODE, Cursor, CUSTOM, encode, leb, sections, sized, type Section } from "./binary.js";
+import { CODE, Cursor, CUSTOM, encode, IMPORT, leb, sections, sized, type Section } from "./binary.js";
 
 /** Functions are compared by their runs of so many bytes, of which one in `SAMPLING` is looked at. */
 const RUN_BYTES = 6;
@@ -13,6 +13,8 @@ const WINDOW_BYTES = 8000;
 const SIZE_EXPONENT = 0.7;
 
 const FUNCTION_NAMES = 1;
+/** The kinds of import that the modules have. */
+const [FUNCTION, MEMORY] = [0, 2];
 
 /** Names the functions so that Binaryen's `reorder-functions-by-name` puts each after those that it is most like. */
 export function nameByLikeness(module: Buffer): Buffer {
@@ -21,13 +23,7 @@ export function nameByLikeness(module: Buffer): Buffer {
   const code = new Cursor(all.find(({ id }) => id === CODE)!.content);
   const bodies = Array.from({ length: code.number() }, () => code.bytes());
 
-  const old = new Cursor(all.find(isNames)!.content);
-  old.bytes();
-  const named = new Cursor(sections(old.rest()).find(({ id }) => id === FUNCTION_NAMES)!.content);
-  const indices = Array.from({ length: named.number() }, () => [named.number(), named.bytes()][0] as number);
-  // Imports come first.
-  const first = indices.at(-1)! + 1 - bodies.length;
-
+  const first = importedFunctions(all.find(({ id }) => id === IMPORT)!.content);
   const names = new Array<Buffer>(bodies.length);
   order(bodies).forEach((body, rank) => {
     names[body] = Buffer.concat([leb(first + body), sized(Buffer.from(String(rank).padStart(6, "0")))]);
@@ -35,6 +31,20 @@ export function nameByLikeness(module: Buffer): Buffer {
   const table = encode({ id: FUNCTION_NAMES, content: Buffer.concat([leb(names.length), ...names]) });
   const renamed = { id: CUSTOM, content: Buffer.concat([sized(Buffer.from("name")), table]) };
   return Buffer.concat([module.subarray(0, 8), ...all.map((section) => encode(isNames(section) ? renamed : section))]);
+}
+
+/** They take the first indices. */
+function importedFunctions(section: Buffer): number {
+  const imports = new Cursor(section);
+  let count = 0;
+  for (let left = imports.number(); left > 0; left--) {
+    const [, , kind] = [imports.bytes(), imports.bytes(), imports.number()];
+    // A function has its type. A shared memory has flags and two limits.
+    if (kind !== FUNCTION && kind !== MEMORY) throw new Error(`an import is of the unknown kind ${kind}`);
+    for (let fields = kind === FUNCTION ? 1 : 3; fields > 0; fields--) imports.number();
+    if (kind === FUNCTION) count++;
+  }
+  return count;
 }
 
 /** Greedily takes the function that has the most in common with the last few. */

@@ -6,6 +6,7 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { storeDifferences } from "./differences.js";
+import { countHashes } from "./names.js";
 import { nameByLikeness } from "./order.js";
 
 const TARGET = "wasm32-unknown-unknown";
@@ -21,13 +22,61 @@ const SHARED_MEMORY = [
   ...["__wasm_init_tls", "__tls_size", "__tls_align", "__tls_base"].map((name) => `--export=${name}`),
 ];
 
-/** The order of the functions saves 100 kB, gzipped. Binaryen's own levels inline, which gains gzip nothing. */
+/** What passes go by. They run none themselves. */
+const LEVELS = ["--shrink-level=2", "--optimize-level=2"];
+
+/** Binaryen's own pipelines inline and restructure, which makes a module smaller and its gzipped form larger. */
 const PASSES = [
+  "debuginfo",
+  // The stack lies first, and ends at address 0.
+  ...["low-memory-unused", "optimize-added-constants-propagate"],
   ...["dce", "remove-unused-names", "dae", "precompute", "code-folding", "rse", "remove-unused-module-elements"],
-  ...["coalesce-locals", "simplify-locals", "vacuum", "optimize-instructions", "remove-unused-brs", "merge-blocks"],
-  ...["reorder-locals", "duplicate-function-elimination", "reorder-functions-by-name", "strip-debug"],
-  "strip-target-features",
+  ...["coalesce-locals", "simplify-locals-nostructure", "vacuum", "optimize-instructions", "remove-unused-brs"],
+  ...[
+    "merge-blocks",
+    "duplicate-function-elimination",
+    "dae",
+    "code-pushing",
+    "coalesce-locals",
+    "remove-unused-names",
+  ],
+  ...["merge-blocks", "vacuum", "reorder-locals", "duplicate-function-elimination"],
 ].map((pass) => `--${pass}`);
+
+/** A derived `Debug` then prints only a name. Not for a crate whose values we format, as a kernel's key does minijinja's. */
+const TERSE = "-Zfmt-debug=shallow";
+/** See `crates/web/examples/without.rs`. */
+const without = (...features: string[]): string[] => features.map((feature) => `--without=${feature}`);
+
+/** At level "s", what is marked `#[inline]` is copied up to a cost of 325. This saves 20 kB, and their loops run as fast. */
+const LESS_INLINE = "-Cllvm-args=-inlinehint-threshold=100";
+
+const flagsFor = (dependencies: Record<string, string[]>): string[] =>
+  Object.entries(dependencies).map(
+    ([name, flags]) => `--config=profile.web.package.${name}.rustflags=${JSON.stringify(flags)}`,
+  );
+
+/** What makes single crates smaller. */
+const TRIMMED = flagsFor({
+  // Each only speeds up some patterns, and a tokenizer's run on the lazy DFA. They match the same without.
+  "regex-automata": [
+    TERSE,
+    ...without("dfa-build", "dfa-search", "dfa-onepass", "nfa-backtrack", "perf-literal-multisubstring", "perf-inline"),
+  ],
+  "fancy-regex": [TERSE, LESS_INLINE],
+  tokenizers: [TERSE],
+  "wgpu-types": [TERSE],
+  // A build for release never turns it on.
+  minijinja: without("debug"),
+  "blueshift-formats": [LESS_INLINE],
+  "blueshift-text": [LESS_INLINE],
+  "blueshift-graph": [LESS_INLINE],
+  "blueshift-web": [LESS_INLINE],
+  serde_json: [LESS_INLINE],
+});
+
+/** A constraint may name these properties. A tokenizer's patterns are Oniguruma's and an adapter's Python's, which lack them. */
+const FEWER_TABLES = flagsFor({ "regex-syntax": [TERSE, ...without("unicode-age", "unicode-segment")] });
 
 const PLAIN = {
   // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.
@@ -37,12 +86,12 @@ const PLAIN = {
 };
 
 export const MODULES = {
-  main: { ...PLAIN, crate: "blueshift-web", cargo: [...PLAIN.cargo, "--features=gpu"] },
+  main: { ...PLAIN, crate: "blueshift-web", cargo: [...PLAIN.cargo, ...FEWER_TABLES, "--features=gpu"] },
   // llguidance exports a C interface wherever it is linked, which is also why this cannot be built with `main`.
   grammar: { ...PLAIN, crate: "blueshift-web-grammar", passes: ["--remove-exports=llg_*"] },
   threads: {
     crate: "blueshift-web",
-    cargo: [],
+    cargo: FEWER_TABLES,
     rustc: ["-Ctarget-feature=+atomics,+simd128,+relaxed-simd", ...SHARED_MEMORY.map((flag) => `-Clink-arg=${flag}`)],
     passes: [],
   },
@@ -60,6 +109,10 @@ function run(program: string, args: string[], options: ExecFileSyncOptions = {})
   }
 }
 
+/** A program in `crates/web/examples`. */
+const example = (name: string): string =>
+  join(BINDINGS, "../debug/examples", process.platform === "win32" ? `${name}.exe` : name);
+
 export function compile(name: Name): void {
   const library = join(run("rustc", ["--print=sysroot"], { stdio: "pipe" }), "lib/rustlib");
   if (!existsSync(join(library, TARGET))) run("rustup", ["target", "add", TARGET]);
@@ -70,15 +123,27 @@ export function compile(name: Name): void {
   const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=file"];
   // The standard library that ships has no atomics, and is not built for size.
   const build = ["build", "--locked", `--package=${crate}`, "--profile=web", "-Zbuild-std=std,panic_abort"];
-  run("cargo", [...build, `--target=${TARGET}`, ...cargo], {
-    // The `-Z` options are not yet stable.
-    env: { ...process.env, RUSTC_BOOTSTRAP: "1", CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") },
+  run("cargo", ["build", "--locked", "--example=bindgen", "--example=without"]);
+  run("cargo", [...build, `--target=${TARGET}`, "-Zprofile-rustflags", ...TRIMMED, ...cargo], {
+    env: {
+      ...process.env,
+      // The `-Z` options are not yet stable.
+      RUSTC_BOOTSTRAP: "1",
+      RUSTC_WRAPPER: example("without"),
+      CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f"),
+    },
   });
   const module = join(BINDINGS, "..", TARGET, "web", `${crate.replaceAll("-", "_")}.wasm`);
-  run("cargo", ["run", "--locked", "--example=bindgen", "--", module, BINDINGS, name]);
+  run(example("bindgen"), [module, BINDINGS, name]);
   const bound = join(BINDINGS, `${name}_bg.wasm`);
-  writeFileSync(bound, nameByLikeness(readFileSync(bound)));
   const optimizer = fileURLToPath(import.meta.resolve("binaryen/bin/wasm-opt"));
-  run(process.execPath, [optimizer, bound, ...passes, ...PASSES, "-o", bound]);
-  writeFileSync(bound, storeDifferences(readFileSync(bound)));
+  const optimize = (...passes: string[]) =>
+    run(process.execPath, [optimizer, bound, ...LEVELS, ...passes, "-o", bound]);
+  optimize(...passes, ...PASSES);
+  // The order of the functions saves 100 kB, gzipped.
+  writeFileSync(bound, nameByLikeness(readFileSync(bound)));
+  optimize("--vacuum", "--reorder-locals", "--reorder-functions-by-name", "--strip-debug", "--strip-target-features");
+  const [finished, script] = [storeDifferences(readFileSync(bound)), join(BINDINGS, `${name}.js`)];
+  writeFileSync(script, countHashes(finished, readFileSync(script, "utf8")));
+  writeFileSync(bound, finished);
 }

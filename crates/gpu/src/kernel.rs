@@ -8,7 +8,9 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 use crate::state::Growing;
 
 macro_rules! shaders {
-    ($($name:literal)*) => { [$((concat!($name, ".wgsl"), include_str!(concat!("shaders/", $name, ".wgsl")))),*] };
+    ($($name:literal)*) => {
+        [$((concat!($name, ".wgsl"), include_str!(concat!(env!("OUT_DIR"), "/", $name, ".wgsl")))),*]
+    };
 }
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {

@@ -7,6 +7,7 @@
 
 mod abort;
 mod adapter;
+mod allocator;
 mod completion;
 mod failure;
 mod files;

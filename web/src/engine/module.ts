@@ -33,9 +33,11 @@ export function restoreTables(module: WebAssembly.Module, memory: WebAssembly.Me
   };
   while (read < bytes.length) {
     const [start, length, width] = [number(), number(), number()];
-    for (let at = start; at < start + length; at++) {
-      const zigzag = number();
-      words[at] = (at < start + width ? 0 : words[at - width]!) + ((zigzag >> 1) ^ -(zigzag & 1));
+    for (let column = 0; column < width; column++) {
+      for (let [at, word] = [start + column, 0]; at < start + length; at += width) {
+        const zigzag = number();
+        words[at] = word += (zigzag >> 1) ^ -(zigzag & 1);
+      }
     }
   }
 }
