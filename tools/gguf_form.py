@@ -19,6 +19,8 @@ ARCHITECTURES = {
     "qwen3_5_moe_text": "qwen35moe",
     "qwen3_5_text": "qwen35",
     "qwen3_moe": "qwen3moe",
+    "qwen3_vl_moe_text": "qwen3vlmoe",
+    "qwen3_vl_text": "qwen3vl",
 }
 # From published names to those that gguf-py's table knows.
 RENAMES = {
@@ -227,6 +229,51 @@ def conversions(config: Any, name: str, shape: list[int], dtype: str) -> list[Js
     return found
 
 
+def tower_keys(config: Any, processor: Any) -> Json:
+    """The keys of the mmproj file, given the config of the whole model."""
+    tower = config.vision_config
+    keys = {
+        "block_count": tower.depth,
+        "embedding_length": tower.hidden_size,
+        "feed_forward_length": tower.intermediate_size,
+        "attention.head_count": tower.num_heads,
+        "attention.layer_norm_epsilon": config.text_config.rms_norm_eps,
+        "image_size": math.isqrt(tower.num_position_embeddings) * tower.patch_size,
+        "patch_size": tower.patch_size,
+        "projection_dim": config.text_config.hidden_size,
+        "spatial_merge_size": tower.spatial_merge_size,
+        "is_deepstack_layers": [block in deep_blocks(config) for block in range(tower.depth)],
+        "image_mean": list(processor.image_mean),
+        "image_std": list(processor.image_std),
+        # The converter leaves these two out, and llama.cpp reads them if they are there.
+        "image_min_pixels": processor.size["shortest_edge"],
+        "image_max_pixels": processor.size["longest_edge"],
+    }
+    general = {"clip.has_vision_encoder": True, "clip.projector_type": "qwen3vl_merger", "clip.use_gelu": True}
+    return general | {f"clip.vision.{key}": value for key, value in keys.items()}
+
+
+def deep_blocks(config: Any) -> list[int]:
+    """The blocks of the tower that DeepStack takes."""
+    return list(getattr(config.vision_config, "deepstack_visual_indexes", []))
+
+
+def tower_conversions(config: Any, name: str, shape: list[int]) -> list[Json]:
+    """The tensors of the mmproj file that come from one of the tower's."""
+    name = name.removeprefix("model.")
+    if name.endswith("patch_embed.proj.weight"):
+        frames = zip(("", ".1"), torch.empty(shape, device="meta").unbind(2), strict=True)
+        return [{"name": f"v.patch_embd.weight{n}", "shape": [*it.shape], "views": strided([it])} for n, it in frames]
+    if deep := re.fullmatch(r"visual\.deepstack_merger_list\.(\d+)\.(?:linear_)?(.*)", name):
+        new_name = f"v.deepstack.{deep_blocks(config)[int(deep[1])]}.{deep[2]}"
+    elif merger := re.fullmatch(r"visual\.merger\.(\w+)(.*)", name):
+        new_name = {"norm": "v.post_ln", "linear_fc1": "mm.0", "linear_fc2": "mm.2"}[merger[1]] + merger[2]
+    else:
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, config.vision_config.depth)
+        new_name = str(names.get_name(name, try_suffixes=(".weight", ".bias")))
+    return [{"name": new_name, "widen": len(shape) == 1}]
+
+
 def strided(views: list[torch.Tensor]) -> list[Json]:
     """Where the elements of each view lie."""
     return [{"offset": it.storage_offset(), "axes": list(zip(it.shape, it.stride(), strict=True))} for it in views]
@@ -246,6 +293,8 @@ def arithmetic(config: Any, name: str) -> Json:
 def split(config: Any, name: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
     """The parts that GGUF keeps apart, by name, each with its inputs along the last axis."""
     family = architecture(config)
+    if family == "qwen3vlmoe" and ".experts." in name:
+        tensor = tensor.mT
     if "experts.gate_up_proj" in name:
         gate, up = (tensor[:, 0::2], tensor[:, 1::2]) if family == "gpt-oss" else tensor.chunk(2, dim=1)
         return {name.replace("gate_up", "gate"): gate, name.replace("gate_up", "up"): up}

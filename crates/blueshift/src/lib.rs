@@ -19,6 +19,7 @@
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
 //! - [`Model::embed`] turns texts into vectors, and [`Model::rerank`] scores them against a query.
+//! - A [`Picture`] goes with a prompt or a [`Message`], for a model that sees.
 //! - A [`Constraint`] makes a reply fit a JSON Schema, a regular expression or a grammar.
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
 //! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
@@ -38,7 +39,7 @@
 //! - `gpu`: the GPU back end, through `wgpu`.
 //! - `grammar`: constraints, through `llguidance`.
 //! - `native`: all that needs an operating system: paths, downloads, threads, the clock, and the calls that block.
-//!   What is left compiles for `wasm32-unknown-unknown`.
+//!   It also decodes picture files. What is left compiles for `wasm32-unknown-unknown`.
 
 mod adapter;
 mod cache;
@@ -55,6 +56,7 @@ mod memory;
 mod model;
 pub mod openai;
 mod options;
+mod picture;
 mod progress;
 mod prompt;
 mod reply;
@@ -66,6 +68,7 @@ mod snapshot;
 mod store;
 mod stream;
 mod tokenizer;
+mod vision;
 mod writer;
 
 pub use adapter::AdapterInfo;
@@ -88,6 +91,7 @@ pub use load::{
 pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;
+pub use picture::Picture;
 pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, ToolCall, ToolCallPiece, Usage};

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use blueshift_graph::{Gauge, Meter, Readings};
+use blueshift_graph::{Gauge, Held, Meter, Readings};
 
 use crate::DeviceInfo;
 
@@ -26,6 +26,16 @@ impl MemoryUse {
     fn of(Readings { kinds, total, .. }: Readings, figure: fn(Gauge) -> u64) -> Self {
         let [weights, experts, cache, working] = kinds.map(figure);
         Self { weights, experts, cache, working, total: figure(total) }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            weights: self.weights + other.weights,
+            experts: self.experts + other.experts,
+            cache: self.cache + other.cache,
+            working: self.working + other.working,
+            total: self.total + other.total,
+        }
     }
 }
 
@@ -98,6 +108,19 @@ pub struct MemoryReport {
     pub expert_evictions: u64,
 }
 
+impl MemoryReport {
+    /// With that of a part that has no experts. Their peaks are taken to have come at one time.
+    pub(crate) fn plus(self, part: Self) -> Self {
+        Self {
+            gpu: self.gpu.plus(part.gpu),
+            gpu_peak: self.gpu_peak.plus(part.gpu_peak),
+            cpu: self.cpu.plus(part.cpu),
+            cpu_peak: self.cpu_peak.plus(part.cpu_peak),
+            ..self
+        }
+    }
+}
+
 /// What a model held at one moment of its loading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -120,6 +143,14 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
+    /// Their back end has gone.
+    pub fn clear(&self) {
+        for kind in [Held::Weights, Held::Cache, Held::Working] {
+            self.gpu.set(kind, 0);
+            self.cpu.set(kind, 0);
+        }
+    }
+
     pub fn report(&self) -> MemoryReport {
         let (gpu, cpu) = (self.gpu.read(), self.cpu.read());
         MemoryReport {

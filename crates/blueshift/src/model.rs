@@ -1,14 +1,14 @@
 //! A loaded model, and all that can be asked of it.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
 use blueshift_formats as formats;
 
 use blueshift_text::Protocol;
 
 use crate::{
-    CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Prompt,
-    Purpose, Result, Snapshot, Stream, Tokenized, Tokenizer,
+    CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Picture,
+    Prompt, Purpose, Result, Snapshot, Stream, Tokenized, Tokenizer,
     adapter::Adapters,
     constraint::Guides,
     embedding::{Encoding, Readout},
@@ -17,9 +17,10 @@ use crate::{
     memory::Meters,
     prompt::Body,
     sampling::check_ids,
-    schedule::{Activity, Goal, Request, Reuse, Want},
+    schedule::{Activity, Goal, Request, Reuse, Text, Want},
     sequence::FinalNorm,
     tokenizer::Prepared,
+    vision::{Spread, gather},
 };
 
 /// A language model on a device.
@@ -126,9 +127,9 @@ impl Model {
     /// If it says no, there are no logits.
     #[doc(hidden)]
     pub async fn logits_async(&self, prompt: impl Into<Prompt>, go_on: impl AsyncFn() -> bool) -> Result<Vec<f32>> {
-        let (ids, ..) = self.extend(&[], &prompt.into())?;
-        let (goal, mut last) = (Goal::Read { first: ids.len() - 1, want: Want::Logits }, Vec::new());
-        self.read_cold(ids, goal, None).read(go_on, &mut |logits| last = logits).await.map(|_| last)
+        let text = self.extend(&Text::default(), &prompt.into())?.0;
+        let (goal, mut last) = (Goal::Read { first: text.tokens.len() - 1, want: Want::Logits }, Vec::new());
+        self.read_cold(text, goal, None).read(go_on, &mut |logits| last = logits).await.map(|_| last)
     }
 
     /// [`score`](Self::score), for hosts that cannot block.
@@ -142,7 +143,7 @@ impl Model {
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
         if ids.len() > 1 {
-            let task = self.read_cold(ids.to_vec(), Goal::Read { first: 0, want: Want::Score }, adapter);
+            let task = self.read_cold(ids.to_vec().into(), Goal::Read { first: 0, want: Want::Score }, adapter);
             task.read(async || true, &mut |score| scores.extend(score)).await?;
         }
         if let Some(index) = scores.iter().position(|score| !score.is_finite()) {
@@ -168,8 +169,12 @@ impl Model {
     }
 
     /// The text and the ids that a prompt comes to. Ids given to a model with no tokenizer have an empty text.
+    /// A picture has all its tokens among the ids, and one in the text.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into(), None).map(|prepared| prepared.tokenized)
+        let prompt = prompt.into();
+        let (prompt, pictures) = self.gather(&prompt)?;
+        let Tokenized { text, ids } = self.prepare(&prompt, None)?.tokenized;
+        Ok(Tokenized { text, ids: Spread::new(self, &ids, pictures)?.ids })
     }
 
     /// How much of the [`context`](Self::context) a prompt takes, with all that the chat template adds.
@@ -199,7 +204,8 @@ impl Model {
 
     /// What it holds now and has held at most, and how its cache of experts has fared. This never waits for a step.
     pub fn memory(&self) -> MemoryReport {
-        self.0.meters.report()
+        let towers = self.0.engine.vision.get().into_iter().flat_map(|vision| &vision.meters);
+        towers.fold(self.0.meters.report(), |report, meters| report.plus(meters.report()))
     }
 
     /// What it is doing. This never waits for a step.
@@ -246,8 +252,16 @@ impl Model {
         self.0.engine.clear();
     }
 
-    fn read_cold(&self, ids: Vec<u32>, goal: Goal, adapter: Option<Adaptation>) -> Task {
-        self.0.engine.submit(Request::new(ids, Reuse::Never, goal), adapter)
+    fn read_cold(&self, text: Text, goal: Goal, adapter: Option<Adaptation>) -> Task {
+        self.0.engine.submit(Request::new(text, Reuse::Never, goal), adapter)
+    }
+
+    /// A model that cannot see says so before anything is said of a picture.
+    fn gather<'a>(&self, prompt: &'a Prompt) -> Result<(Cow<'a, Prompt>, Vec<Picture>)> {
+        if prompt.has_pictures() {
+            self.blueprint()?;
+        }
+        gather(prompt, self.0.tokenizer.as_ref())
     }
 
     /// With a `context`, little work is spent on a prompt that is too long for it.
@@ -262,15 +276,23 @@ impl Model {
 
     /// Some tokens and a prompt's after them, if the model can read so many. Also the lengths at which later prompts
     /// are likely to part from those, if the model cannot go back to any token, and how the reply is written.
-    pub(crate) fn extend(&self, before: &[u32], prompt: &Prompt) -> Result<(Vec<u32>, Vec<usize>, Protocol)> {
+    pub(crate) fn extend(&self, before: &Text, prompt: &Prompt) -> Result<(Text, Vec<usize>, Protocol)> {
         self.require(Purpose::Generation)?;
-        let continuing = (!before.is_empty()).then(|| prompt.continuing(self));
-        let prepared = self.prepare(continuing.as_ref().unwrap_or(prompt), Some(self.context()))?;
-        let tokens = [before, &prepared.tokenized.ids].concat();
-        self.check(&tokens)?;
+        let (offset, mut text) = (before.tokens.len(), before.clone());
+        let continuing = (offset > 0).then(|| prompt.continuing(self));
+        let (prompt, pictures) = self.gather(continuing.as_ref().unwrap_or(prompt))?;
+        let prepared = self.prepare(&prompt, Some(self.context()))?;
+        let spread = Spread::new(self, &prepared.tokenized.ids, pictures)?;
+        text.tokens.extend(&spread.ids);
+        self.check(&text.tokens)?;
+        spread.place(offset, &mut text.pictures)?;
+
         let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.info.layout(CacheType::F16).rewinds());
-        let marks = tokenizer.map(|tokenizer| tokenizer.marks(prompt, &prepared)).unwrap_or_default();
-        Ok((tokens, marks.into_iter().map(|mark| before.len() + mark).collect(), prepared.protocol()))
+        let marks = tokenizer.map(|tokenizer| tokenizer.marks(&prompt, &prepared)).unwrap_or_default();
+        let mut marks: Vec<_> = marks.into_iter().map(|mark| offset + spread.moved(mark)).collect();
+        // Another question about the same pictures parts after the last.
+        marks.extend(text.pictures[before.pictures.len()..].last().map(|picture| picture.tokens.end));
+        Ok((text, marks, prepared.protocol()))
     }
 
     fn check(&self, ids: &[u32]) -> Result<()> {

@@ -3,23 +3,27 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Error, ErrorKind, Model, Reply, Result, Tokenizer, ToolCall, ToolChoice};
+use crate::{Error, ErrorKind, Model, Picture, Reply, Result, Tokenizer, ToolCall, ToolChoice};
 
 /// One turn of a conversation.
 ///
 /// Through `serde` it is an OpenAI-style object, with fields such as `tool_calls` and `reasoning_content`. A [`Reply`]
-/// converts to the assistant's turn, with its reasoning and its calls.
+/// converts to the assistant's turn, with its reasoning and its calls. Among the parts of its content, one of the type
+/// `image_url` may hold a picture as a data URL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     role: String,
     #[serde(flatten)]
     pub(crate) fields: Map<String, Value>,
+    #[serde(skip)]
+    pub(crate) pictures: Vec<Picture>,
 }
 
 impl Message {
     /// A turn with any role that the model's template knows.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), fields: Map::from_iter([("content".into(), Value::String(content.into()))]) }
+        let fields = Map::from_iter([("content".into(), Value::String(content.into()))]);
+        Self { role: role.into(), fields, pictures: Vec::new() }
     }
 
     /// Instructions that come before the conversation.
@@ -42,6 +46,13 @@ impl Message {
         let mut message = Self::new("tool", content);
         message.fields.insert("tool_call_id".into(), call_id.into().into());
         message
+    }
+
+    /// Adds a picture, before the text. `serde` leaves it out.
+    #[must_use]
+    pub fn picture(mut self, picture: Picture) -> Self {
+        self.pictures.push(picture);
+        self
     }
 
     /// Whose turn it is.
@@ -85,6 +96,7 @@ impl From<&Reply> for Message {
 pub struct Prompt {
     pub(crate) body: Body,
     pub(crate) settings: Settings,
+    pub(crate) pictures: Vec<Picture>,
 }
 
 /// All that has a bearing only on conversations.
@@ -98,6 +110,8 @@ pub(crate) struct Settings {
     pub variables: Map<String, Value>,
     pub control_tokens: bool,
     pub cut: [Option<String>; 2],
+    /// Whether the parts of the type `image` have their pictures.
+    pub pictures: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,7 +124,7 @@ pub(crate) enum Body {
 
 impl Prompt {
     fn new(body: Body) -> Self {
-        Self { body, settings: Settings::default() }
+        Self { body, settings: Settings::default(), pictures: Vec::new() }
     }
 
     /// A user's turn, through the chat template. For a model with no template, this is [`raw`](Self::raw).
@@ -136,6 +150,16 @@ impl Prompt {
     /// Token ids, which need no tokenizer.
     pub fn ids(ids: impl Into<Vec<u32>>) -> Self {
         Self::new(Body::Ids(ids.into()))
+    }
+
+    /// Adds a picture. It fills the next part of a message that is `{"type": "image"}`, or else comes before the text of
+    /// the user's last turn.
+    ///
+    /// In raw text and ids it takes the place of the next `<|image_pad|>`, or of a run with one for each of its tokens.
+    /// Raw text that has none begins with the pictures.
+    pub fn picture(mut self, picture: Picture) -> Self {
+        self.pictures.push(picture);
+        self
     }
 
     /// Offers functions that the model may call, each an OpenAI-style

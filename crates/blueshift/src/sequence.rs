@@ -6,7 +6,7 @@ use crate::{
     Error, Model, Pooling, Prompt, Result, Snapshot,
     embedding::Pool,
     engine::{Adaptation, Pin},
-    schedule::{Goal, Request, Reuse, Want},
+    schedule::{Goal, Request, Reuse, Text, Want},
 };
 
 /// Some tokens, and what a model has made of them. Each call goes on from where the last one ended.
@@ -29,7 +29,7 @@ pub struct Sequence(State);
 /// What a sequence and a snapshot hold.
 pub(crate) struct State {
     pub model: Model,
-    pub tokens: Vec<u32>,
+    pub text: Text,
     pub pin: Pin,
     pub adapter: Option<Adaptation>,
     /// See [`Origin::import`](crate::cache::Origin::import).
@@ -86,7 +86,7 @@ impl Sequence {
 impl Sequence {
     /// All that it has read.
     pub fn tokens(&self) -> &[u32] {
-        &self.0.tokens
+        &self.0.text.tokens
     }
 
     /// Goes back to no tokens. The adapter stays.
@@ -125,8 +125,9 @@ impl Sequence {
         reading: Reading,
         go_on: impl AsyncFn() -> bool,
     ) -> Result<Vec<f32>> {
-        let State { model, tokens: before, .. } = &self.0;
-        let (tokens, marks, _) = model.extend(before, prompt)?;
+        let (model, before) = (&self.0.model, self.tokens());
+        let (text, marks, _) = model.extend(&self.0.text, prompt)?;
+        let tokens = &text.tokens;
         if tokens.len() == before.len() {
             return Err(Error::empty_prompt());
         }
@@ -140,8 +141,8 @@ impl Sequence {
             model.0.final_norm.iter().filter(|_| want == Want::Hidden).for_each(|norm| norm.apply(&mut row));
             pool.add(&row);
         };
-        self.0.compute(tokens.clone(), marks, Goal::Read { first, want }, go_on, &mut add).await?;
-        self.0.tokens = tokens;
+        self.0.compute(text.clone(), marks, Goal::Read { first, want }, go_on, &mut add).await?;
+        self.0.text = text;
         Ok(pool.finish())
     }
 }
@@ -155,30 +156,24 @@ impl Model {
 
 impl State {
     pub fn new(model: &Model) -> Self {
-        Self { model: model.clone(), tokens: Vec::new(), pin: model.0.engine.pin(), adapter: None, import: None }
+        Self { model: model.clone(), text: Text::default(), pin: model.0.engine.pin(), adapter: None, import: None }
     }
 
     fn fork(&self) -> Self {
-        let Self { model, tokens, pin, adapter, import } = self;
-        Self {
-            model: model.clone(),
-            tokens: tokens.clone(),
-            pin: pin.fork(),
-            adapter: adapter.clone(),
-            import: *import,
-        }
+        let Self { model, text, pin, adapter, import } = self;
+        Self { model: model.clone(), text: text.clone(), pin: pin.fork(), adapter: adapter.clone(), import: *import }
     }
 
-    /// Has the pin hold `tokens`.
+    /// Has the pin hold `text`.
     pub async fn compute(
         &self,
-        tokens: Vec<u32>,
+        text: Text,
         marks: Vec<usize>,
         goal: Goal,
         go_on: impl AsyncFn() -> bool,
         each: &mut dyn FnMut(Vec<f32>),
     ) -> Result<()> {
-        let mut request = Request::new(tokens, Reuse::Extend(self.pin.id), goal);
+        let mut request = Request::new(text, Reuse::Extend(self.pin.id), goal);
         (request.marks, request.origin.import) = (marks, self.import);
         let is_done = self.model.0.engine.submit(request, self.adapter.clone()).read(go_on, each).await?;
         is_done.then_some(()).ok_or_else(Error::cancelled)

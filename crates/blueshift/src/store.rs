@@ -1,8 +1,12 @@
 //! The models that have been downloaded to this machine.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use blueshift_formats::{self as formats, adapter::PEFT_SETTINGS};
+use blueshift_formats::{self as formats, Tower, adapter::PEFT_SETTINGS};
 use blueshift_store::{self as store, Entry, Location, Settings};
 
 use crate::{
@@ -78,7 +82,14 @@ impl Store {
         let files = open_adapter(model, &settings)?;
         let fetched = pollster::block_on(async {
             match verified(&files, (Host::NATIVE.machine)().cores, &*self.report).await {
-                Ok(_) => fetch_tokenizer(&files).await,
+                Ok(checkpoint) => {
+                    fetch_tokenizer(&files).await?;
+                    if checkpoint.config().sight.is_some() {
+                        fetch_tower(model, &files, &settings).await
+                    } else {
+                        Ok(())
+                    }
+                }
                 Err(error) => fetch_adapter(&files, error).await,
             }
         });
@@ -138,7 +149,9 @@ impl StoredModel {
     #[doc(hidden)]
     pub fn open(&self) -> Result<Source> {
         let entry = Entry { name: self.name.clone(), bytes: self.bytes, commit: self.commit.clone() };
-        Ok(files(store::open_entry(&entry, &offline()).map_err(Error::store)?).into())
+        let files = files(store::open_entry(&entry, &offline()).map_err(Error::store)?);
+        let mmproj = matches!(files, Files::Gguf(_)).then(|| store::find_mmproj(self.name.as_ref(), &offline()));
+        Ok(mmproj.and_then(|found| found.ok()?).into_iter().fold(files.into(), Source::mmproj))
     }
 
     /// Whether every file that loading would ask for is here.
@@ -170,6 +183,23 @@ async fn fetch_adapter(files: &Files, refusal: Error) -> Result<()> {
 async fn fetch_tokenizer(files: &Files) -> Result<()> {
     let Files::Folder(folder) = files else { return Ok(()) };
     Tokenizer::from_folder(&**folder, Host::NATIVE).await.map(drop)
+}
+
+/// A tower that is faulty does not keep a model from text.
+async fn fetch_tower(model: &Path, files: &Files, settings: &Settings) -> Result<()> {
+    let Files::Folder(folder) = files else {
+        let mmproj = find_mmproj(model).map(|mmproj| store::open(mmproj, settings));
+        return mmproj.transpose().map(drop).map_err(Error::store);
+    };
+    match Tower::from_folder(&**folder).await {
+        Err(error @ formats::Error::Io { .. }) => Err(Error::formats(error)),
+        _ => Ok(()),
+    }
+}
+
+/// The name of the `mmproj` file beside a GGUF model that has just been opened.
+pub(crate) fn find_mmproj(model: &Path) -> Option<PathBuf> {
+    store::find_mmproj(model, &Settings::from_env()).ok()?
 }
 
 /// Spares building the tokenizer if all that it could need is here.

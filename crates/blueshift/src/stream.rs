@@ -19,7 +19,7 @@ use crate::{
     Usage,
     engine::{Remote, Task},
     sampling::Sampler,
-    schedule::{Drawn, Ending, Goal, Guidance, News, Request, Reuse, Tally, Writing},
+    schedule::{Drawn, Ending, Goal, Guidance, News, Request, Reuse, Tally, Text, Writing},
     writer::Writer,
 };
 
@@ -68,7 +68,7 @@ impl Stream {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
         let before = after.map(|snapshot| snapshot.state_for(model)).transpose()?;
-        let (tokens, marks, protocol) = model.extend(before.map_or(&[], |state| &state.tokens), prompt)?;
+        let (text, marks, protocol) = model.extend(before.map_or(&Text::default(), |state| &state.text), prompt)?;
         let plan = model.plan_reply(protocol, prompt, options)?;
         let banned = plan.as_ref().and_then(Plan::banned_token).filter(|&id| (id as usize) < loaded.info.vocab);
         let banning = banned.map(|id| options.clone().logit_bias(id, f32::NEG_INFINITY));
@@ -91,7 +91,7 @@ impl Stream {
         let chosen = options.adapter.as_ref().map(|(name, scale)| loaded.adapters.choose(name, *scale)).transpose()?;
         let adapter = chosen.or_else(|| before?.adapter.clone());
 
-        let (prompt_tokens, seed) = (tokens.len(), sampler.rules.seed);
+        let (prompt_tokens, seed) = (text.tokens.len(), sampler.rules.seed);
         let most_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - prompt_tokens);
         let drafting = options.draft.as_ref().map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
         let (speculation, drafter) = drafting.unzip();
@@ -99,7 +99,7 @@ impl Stream {
         let guidance = guide.flatten().map(Guidance::new).transpose()?;
         let (reply_start, full_len) = (prompt_tokens, prompt_tokens + most_tokens);
         let goal = Goal::Write(Writing { sampler, reply_start, full_len, ends, speculation, guidance }.into());
-        let mut request = Request::new(tokens, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
+        let mut request = Request::new(text, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
         (request.marks, request.origin.import) = (marks, before.and_then(|state| state.import));
         let task = loaded.engine.submit(request, adapter);
         drafter.flatten().into_iter().for_each(|drafter| task.draft_with(drafter));

@@ -7,6 +7,7 @@ use blueshift_text::{self as text, Chat, DecodeOptions, Protocol, Rendered};
 
 use crate::{
     Error, ErrorKind, Message, Prompt, Result, cache::common_len, host::Host, prompt::Body, sampling::check_ids,
+    vision::gather,
 };
 
 /// A model's tokenizer and chat template. Clones share their data.
@@ -81,9 +82,13 @@ impl Tokenizer {
         Ok(self.inner.decode(ids, DecodeOptions::default()))
     }
 
-    /// The text and the ids that a prompt comes to.
+    /// The text and the ids that a prompt comes to. A picture is one token here, and
+    /// [`Model::tokenize`](crate::Model::tokenize) gives all of them.
     pub fn tokenize(&self, prompt: impl Into<Prompt>) -> Result<Tokenized> {
-        self.prepare(&prompt.into(), None).map(|prepared| prepared.tokenized)
+        let prompt = prompt.into();
+        // A template can show a place for a picture with none given.
+        let placed = prompt.holds_pictures().then(|| gather(&prompt, Some(self))).transpose()?;
+        self.prepare(placed.as_ref().map_or(&prompt, |(prompt, _)| prompt), None).map(|prepared| prepared.tokenized)
     }
 
     /// Whether the model has a chat template of its own.
@@ -174,6 +179,7 @@ impl Tokenizer {
             template: prompt.settings.template.as_deref(),
             tool_choice: prompt.settings.tool_choice.clone(),
             control_tokens: prompt.settings.control_tokens,
+            pictures: prompt.settings.pictures,
             add_generation_prompt,
             enable_thinking: prompt.settings.think,
             variables: prompt.settings.variables.clone(),

@@ -56,7 +56,11 @@ pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
             _ => {}
         }
 
-        let turn = awaited.front().map_or_else(|| Message::user(&line), |call| Message::tool(&call.id, &line));
+        let turn = match awaited.front() {
+            Some(call) => Message::tool(&call.id, &line),
+            None if turns.is_empty() => setting.opening(&line),
+            None => Message::user(&line),
+        };
         let asked = [&turns[..], &[turn]].concat();
         if awaited.len() > 1 {
             awaited.pop_front();

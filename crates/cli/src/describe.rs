@@ -53,6 +53,7 @@ impl Inspect {
                 "dimensions": info.dimensions,
                 "pooling": info.pooling.to_string(),
                 "prompts": info.prompts.iter().cloned().collect::<BTreeMap<_, _>>(),
+                "sees": info.sees,
                 "type_bytes": types,
                 "memory": {
                     "context": context,
@@ -87,6 +88,7 @@ impl Inspect {
             ("heads", if info.heads > 0 { heads } else { "none".into() }),
             ("vocabulary", info.vocab.to_string()),
             ("context", info.context.to_string()),
+            ("pictures", if info.sees { "yes" } else { "no" }.into()),
             ("types", types.join(", ")),
             ("memory", format!("{total}: {weights} of weights, and up to {cache} of cache for {context} tokens")),
         ];

@@ -48,6 +48,12 @@ pub struct LoadArgs {
     /// Give logits the same bits whether a prompt is cold, cached, cut into chunks or batched; prefill is slower
     #[arg(long, help_heading = "Loading")]
     deterministic: bool,
+    /// The file with a GGUF model's vision tower [default: the one beside the model]
+    #[arg(long, value_name = "FILE", help_heading = "Loading")]
+    mmproj: Option<PathBuf>,
+    /// Scale each picture down to about so many tokens, of 32 by 32 pixels each [default: as the model's processor has it]
+    #[arg(long, value_name = "N", help_heading = "Loading")]
+    image_tokens: Option<NonZeroUsize>,
     /// Keep these experts of a layer in the cache, where not all fit. May be repeated
     #[arg(long, value_name = "LAYER:N,N", value_parser = parse_pins, help_heading = "Loading")]
     pin_experts: Vec<(usize, Vec<usize>)>,
@@ -86,7 +92,10 @@ impl ModelArgs {
 
 impl LoadArgs {
     pub fn loader(&self, model: impl Into<Source>) -> Loader {
-        self.loader_for(model).set(Loader::context, self.context.map(usize::from)).set(Loader::quantize, self.quantize)
+        self.loader_for(model.into().set(Source::mmproj, &self.mmproj))
+            .set(Loader::picture_tokens, self.image_tokens.map(usize::from))
+            .set(Loader::context, self.context.map(usize::from))
+            .set(Loader::quantize, self.quantize)
     }
 
     /// With the options that suit any model.

@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use blueshift::{Message, Model, Prompt, Tokenizer, ToolChoice};
+use blueshift::{Message, Model, Picture, Prompt, Tokenizer, ToolChoice};
 use clap::{Args, ValueEnum};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{WrongUsage, load::Set, output::note};
 
@@ -37,6 +37,9 @@ pub struct PromptArgs {
     /// A conversation, as an OpenAI-style JSON array
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]
     messages: Option<PathBuf>,
+    /// A PNG, JPEG or WebP picture, before the user's words or in the place of <|image_pad|>. May be repeated
+    #[arg(long, value_name = "FILE", help_heading = "Prompt")]
+    image: Vec<PathBuf>,
     /// Functions that the model may call, as an OpenAI-style JSON array
     #[arg(long, value_name = "FILE", help_heading = "Prompt")]
     tools: Option<PathBuf>,
@@ -128,12 +131,23 @@ pub struct Setting {
     think: Option<bool>,
     variables: Vec<(String, Value)>,
     control_tokens: bool,
+    pictures: Vec<Picture>,
 }
 
 impl Setting {
     /// Whether a lone user's turn needs no template.
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// The user's first turn, with a place for each picture.
+    pub fn opening(&self, text: &str) -> Message {
+        if self.pictures.is_empty() {
+            return Message::user(text);
+        }
+        let mut parts = vec![json!({"type": "image"}); self.pictures.len()];
+        parts.push(json!({"type": "text", "text": text}));
+        user_turn(parts.into())
     }
 
     pub fn prompt(&self, turns: &[Message]) -> Prompt {
@@ -145,6 +159,7 @@ impl Setting {
             .set(Prompt::think, self.think)
             .set(|prompt, (name, value)| prompt.variable(name, value), self.variables.clone())
             .control_tokens(self.control_tokens)
+            .set(Prompt::picture, self.pictures.clone())
     }
 
     /// Warns of tools that the model will never hear of, which only a template of the user's can bring about.
@@ -156,6 +171,11 @@ impl Setting {
             note("warning: this --chat-template makes no use of --tools; give one that does, or use the model's own");
         }
     }
+}
+
+/// A user's turn whose content may be a list of parts.
+pub fn user_turn(content: Value) -> Message {
+    serde_json::from_value(json!({"role": "user", "content": content})).expect("it has a role")
 }
 
 impl PromptArgs {
@@ -184,13 +204,15 @@ impl PromptArgs {
             one_call: self.no_parallel_tool_calls,
             variables: self.variable.clone(),
             control_tokens: self.control_tokens,
+            pictures: self.image.iter().map(Picture::open).collect::<Result<_, _>>()?,
         })
     }
 
     pub fn read(&self) -> Result<Input> {
         let setting = self.setting()?;
+        let literal = |prompt: Prompt| Input::Literal(prompt.set(Prompt::picture, setting.pictures.clone()));
         if let Some(ids) = &self.prompt_ids {
-            return Ok(Input::Literal(Prompt::ids(&ids[..])));
+            return Ok(literal(Prompt::ids(&ids[..])));
         }
         if let Some(path) = &self.messages {
             let example = r#"[{"role": "user", "content": "Hi"}]"#;
@@ -200,10 +222,10 @@ impl PromptArgs {
         }
         let text = self.text()?;
         Ok(match self.raw {
-            Some(_) if self.no_special => Input::Literal(Prompt::verbatim(text)),
-            Some(_) => Input::Literal(Prompt::raw(text)),
+            Some(_) if self.no_special => literal(Prompt::verbatim(text)),
+            Some(_) => literal(Prompt::raw(text)),
             None if setting.is_plain() => Input::Turn(text),
-            None => Input::Conversation(setting, vec![Message::user(text)]),
+            None => Input::Conversation(setting.clone(), vec![setting.opening(&text)]),
         })
     }
 

@@ -11,8 +11,12 @@ use std::{
 use anyhow::{Result, bail};
 use blueshift::{Message, Model, Prompt, Snapshot};
 use clap::Args;
+use serde_json::{Value, json};
 
-use crate::{output::note, prompt::Input};
+use crate::{
+    output::note,
+    prompt::{Input, user_turn},
+};
 
 #[derive(Args)]
 pub struct SnapshotArgs {
@@ -59,20 +63,35 @@ fn cut(model: &Model, input: &Input, before: bool, after: bool) -> Result<Prompt
     // No text can have a mark that is drawn afresh.
     let [start, end] = [0, 1].map(|index| format!("{:016x}", RandomState::new().hash_one(index)));
     if before {
-        let Some(words) = turns.first().and_then(words) else {
-            bail!("a snapshot ends in a user's turn, so the first message must be the rest of that, as plain text");
+        let Some(marked) = turns.first().and_then(|turn| marked(turn, &start, "")) else {
+            bail!("a snapshot ends in a user's turn, so the first message must be the rest of that");
         };
-        turns[0] = Message::user(format!("{start}{words}"));
+        turns[0] = marked;
     }
     if after {
-        let words = turns.last().and_then(words).map(String::from);
-        turns.truncate(turns.len() - usize::from(words.is_some()));
-        turns.push(Message::user(words.unwrap_or_default() + &end));
+        let marked = turns.last().and_then(|turn| marked(turn, "", &end));
+        turns.truncate(turns.len() - usize::from(marked.is_some()));
+        turns.push(marked.unwrap_or_else(|| Message::user(&end)));
     }
     Ok(setting.prompt(&turns).between(before.then_some(start), after.then_some(end)))
 }
 
-/// What is said in a user's turn.
-fn words(turn: &Message) -> Option<&str> {
-    turn.content().filter(|_| turn.role() == "user")
+/// A user's turn with one text before all that it says and shows, and another after.
+fn marked(turn: &Message, before: &str, after: &str) -> Option<Message> {
+    let mut turn = serde_json::to_value(turn).ok().filter(|turn| turn["role"] == "user")?;
+    let mut parts = match turn["content"].take() {
+        Value::String(words) => return Some(Message::user([before, &words, after].concat())),
+        Value::Array(parts) if !parts.is_empty() => parts,
+        _ => return None,
+    };
+    let text = |text: &str| json!({"type": "text", "text": text});
+    match parts[0].get_mut("text") {
+        Some(Value::String(words)) => words.insert_str(0, before),
+        _ => parts.insert(0, text(before)),
+    }
+    match parts.last_mut()?.get_mut("text") {
+        Some(Value::String(words)) => words.push_str(after),
+        _ => parts.push(text(after)),
+    }
+    Some(user_turn(parts.into()))
 }

@@ -128,7 +128,7 @@ impl Executor {
         match &program.nodes[index].op {
             Op::Embed { table, scale, by_position } => pool.rows(out, table[0].cols, |row, out| {
                 let id = match step.rows[row].token {
-                    _ if *by_position => step.rows[row].position,
+                    _ if *by_position => step.rows[row].position[0],
                     Token::Id(id) => id,
                     Token::Cell(cell) => cells[cell as usize],
                 };
@@ -136,6 +136,11 @@ impl Executor {
                 let (segment, row) = locate(table, last.min(id as usize));
                 segment.decode_row(row, out);
                 out.iter_mut().for_each(|value| *value *= scale);
+            }),
+            &Op::Supply { x, start, adds } => edit(x, &|row, out| {
+                let Some(first) = step.rows[row].vector else { return };
+                let own = &step.vectors[first + start..][..x.width];
+                if adds { add_to(out, own) } else { out.copy_from_slice(own) }
             }),
             Op::Norm { x, norm, add } => edit(*x, &|row, out| {
                 out.chunks_exact_mut(norm.factors.len()).for_each(|head| kernels.normalize(norm, head));

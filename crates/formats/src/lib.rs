@@ -18,12 +18,13 @@ pub mod rdrr;
 mod source;
 mod stacks;
 mod table;
+mod tower;
 mod view;
 
 pub use checkpoint::Checkpoint;
 pub use config::{
     Activation, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, Pooling, Rope,
-    RopeScaling, Scan, Scoring, Squash, Yarn,
+    RopeScaling, Scan, Scoring, Sight, Squash, Yarn,
 };
 pub use dtype::{DType, fields};
 pub use error::{Error, Quoted, Result};
@@ -32,3 +33,4 @@ pub use generation::Generation;
 pub use quantize::{Mix, Quantizer, Target, Unfit};
 pub use raw::Raw;
 pub use source::{Advice, Extent, Pending, Source, Tensor};
+pub use tower::{Processor, Tower, TowerConfig};

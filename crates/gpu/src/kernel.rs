@@ -20,7 +20,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let sources = shaders!(
         "adjust" "combine" "conv" "decode" "delta" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
         "macros" "mail" "mask" "matmul" "matmul_units" "matvec" "mix" "norm" "peaks" "post" "prefill" "ranks"
-        "reduce" "route" "scan" "shelf" "sort" "step" "store"
+        "reduce" "route" "scan" "shelf" "sort" "step" "store" "supply"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));

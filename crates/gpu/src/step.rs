@@ -16,7 +16,7 @@ const OUTPUT_WORDS: usize = 19;
 /// The word that holds the start of [`Shape::attending`].
 pub const FIRST_ATTENDING: usize = 2 + MAX_OUTPUTS * OUTPUT_WORDS;
 const HEADER_WORDS: usize = FIRST_ATTENDING + 1;
-const FIXED_FIELDS: usize = 8;
+const FIXED_FIELDS: usize = 9;
 /// The field in which the record of row `n` has the first row of sequence `n`.
 const FIRST_ROW: usize = 7;
 
@@ -124,6 +124,7 @@ impl Encoder {
             let owner = &step.sequences[step.sequences.partition_point(|sequence| sequence.rows.end <= row)];
             self.words.extend(owner.adapter.map_or([NONE, 0], |adapter| [adapter.number, adapter.scale.to_bits()]));
         }
+        let [vectors, _] = self.append(step.vectors.iter().map(|value| value.to_bits()));
 
         for (number, sequence) in step.sequences.iter().enumerate() {
             let tables: Vec<_> =
@@ -139,8 +140,9 @@ impl Encoder {
                     end,
                     slots.read.unwrap_or(NONE),
                     slots.write,
-                    row.position,
+                    row.position[0],
                     0,
+                    row.vector.map_or(NONE, |first| vectors + first as u32),
                 ];
                 let pages = tables
                     .iter()

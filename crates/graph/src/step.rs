@@ -22,6 +22,8 @@ pub const CELLS: usize = 4096;
 pub struct Step {
     /// At least one row.
     pub rows: Vec<Row>,
+    /// The vectors of the rows that have one, end to end.
+    pub vectors: Vec<f32>,
     /// The owners of the rows, in order. A sequence appears at most once.
     pub sequences: Vec<Sequence>,
     /// The rows whose logits are needed.
@@ -57,11 +59,18 @@ pub struct Row {
     pub token: Token,
     /// Its place in its sequence's cache. A sequence's rows have consecutive indices.
     pub index: u32,
-    /// Its place for rotary and learned embeddings.
-    pub position: u32,
+    /// Its place in time, height and width, for rotary embeddings. Learned ones go by the first.
+    pub position: [u32; 3],
+    /// Where in [`Step::vectors`] its own begins, if it is part of a picture. [`Op::Supply`](crate::Op::Supply) reads that.
+    pub vector: Option<usize>,
 }
 
 impl Row {
+    /// A token whose position on every axis is its index.
+    pub fn new(token: Token, index: u32) -> Self {
+        Self { token, index, position: [index; 3], vector: None }
+    }
+
     /// The cache indices that this row attends to.
     pub fn visible(&self, window: Option<usize>) -> Range<usize> {
         let end = self.index as usize + 1;

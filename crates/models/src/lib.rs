@@ -15,9 +15,11 @@ mod mamba;
 mod phi3;
 mod qwen3;
 mod qwen3_5;
+mod qwen_tower;
 
 use blueshift_formats::{Checkpoint, Family};
 use blueshift_graph::{BuildError, Graph, Scope, describe_encoder};
+pub use qwen_tower::{TowerGraphs, describe_tower};
 
 type Result<T> = std::result::Result<T, BuildError>;
 
@@ -34,7 +36,7 @@ pub fn describe(checkpoint: &Checkpoint) -> Result<Graph> {
         Family::Llama | Family::Mistral | Family::Mixtral | Family::Qwen2 | Family::SmolLm3 => llama::model,
         Family::Mamba => mamba::model,
         Family::Phi3 => phi3::model,
-        Family::Qwen3 | Family::Qwen3Moe => qwen3::model,
+        Family::Qwen3 | Family::Qwen3Moe | Family::Qwen3Vl | Family::Qwen3VlMoe => qwen3::model,
         Family::Qwen35 | Family::Qwen35Moe => qwen3_5::model,
     };
     let (tensors, model) = (|name: &str| checkpoint.tensor(name).cloned(), |g: &mut Scope| model(g, cfg));

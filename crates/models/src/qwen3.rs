@@ -1,4 +1,5 @@
 //! Qwen 3 (Yang et al., 2025), dense or with experts: Llama with a norm of each query head and each key head.
+//! It is also the language model of Qwen3-VL.
 
 use blueshift_formats::Config;
 use blueshift_graph::{Scope, Value};

@@ -87,7 +87,7 @@ def test_requests_in_the_manner_of_claude_code_pass_and_share_the_cache(anthropi
     [
         ({"messages": [QUESTION | {"content": "word " * CONTEXT}], "stream": True}, "prompt is too long"),
         ({"messages": [QUESTION, {"role": "assistant", "content": "It is"}]}, "prefilled"),
-        ({"messages": [QUESTION | {"content": [{"type": "image"}]}]}, r"messages\[0\].content\[0\].type.*image"),
+        ({"messages": [QUESTION | {"content": [{"type": "document"}]}]}, r"messages\[0\].content\[0\].type.*document"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         ({"container": "box"}, "container"),
         ({"max_tokens": None, "timeout": 600}, "`max_tokens` is missing"),

@@ -12,6 +12,7 @@ mod http;
 mod hub;
 mod local;
 mod memo;
+mod mmproj;
 mod parts;
 mod settings;
 mod site;
@@ -22,6 +23,7 @@ use address::Address;
 use blueshift_formats::{Folder, gguf::Parts};
 pub use error::{Error, Result};
 pub use memo::Memo;
+pub use mmproj::find_mmproj;
 pub use settings::{OnProgress, Progress, Settings};
 
 /// A model's files.

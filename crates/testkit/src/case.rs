@@ -27,6 +27,7 @@ macro_rules! embed {
         ]),+]
     };
 }
+pub(crate) use embed;
 
 const CASES: &[[&str; 4]] = embed!(
     "llama",
@@ -110,7 +111,7 @@ pub struct Case {
     pub config: Value,
     /// What transformers computes from it.
     pub expected: Expected,
-    recipe: Recipe,
+    pub(crate) recipe: Recipe,
 }
 
 impl Case {

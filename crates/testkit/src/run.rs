@@ -9,7 +9,7 @@ use crate::{Expected, Tolerance};
 /// Rows `start..start + len` of one sequence, with a draw after the last. Its recurrent state starts from zeros.
 pub fn drawing_step(graph: &Graph, start: usize, len: usize, rules: Rules) -> Step {
     let ids = graph.vocab() - 1;
-    let row = |i: usize| Row { token: Token::Id((i * 37 % ids + 1) as u32), index: i as u32, position: i as u32 };
+    let row = |i: usize| Row::new(Token::Id((i * 37 % ids + 1) as u32), i as u32);
     let table = PageTable { skipped: 0, pages: (0..(start + len).div_ceil(PAGE_TOKENS) as u32).collect() };
     let pages = vec![table; graph.windows.len()];
     let (rules, position) = (rules.into(), start as u32);
@@ -71,7 +71,7 @@ impl Run<'_> {
 
     /// Appends `ids`, and gives the logits after the last.
     async fn feed(&mut self, ids: &[u32], length: usize) -> Vec<f32> {
-        let rows = (self.len..).zip(ids).map(|(index, &id)| Row { token: Token::Id(id), index, position: index });
+        let rows = (self.len..).zip(ids).map(|(index, &id)| Row::new(Token::Id(id), index));
         self.len += ids.len() as u32;
         let table = PageTable { skipped: 0, pages: (0..self.len.div_ceil(PAGE_TOKENS as u32)).collect() };
         let slots = Slots { read: self.slot, write: self.slot.map_or(0, |slot| 1 - slot) };

@@ -29,7 +29,7 @@ pub use grammar::guide_maker;
 pub use grammar::{Edges, Grammar, Guide, GuideMaker, Mask};
 pub use reply::{CallPart, Demands, Parser, Parts, Plan, Protocol, Reader, ToolChoice};
 pub use stop::StopMatcher;
-pub use template::{Chat, Rendered};
+pub use template::{Chat, PICTURE, PICTURE_TOKEN, Rendered};
 pub use tokenizer::{Pair, Tokenizer};
 
 /// Why a tokenizer could not be built or used.

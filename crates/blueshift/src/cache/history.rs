@@ -6,11 +6,11 @@
 //! Recurrent state cannot be wound back, and a sliding layer drops old pages. A *checkpoint* is a length at which the
 //! slot and the window are held, so that a later request can go on from there.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use blueshift_graph::{Backend, BackendError, PAGE_TOKENS, PageTable, Place, Slots};
 
-use super::{Layout, SLACK_TOKENS, Stock};
+use super::{Layout, SLACK_TOKENS, Stamp, Stock};
 
 /// A conversation gains one for each turn.
 const MOST_MARKS: usize = 32;
@@ -69,6 +69,8 @@ pub struct History {
     pub rotation: Rotation,
     /// The lengths at which later prompts are likely to part from the newest one.
     pub marks: Vec<usize>,
+    /// The pictures among its tokens, and perhaps some that were to follow.
+    pub pictures: Arc<[Stamp]>,
     /// The tokens of the committed steps.
     tokens: Vec<u32>,
     /// For each kind, the page for each `PAGE_TOKENS` indices, unless it has been released.

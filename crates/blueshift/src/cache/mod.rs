@@ -14,7 +14,7 @@ pub use history::{History, Origin, Purpose, Rotation, Spared};
 #[cfg(test)]
 pub use layout::Kind;
 pub use layout::Layout;
-pub use resume::{Query, common_len};
+pub use resume::{Query, Stamp, common_len};
 pub use stock::{Pool, Stock};
 
 /// Chunks of a prompt in flight: enough to keep a device busy, and few, since cancelling cannot take them back.
@@ -58,7 +58,10 @@ impl Cache {
         if history.is_empty() || !self.is_shared() {
             return history.free(&mut self.stock);
         }
-        self.forget(|older| older.origin == history.origin && history.tokens().starts_with(older.tokens()));
+        self.forget(|older| {
+            let is_prefix = older.origin == history.origin && history.tokens().starts_with(older.tokens());
+            is_prefix && resume::parting(&older.pictures, &history.pictures) >= older.len()
+        });
         self.kept.push_back(history);
         self.trim();
     }

@@ -8,12 +8,35 @@ use super::{Cache, History, Layout, Origin, PinId};
 pub struct Query<'a> {
     pub origin: Origin,
     pub tokens: &'a [u32],
+    pub pictures: &'a [Stamp],
     /// How many of the tokens are its prompt.
     pub prompt_len: usize,
     /// The first row that it must compute itself.
     pub most: usize,
     /// The sequence or the snapshot that it continues.
     pub pin: Option<PinId>,
+}
+
+/// All pictures have the same tokens, and this tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// The index of its first token.
+    pub start: usize,
+    /// Of its pixels.
+    pub digest: [u8; 32],
+}
+
+impl Query<'_> {
+    /// How many of its tokens another text, with these `pictures`, also begins with.
+    pub fn shared(&self, tokens: &[u32], pictures: &[Stamp]) -> usize {
+        common_len(tokens, self.tokens).min(parting(pictures, self.pictures))
+    }
+}
+
+/// The first token at which two texts have different pictures, if there is one.
+pub(super) fn parting(a: &[Stamp], b: &[Stamp]) -> usize {
+    let common = common_len(a, b);
+    a.get(common).into_iter().chain(b.get(common)).map(|picture| picture.start).min().unwrap_or(usize::MAX)
 }
 
 /// Where a request can go on from a history. The greater is the better.
@@ -64,7 +87,7 @@ impl History {
             stretches if stretches.key(query.prompt_len) == self.rotation.key => self.rotation.len,
             _ => 0,
         };
-        let common = common_len(&self.tokens()[..alike], query.tokens);
+        let common = query.shared(&self.tokens()[..alike], &self.pictures);
         let usable = common.min(query.most);
 
         let is_repeat = query.pin.is_none() && common == query.tokens.len();

@@ -43,7 +43,7 @@ impl Encoding {
         pools: &mut [Pool],
         interrupt: &Arc<AtomicBool>,
     ) -> Result<()> {
-        let row = |(index, &id)| Row { token: Token::Id(id), index, position: index };
+        let row = |(index, &id)| Row::new(Token::Id(id), index);
         let sequences = Vec::from_iter(texts.iter().map(|text| (0..).zip(&text.ids).map(row).collect()));
         let width = model.info().hidden;
         let types = model.0.readout.token_types.as_ref().map(|table| {

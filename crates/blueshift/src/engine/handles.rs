@@ -40,6 +40,7 @@ impl Task {
     pub async fn advance(&self) -> News {
         let Self { engine, id, .. } = self;
         if !engine.books().scheduler.has_news(*id) {
+            engine.look(*id).await;
             engine.draft(*id).await;
             engine.work(*id, |scheduler| scheduler.has_news(*id)).await;
         }

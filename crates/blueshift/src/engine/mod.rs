@@ -6,13 +6,14 @@
 
 mod drafting;
 mod handles;
+mod looking;
 mod transfer;
 
 use std::{
     collections::VecDeque,
     mem,
     ops::{Deref, DerefMut},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -27,13 +28,16 @@ use crate::{
     Error, Result,
     cache::{Cache, Pool},
     schedule::{Activity, Errand, JobId, Scheduler},
+    vision::Vision,
 };
 
 pub struct Engine {
     device: async_lock::Mutex<Device>,
     books: Mutex<Books>,
     drafters: Drafters,
-    /// The device has become free, or a request was cancelled.
+    /// Set once the model has loaded, if its family sees.
+    pub vision: OnceLock<Vision>,
+    /// The device or the tower has become free, or a request was cancelled.
     changed: Event,
     now: fn() -> Duration,
 }
@@ -57,7 +61,8 @@ impl Engine {
     pub fn new(backend: Box<dyn Backend>, cache: Cache, now: fn() -> Duration) -> Self {
         let books = Books { scheduler: Scheduler::new(cache), adapters: Pool::default(), retired: Vec::new(), ids: 0 };
         let device = Device { backend, tickets: VecDeque::new() }.into();
-        Self { device, books: books.into(), drafters: Drafters::default(), changed: Event::new(), now }
+        let (drafters, vision) = Default::default();
+        Self { device, books: books.into(), drafters, vision, changed: Event::new(), now }
     }
 
     /// Frees what finished requests have left.

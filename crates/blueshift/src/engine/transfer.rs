@@ -6,6 +6,8 @@ use super::{Adaptation, Pin};
 use crate::{
     Error, Result,
     cache::{History, Origin, Rotation},
+    schedule::Text,
+    vision::Placed,
 };
 
 /// Some state on its way to or from the device.
@@ -45,7 +47,7 @@ impl Pin {
     /// empty.
     pub async fn import(
         &self,
-        tokens: &[u32],
+        text: &Text,
         rotation: Rotation,
         adapter: Option<&Adaptation>,
         next: &mut dyn FnMut(Place) -> Result<Vec<f32>>,
@@ -54,10 +56,11 @@ impl Pin {
         let origin = Origin { adapter: adapter.map(Adaptation::origin), import: Some(self.id) };
         let (history, places, mut has_room) = {
             let cache = &mut self.engine.books().scheduler.cache;
-            let needs = History::snapshot_needs(&cache.stock.layout, tokens.len());
+            let needs = History::snapshot_needs(&cache.stock.layout, text.tokens.len());
             while !cache.stock.has_room(&needs) && cache.evict() {}
             let has_room = cache.stock.has_room(&needs);
-            let history = History::blank(&mut cache.stock, origin, rotation, tokens);
+            let mut history = History::blank(&mut cache.stock, origin, rotation, &text.tokens);
+            history.pictures = text.pictures.iter().map(Placed::stamp).collect();
             let places = history.places(&cache.stock.layout).expect("a blank history has them all");
             (history, places, has_room)
         };

@@ -49,6 +49,8 @@ pub struct ModelInfo {
     pub pooling: Pooling,
     /// What its files offer to put before a text that is embedded, each by its name.
     pub prompts: Vec<(String, String)>,
+    /// Whether it takes [pictures](crate::Picture). Its vision tower is in none of the other figures.
+    pub sees: bool,
     /// The tensors, in the order of their names.
     pub tensors: Vec<TensorInfo>,
     /// The memory that the weights take.
@@ -178,6 +180,7 @@ impl ModelInfo {
             head_dim,
             vocab: graph.vocab(),
             context: graph.positions().unwrap_or(UNSTATED_CONTEXT),
+            sees: false,
             tensors,
             weight_bytes: graph.weight_bytes(),
             positions: graph.positions(),

@@ -9,6 +9,7 @@ mod open;
 mod plan;
 mod source;
 mod start;
+mod tower;
 mod verify;
 
 use std::{fmt, sync::Arc};
@@ -26,6 +27,7 @@ use open::{Families, Opened};
 use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
 use start::{Start, Started};
+pub(crate) use tower::TowerLoader;
 pub use verify::verified;
 
 use crate::{
@@ -36,6 +38,7 @@ use crate::{
     model::Loaded,
     progress::{Report, shared},
     sequence::FinalNorm,
+    vision::Vision,
 };
 
 /// Positions are 32 bits wide, and sums of two lengths must stay so.
@@ -70,6 +73,7 @@ pub struct Loader {
     memory_bytes: Option<u64>,
     prefix_cache_bytes: u64,
     deterministic: bool,
+    picture_tokens: Option<usize>,
     report: Report,
     families: Families,
     host: Host,
@@ -170,8 +174,14 @@ impl Loader {
         Self { deterministic, ..self }
     }
 
+    /// Scales each picture down to about so many tokens, of 32 by 32 pixels each. By default the model's processor alone
+    /// decides. The work on a picture grows with the square of its tokens.
+    pub fn picture_tokens(self, most: usize) -> Self {
+        Self { picture_tokens: Some(most), ..self }
+    }
+
     /// Calls `report` as files are downloaded and weights are loaded. A tokenizer's files are fetched by another
-    /// thread while the weights load, so the phases can overlap.
+    /// thread while the weights load, so the phases can overlap. An `mmproj` file is downloaded with the first picture.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
         Self { report: shared(report), ..self }
     }
@@ -204,6 +214,7 @@ impl Loader {
             memory_bytes: None,
             prefix_cache_bytes: PREFIX_CACHE_BYTES,
             deterministic: false,
+            picture_tokens: None,
             report: Arc::new(|_| {}),
             families: Families::default(),
             host,
@@ -263,6 +274,7 @@ impl Loader {
             None => Ok(()),
         };
         within("the context", self.context, MOST_CONTEXT)?;
+        within("the number of a picture's tokens", self.picture_tokens, MOST_CONTEXT)?;
         within("the number of threads", self.threads, MOST_THREADS)
     }
 
@@ -277,7 +289,11 @@ impl Loader {
     }
 
     async fn open(&self, files: &Files) -> Result<Opened> {
-        self.families.open(files, self.weight_type.map(|weight_type| (weight_type.mix(), self.thread_count()))).await
+        let quantize = self.weight_type.map(|weight_type| (weight_type.mix(), self.thread_count()));
+        let mut opened = self.families.open(files, quantize).await?;
+        opened.vision = self.vision(files, opened.config.as_ref()).await;
+        opened.info.sees = opened.vision.as_ref().is_some_and(Vision::is_present);
+        Ok(opened)
     }
 
     async fn headers(&self) -> Result<Opened> {
@@ -295,7 +311,7 @@ impl Loader {
                 opened = self.open(&files).await?;
             }
         }
-        let Opened { graph, config, info, readout, mut defaults, metadata, samples, .. } = opened;
+        let Opened { graph, config, info, readout, mut defaults, metadata, samples, vision, .. } = opened;
         let (metadata, host) = (Arc::new(metadata), self.host);
         let tokenizer = alongside(async move || match (&files, Option::as_ref(&metadata)) {
             (Files::Folder(folder), _) => Tokenizer::from_folder(&**folder, host).await,
@@ -314,6 +330,10 @@ impl Loader {
         let (fingerprint, final_norm) =
             (samples.fingerprint(&info.tensors, &graph).await?, FinalNorm::of(&graph).await?);
         let adapters = Adapters::new(config, &graph);
+        if let Some(mut vision) = vision {
+            vision.loader.follow(&plan.device);
+            _ = engine.vision.set(vision);
+        }
         Ok(Model(
             Loaded {
                 engine,

@@ -9,7 +9,7 @@ use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
 
 use super::{Files, ModelInfo};
-use crate::{Error, ErrorKind, Result, embedding::StoredReadout, family, snapshot::Samples};
+use crate::{Error, ErrorKind, Result, embedding::StoredReadout, family, snapshot::Samples, vision::Vision};
 
 /// A model whose every shape has been checked.
 pub struct Opened {
@@ -25,6 +25,8 @@ pub struct Opened {
     pub samples: Samples,
     /// Of the hashes that its format has.
     pub checks: Vec<Check>,
+    /// The loader adds it.
+    pub vision: Option<Vision>,
 }
 
 type Describe = Arc<dyn Fn(&Raw) -> Result<Graph> + Send + Sync>;
@@ -77,6 +79,7 @@ impl Families {
             metadata: raw.metadata,
             samples,
             checks: Vec::new(),
+            vision: None,
         })
     }
 }
@@ -115,5 +118,6 @@ fn built_in(mut checkpoint: Checkpoint, quantize: Option<(Mix, usize)>) -> Resul
         metadata: checkpoint.into_gguf_metadata(),
         samples,
         checks,
+        vision: None,
     })
 }

@@ -15,7 +15,11 @@ use crate::{Result, progress::Report};
 ///
 /// A split GGUF model is named by its first part, `…-00001-of-00003.gguf`, or by its type in a Hub id.
 #[derive(Clone)]
-pub struct Source(Origin);
+pub struct Source {
+    origin: Origin,
+    /// Of the file with its vision tower, if the caller has named that.
+    mmproj: Option<Origin>,
+}
 
 #[derive(Clone)]
 enum Origin {
@@ -84,6 +88,10 @@ impl<B: ByteSource> formats::Source for Supplied<B> {
 }
 
 impl Source {
+    fn new(origin: Origin) -> Self {
+        Self { origin, mmproj: None }
+    }
+
     /// A GGUF file of the caller's.
     pub fn gguf(bytes: impl ByteSource) -> Self {
         Files::Gguf(Parts::single(Arc::new(Supplied(bytes)))).into()
@@ -95,16 +103,38 @@ impl Source {
         Files::Folder(Arc::new(files.collect::<BTreeMap<String, _>>())).into()
     }
 
+    /// Takes the model's vision tower from this `mmproj` file. By default a GGUF model has the one that is in its folder
+    /// or its repository.
+    #[must_use]
+    pub fn mmproj(self, mmproj: impl Into<Self>) -> Self {
+        Self { mmproj: Some(mmproj.into().origin), ..self }
+    }
+
+    /// The one that was given, or else the one beside the model, whose `files` these are.
+    pub(crate) fn find_mmproj(&self, files: &Files) -> Option<Self> {
+        match (&self.mmproj, &self.origin, files) {
+            (Some(given), ..) => Some(Self::new(given.clone())),
+            #[cfg(feature = "native")]
+            (None, Origin::Named(path), Files::Gguf(_)) => crate::store::find_mmproj(path).map(Self::from),
+            _ => None,
+        }
+    }
+
+    /// Whether it has a name, by which it is found when it is opened.
+    pub(super) fn is_named(&self) -> bool {
+        !matches!(self.origin, Origin::Given(_))
+    }
+
     /// What the caller named, which may be a path.
     #[cfg(feature = "native")]
     pub(crate) fn path(&self) -> Option<&std::path::Path> {
-        if let Origin::Named(path) = &self.0 { Some(path) } else { None }
+        if let Origin::Named(path) = &self.origin { Some(path) } else { None }
     }
 
     /// What errors call this model; empty if it has no name.
     #[doc(hidden)]
     pub fn name(&self) -> String {
-        match &self.0 {
+        match &self.origin {
             #[cfg(feature = "native")]
             Origin::Named(path) => blueshift_store::name(path),
             Origin::Given(_) => String::new(),
@@ -116,7 +146,7 @@ impl Source {
     }
 
     pub(crate) fn open_adapter(&self) -> Result<Files> {
-        match &self.0 {
+        match &self.origin {
             #[cfg(feature = "native")]
             Origin::Named(path) => crate::store::open_adapter(path, &crate::store::to_use(Arc::new(|_| {}))),
             Origin::Given(files) => Ok(files.clone()),
@@ -126,7 +156,7 @@ impl Source {
     /// Without `needs_weights`, only the first part of a split GGUF model is downloaded.
     #[cfg_attr(not(feature = "native"), expect(unused_variables, reason = "only a download needs them"))]
     pub(super) fn open_for(&self, needs_weights: bool, report: &Report) -> Result<Files> {
-        match &self.0 {
+        match &self.origin {
             #[cfg(feature = "native")]
             Origin::Named(path) => crate::store::open_to_use(path, report.clone(), needs_weights),
             Origin::Given(files) => Ok(files.clone()),
@@ -137,7 +167,7 @@ impl Source {
 #[doc(hidden)]
 impl From<Files> for Source {
     fn from(files: Files) -> Self {
-        Self(Origin::Given(files))
+        Self::new(Origin::Given(files))
     }
 }
 
@@ -163,7 +193,7 @@ mod native {
         ($($name:ty),*) => {$(
             impl From<$name> for Source {
                 fn from(name: $name) -> Self {
-                    Self(Origin::Named(name.into()))
+                    Self::new(Origin::Named(name.into()))
                 }
             }
         )*};

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Field, Fields, Result, object};
-use crate::{Message, Prompt, ToolChoice};
+use crate::{Message, Prompt, ToolChoice, vision::picture_in};
 
+const TEXTS: [&str; 2] = ["text", "refusal"];
 const REASONING: &str = "reasoning_content";
 
 pub fn read(body: &mut Fields) -> Result<Prompt> {
@@ -58,13 +59,48 @@ impl Field {
             _ => Err(self.invalid("a string or a list of parts")),
         }
     }
+
+    /// The same where parts of the type `picture` may be among them, whose `url` is read so. It gives chat's content: the
+    /// texts joined, unless there is a picture.
+    pub fn content(self, types: &[&'static str], picture: &str, url: fn(Fields) -> Result<String>) -> Result<Value> {
+        let is_picture = |part: &Value| part["type"] == picture;
+        if !self.value.as_array().is_some_and(|parts| parts.iter().any(is_picture)) {
+            return Ok(self.texts(types)?.join("\n").into());
+        }
+        let mut parts = Vec::<Value>::new();
+        for part in self.list()? {
+            if is_picture(&part.value) {
+                let inner = object([("url", url(part.object()?)?.into())]);
+                parts.push(object([("type", "image_url".into()), ("image_url", inner)]));
+                continue;
+            }
+            let text = part.object()?.text(types)?;
+            match parts.last_mut().and_then(|last| last.get_mut("text")) {
+                Some(Value::String(before)) => before.extend(["\n", &text]),
+                _ => parts.push(object([("type", "text".into()), ("text", text.into())])),
+            }
+        }
+        Ok(parts.into())
+    }
+
+    /// The URL of a picture, which must hold the picture itself.
+    pub fn data_url(self) -> Result<String> {
+        let scheme = self.value.as_str().and_then(|url| url.get(..5));
+        if cfg!(feature = "native") && !scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
+            return Err(self.invalid("a data URL, such as data:image/png;base64,…; no other URL is fetched"));
+        }
+        self.string()
+    }
 }
 
 impl Fields {
     fn text(mut self, types: &[&'static str]) -> Result<String> {
         let kind = self.need("type")?;
         if !types.iter().any(|&known| kind.value == known) {
-            return Err(kind.invalid(&format!("{}; pictures, audio and files are not supported", types[0])));
+            return Err(kind.invalid(&format!(
+                "{}, or a picture from the user or a tool; audio and files are not supported",
+                types[0]
+            )));
         }
         self.need(if kind.value == "refusal" { "refusal" } else { "text" })?.string()
     }
@@ -82,18 +118,20 @@ fn messages(list: Field) -> Result<Vec<Message>> {
             "assistant" => turn.take("content").or_else(|| turn.take("refusal")),
             _ => Some(turn.need("content")?),
         };
-        let text = content.map(|content| content.texts(&["text", "refusal"])).transpose()?.unwrap_or_default();
-        let text = text.join("\n");
+        let content = content.map_or(Ok("".into()), |content| match role {
+            "user" | "tool" => content.content(&TEXTS, "image_url", url),
+            _ => Ok(content.texts(&TEXTS)?.join("\n").into()),
+        })?;
 
         // Few templates know a developer, and many take only one system message.
         let role = if role == "developer" { "system" } else { role };
         if let Some(last) = messages.last_mut().filter(|last| role == "system" && last.role() == role)
             && let Some(Value::String(system)) = last.fields.get_mut("content")
         {
-            system.extend(["\n\n", &text]);
+            system.extend(["\n\n", content.as_str().unwrap_or_default()]);
             continue;
         }
-        let mut message = Message::new(role, text);
+        let mut message = with_content(role, content)?;
         let mut keep = |name: &str, value: Value| drop(message.fields.insert(name.into(), value));
         if role == "tool" {
             keep("tool_call_id", turn.need("tool_call_id")?.string()?.into());
@@ -112,6 +150,22 @@ fn messages(list: Field) -> Result<Vec<Message>> {
         messages.push(message);
     }
     Ok(messages)
+}
+
+/// Of a picture's part. Some clients give it bare. Its `detail` is for the model's processor to decide.
+fn url(mut part: Fields) -> Result<String> {
+    let inner = part.need("image_url")?;
+    if inner.value.is_string() { inner } else { inner.object()?.need("url")? }.data_url()
+}
+
+/// Each picture's header is read here, so that all choices share one decoding of it.
+fn with_content(role: &str, mut content: Value) -> Result<Message> {
+    let mut message = Message::new(role, "");
+    for url in content.as_array_mut().into_iter().flatten().filter_map(|part| part.get_mut("image_url")) {
+        message.pictures.extend(picture_in(&url.take()["url"])?);
+    }
+    message.fields.insert("content".into(), content);
+    Ok(message)
 }
 
 /// What is inside `{"type": "function", "function": …}`.

@@ -5,7 +5,7 @@ use crate::{
     Logprobs, Model, Options, Prompt, Result,
     engine::{Adaptation, Task},
     prompt::Body,
-    schedule::{Goal, News, Request, Reuse, Want},
+    schedule::{Goal, News, Request, Reuse, Text, Want},
 };
 
 #[derive(Default)]
@@ -40,7 +40,8 @@ impl Echo {
         let Some(top) = options.logprobs else { return Ok(Self { text, ..Self::default() }) };
         let adapter =
             options.adapter.as_ref().map(|(name, scale)| model.0.adapters.choose(name, *scale)).transpose()?;
-        let (ids, mut record) = (model.extend(&[], prompt)?.0, Record::new(model.tokenizer()?, 0, false));
+        let (ids, mut record) =
+            (model.extend(&Text::default(), prompt)?.0.tokens, Record::new(model.tokenizer()?, 0, false));
         record.push(ids[0], None);
         let scoring = Scoring { model: model.clone(), adapter, ids, top, task: None };
         Ok(Self { text, record: Some(record), scoring: Some(scoring) })

@@ -39,7 +39,7 @@ enum Route {
 }
 
 /// Unlike `json!`, it moves its values, and adds little code at each use.
-fn object<const N: usize>(mut fields: [(&str, Value); N]) -> Value {
+pub(crate) fn object<const N: usize>(mut fields: [(&str, Value); N]) -> Value {
     fn collect(fields: &mut [(&str, Value)]) -> Value {
         Value::Object(fields.iter_mut().map(|(name, value)| (String::from(*name), value.take())).collect())
     }

@@ -96,6 +96,13 @@ impl Request {
         Self { prompt_field: name, ..self }
     }
 
+    /// For a host that decodes pictures itself: one for each part of the type `image_url`, in their order.
+    #[doc(hidden)]
+    pub fn pictures(mut self, pictures: Vec<crate::Picture>) -> Self {
+        self.prompts[0].pictures = pictures;
+        self
+    }
+
     /// The model that it asks for.
     pub fn model(&self) -> Option<&str> {
         self.model.as_deref()

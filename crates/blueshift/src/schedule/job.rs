@@ -3,12 +3,20 @@
 //! Steps are submitted ahead of their results: a token that the host has not seen yet is named by the cell that it will
 //! be sampled into. A step is the same whether its tokens are ids or cells, so running ahead cannot change the output.
 
-use std::{collections::VecDeque, mem, ops::Range, time::Duration};
+use std::{
+    collections::VecDeque,
+    mem,
+    ops::Range,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
-use blueshift_graph::{self as graph, Adapted, Outcome, Output, PAGE_TOKENS, Row, Sample, Step, Token};
+use blueshift_graph::{self as graph, Adapted, Outcome, Output, PAGE_TOKENS, Sample, Step, Token};
 use blueshift_text::Mask;
 
-use super::{Drawn, Ending, Goal, Guidance, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want};
+use super::{
+    Drawn, Ending, Goal, Guidance, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want, pictures::Pictures,
+};
 use crate::{
     Error, ErrorKind, Logprobs, Result,
     cache::{History, Layout, Pool, Purpose, Query, Stock, common_len},
@@ -27,6 +35,7 @@ pub struct Job {
     pub marks: Vec<usize>,
     /// The prompt, and as much of the reply as the host has seen.
     pub tokens: Vec<u32>,
+    pub pictures: Pictures,
     /// The tokens that are read as a prompt: those given, and the reply so far if all had to be read again.
     pub prompt_len: usize,
     /// An older job that is reading so many of the same tokens.
@@ -37,6 +46,8 @@ pub struct Job {
     pub is_stalled: bool,
     /// It ends with its next token, or as soon as it is stalled.
     pub is_cancelled: bool,
+    /// Set with that, for a tower that its caller runs.
+    pub interrupt: Arc<AtomicBool>,
     /// The length at which all state last had to be forgotten for it. From then on it holds no spare checkpoint.
     pub starved_at: Option<usize>,
     /// Counts the times that steps in flight were given up.
@@ -66,7 +77,7 @@ impl Share {
 }
 
 impl Job {
-    pub fn new(Request { tokens, marks, origin, adapter, reuse, goal }: Request, layout: &Layout) -> Self {
+    pub fn new(Request { tokens, pictures, marks, origin, adapter, reuse, goal }: Request, layout: &Layout) -> Self {
         Self {
             history: History::new(layout, origin),
             prompt_len: tokens.len() - usize::from(matches!(goal, Goal::Read { want: Want::Score, .. })),
@@ -74,10 +85,12 @@ impl Job {
             reuse,
             goal,
             tokens,
+            pictures: Pictures::new(pictures),
             leader: None,
             is_paused: false,
             is_stalled: false,
             is_cancelled: false,
+            interrupt: Arc::default(),
             starved_at: None,
             epoch: 0,
             tally: Tally::default(),
@@ -92,9 +105,9 @@ impl Job {
 
     pub fn query(&self) -> Query<'_> {
         let first = if let Goal::Read { first, .. } = self.goal { first } else { usize::MAX };
-        let Self { tokens, prompt_len, history, reuse, .. } = self;
-        let most = first.min(tokens.len() - 1);
-        Query { origin: history.origin, tokens, prompt_len: *prompt_len, most, pin: reuse.pin() }
+        let Self { tokens, pictures, prompt_len, history, reuse, .. } = self;
+        let (most, pictures) = (first.min(tokens.len() - 1), &pictures.stamps);
+        Query { origin: history.origin, tokens, pictures, prompt_len: *prompt_len, most, pin: reuse.pin() }
     }
 
     /// Replaces its history by a longer one.
@@ -103,6 +116,7 @@ impl Job {
             self.tally.cached += history.len().saturating_sub(self.tally.read);
             self.tally.read = self.tally.read.max(history.len());
         }
+        self.pictures.pass(history.len());
         mem::replace(&mut self.history, history).free(stock);
     }
 
@@ -179,7 +193,8 @@ impl Job {
         }
         let (layout, start) = (&stock.layout, self.history.planned());
         if start < self.prompt_len {
-            return Some(Share { rows: start..self.chunk_end(layout, rows, outputs), guesses: Vec::new() });
+            let rows = start..self.chunk_end(layout, rows, outputs);
+            return self.pictures.cover(&rows).then(|| Share { rows, guesses: Vec::new() });
         }
         let mut guesses = self.guesses(layout, pace)?;
         let own = rotated_alike(layout, start..start + self.unread().min(rows));
@@ -234,7 +249,7 @@ impl Job {
         };
         let mut fresh_cell = None;
         for (row, index) in (first_row..).zip(indices) {
-            step.rows.push(Row { token: token(index), index: index as u32, position: index as u32 });
+            self.pictures.add_row(step, token(index), index);
             step.outputs.extend(match &self.goal {
                 &Goal::Read { first, want } if index >= first => {
                     Some(Output { row, logits: want != Want::Hidden, hidden: want == Want::Hidden, sample: None })
@@ -288,7 +303,9 @@ impl Job {
 
         let right = self.tokens.len() - usize::from(self.tokens.len() > before);
         self.history.marks = if self.holds_spares(&stock.layout) { self.marks.clone() } else { Vec::new() };
+        self.history.pictures = self.pictures.stamps.clone();
         self.history.commit(stock, &self.tokens[..right], self.prompt_len);
+        self.pictures.pass(self.history.len());
         if is_prompt {
             (self.tally.read, self.tally.read_at) = (self.tally.read.max(self.history.len()), now);
         }

@@ -5,6 +5,7 @@
 mod activity;
 mod guidance;
 mod job;
+mod pictures;
 mod plan;
 mod request;
 mod room;
@@ -26,12 +27,12 @@ pub use activity::Activity;
 use blueshift_graph::{BackendError, Limits, Outcome, PAGE_TOKENS};
 pub use guidance::{Errand, Guidance};
 use job::{FEW_ROWS, Job};
-pub use request::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Want, Writing};
+pub use request::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Text, Want, Writing};
 pub use speculation::{MOST_GUESSES, Pace, Speculation};
 
 use crate::{
     Error, Result,
-    cache::{Cache, History, Pool, common_len},
+    cache::{Cache, History, Pool},
 };
 
 pub type JobId = u64;
@@ -114,7 +115,7 @@ impl Scheduler {
             other.reuse != Reuse::Never && other.history.origin == query.origin && rotates_alike
         });
         let shared = alike.filter_map(|(&id, other)| {
-            let len = common_len(&other.tokens[..other.prompt_len], query.tokens).min(query.most);
+            let len = query.shared(&other.tokens[..other.prompt_len], &other.pictures.stamps).min(query.most);
             let is_worth = len >= job.history.len() + PAGE_TOKENS && len > other.history.len();
             is_worth.then_some((id, len, other))
         });
@@ -160,6 +161,7 @@ impl Scheduler {
     pub fn cancel(&mut self, id: JobId) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.is_cancelled = true;
+        job.interrupt.store(true, Ordering::Relaxed);
         let is_near = job.history.len() >= job.prompt_len && job.is_flowing();
         self.interrupt(|part| is_near || part.job == id || self.driver == Some(id));
         if !is_near {

@@ -9,11 +9,27 @@ use crate::{
     Logprobs, Result,
     cache::{Origin, PinId},
     sampling::Sampler,
+    vision::Placed,
 };
+
+/// Some tokens, and the pictures that some of them stand for.
+#[derive(Clone, Default)]
+pub struct Text {
+    pub tokens: Vec<u32>,
+    /// In their order.
+    pub pictures: Vec<Placed>,
+}
+
+impl From<Vec<u32>> for Text {
+    fn from(tokens: Vec<u32>) -> Self {
+        Self { tokens, pictures: Vec::new() }
+    }
+}
 
 pub struct Request {
     /// At least one.
     pub tokens: Vec<u32>,
+    pub pictures: Vec<Placed>,
     /// The lengths at which later prompts are likely to part from this one.
     pub marks: Vec<usize>,
     pub origin: Origin,
@@ -24,8 +40,9 @@ pub struct Request {
 
 impl Request {
     /// With no adapter and no marks.
-    pub fn new(tokens: Vec<u32>, reuse: Reuse, goal: Goal) -> Self {
-        Self { tokens, marks: Vec::new(), origin: Origin::default(), adapter: None, reuse, goal }
+    pub fn new(text: impl Into<Text>, reuse: Reuse, goal: Goal) -> Self {
+        let Text { tokens, pictures } = text.into();
+        Self { tokens, pictures, marks: Vec::new(), origin: Origin::default(), adapter: None, reuse, goal }
     }
 }
 

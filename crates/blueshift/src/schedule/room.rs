@@ -47,6 +47,18 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Takes a vision tower's bytes out of the budget. Pools that have grown into those make way as in any shortage.
+    pub fn cede(&mut self, bytes: u64) -> Result<()> {
+        let budget = &mut self.cache.stock.budget_bytes;
+        if bytes >= *budget {
+            let message =
+                format!("the vision tower takes {bytes} bytes, and the budget leaves {budget}; allow more memory");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        *budget -= bytes;
+        Ok(())
+    }
+
     /// Takes the spare checkpoints of the youngest job that has any.
     fn shed(&mut self) -> bool {
         self.jobs.values_mut().rev().any(|job| job.history.shed(&mut self.cache.stock, Spared::None))

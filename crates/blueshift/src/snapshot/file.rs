@@ -3,9 +3,12 @@
 //! ```text
 //! "BLUESNAP" | version u32 | model [32] | adapter [32], zeros for none | its scale f32 | bytes of a page's value u32
 //! tokens u32 | their ids u32…
+//! pictures u32 | for each: first token u32 | width u32 | height u32 | RGB      in version 2
 //! rotation u32 u32 | pages, f16 or f32 | slots f32      unless there are no tokens
 //! SHA-256 of all that
 //! ```
+//!
+//! Only a snapshot with pictures has version 2. They are kept as the model took them, so that they can be read again.
 //!
 //! Pages come kind by kind in the order of their tokens, from the first that the last token sees. The slots are those
 //! before and after the last token. [`Place`] defines the order within each.
@@ -20,17 +23,19 @@ use crate::{
     Error, ErrorKind, Model, Result,
     cache::Rotation,
     engine::{Adaptation, Parcel},
+    picture::Fitted,
     sampling::check_ids,
-    schedule::{Goal, Want},
+    schedule::{Goal, Text, Want},
     sequence::State,
+    vision::Placed,
 };
 
 const MAGIC: &[u8; 8] = b"BLUESNAP";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const NO_ADAPTER: [u8; 32] = [0; 32];
 
 pub async fn write(state: &State, out: &mut dyn Write) -> Result<()> {
-    let State { model, tokens, pin, adapter, .. } = state;
+    let State { model, text: text @ Text { tokens, pictures }, pin, adapter, .. } = state;
     let mut hash = Sha256::new();
     let mut put = |bytes: &[u8]| {
         hash.update(bytes);
@@ -38,8 +43,16 @@ pub async fn write(state: &State, out: &mut dyn Write) -> Result<()> {
     };
     let (fingerprint, scale) = adapter.as_ref().map_or((NO_ADAPTER, 0.0), |own| (own.resident.fingerprint, own.scale));
     let is_half = model.0.caches_halves;
-    put(&[&MAGIC[..], &VERSION.to_le_bytes(), &model.0.fingerprint, &fingerprint].concat())?;
+    let version = if pictures.is_empty() { 1 } else { VERSION };
+    put(&[&MAGIC[..], &version.to_le_bytes(), &model.0.fingerprint, &fingerprint].concat())?;
     put(&words(&[&[scale.to_bits(), if is_half { 2 } else { 4 }, tokens.len() as u32], &tokens[..]].concat()))?;
+    if !pictures.is_empty() {
+        put(&words(&[pictures.len() as u32]))?;
+    }
+    for Placed { pixels, tokens, .. } in pictures {
+        put(&words(&[tokens.start, pixels.size[0], pixels.size[1]].map(|number| number as u32)))?;
+        put(&pixels.rgb)?;
+    }
 
     let mut each = |parcel: Parcel<'_>| match parcel {
         Parcel::Rotation(Rotation { key, len }) => put(&words(&[key as u32, len as u32])),
@@ -55,7 +68,7 @@ pub async fn write(state: &State, out: &mut dyn Write) -> Result<()> {
     };
     while !tokens.is_empty() && !pin.export(tokens.len(), adapter.as_ref(), &mut each).await? {
         let goal = Goal::Read { first: tokens.len(), want: Want::Logits };
-        state.compute(tokens.clone(), Vec::new(), goal, async || true, &mut drop).await?;
+        state.compute(text.clone(), Vec::new(), goal, async || true, &mut drop).await?;
     }
     out.write_all(&hash.finalize()).map_err(unwritable)
 }
@@ -65,8 +78,10 @@ pub async fn read(model: &Model, from: &mut dyn Read) -> Result<State> {
     if !matches!(from.array(), Ok(magic) if magic == *MAGIC) {
         return Err(Error::new(ErrorKind::Input, "this is not a Blueshift snapshot"));
     }
-    if let version @ (0 | 2..) = from.word()? {
-        let message = format!("the snapshot has version {version}, and this build reads {VERSION}; update Blueshift");
+    let version = from.word()?;
+    if !(1..=VERSION).contains(&version) {
+        let message =
+            format!("the snapshot has version {version}, and this build reads up to {VERSION}; update Blueshift");
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     if from.array()? != model.0.fingerprint {
@@ -88,15 +103,19 @@ pub async fn read(model: &Model, from: &mut dyn Read) -> Result<State> {
     if len > model.context() {
         return Err(Error::too_long("the snapshot", len, model.context()));
     }
-    state.tokens = (0..len).map(|_| from.word()).collect::<Result<_>>()?;
-    check_ids("the snapshot", state.tokens.iter().copied(), model.info().vocab)?;
+    state.text.tokens = (0..len).map(|_| from.word()).collect::<Result<_>>()?;
+    check_ids("the snapshot", state.text.tokens.iter().copied(), model.info().vocab)?;
+    for _ in 0..if version > 1 { from.word()? } else { 0 } {
+        let picture = from.picture(model, &state.text)?;
+        state.text.pictures.push(picture);
+    }
     if len > 0 {
         let rotation = Rotation { key: from.word()? as usize, len: len.min(from.word()? as usize) };
         let mut next = |place| match place {
             Place::Page { .. } => from.values(widths(model, place).sum::<usize>() * PAGE_TOKENS, is_half),
             Place::Slot(_) => from.values(widths(model, place).sum(), false),
         };
-        state.pin.import(&state.tokens, rotation, state.adapter.as_ref(), &mut next).await?;
+        state.pin.import(&state.text, rotation, state.adapter.as_ref(), &mut next).await?;
         state.import = Some(state.pin.id);
     }
     if <[u8; 32]>::from(from.hash.clone().finalize()) != from.array()? {
@@ -146,6 +165,19 @@ impl Hashed<'_> {
 
     fn word(&mut self) -> Result<u32> {
         self.array().map(u32::from_le_bytes)
+    }
+
+    /// The picture that follows those of `text`.
+    fn picture(&mut self, model: &Model, text: &Text) -> Result<Placed> {
+        let (start, size) = (self.word()? as usize, [self.word()? as usize, self.word()? as usize]);
+        let (side, free) = (model.blueprint()?.token_side(), text.pictures.last().map_or(0, |last| last.tokens.end));
+        let end = (size[0] / side).saturating_mul(size[1] / side).saturating_add(start);
+        if start < free || end == start || end > text.tokens.len() || size.iter().any(|pixels| pixels % side != 0) {
+            return Err(Error::new(ErrorKind::Input, "the snapshot is damaged: a picture does not fit its tokens"));
+        }
+        let mut rgb = vec![0; 3 * size[0] * size[1]];
+        self.fill(&mut rgb)?;
+        Ok(Placed::new(Fitted::new(size, rgb).into(), side, start, &text.pictures))
     }
 
     fn values(&mut self, count: usize, is_half: bool) -> Result<Vec<f32>> {

@@ -31,7 +31,8 @@ impl Samples {
         let mut hash = Sha256::new();
         let mut numbers: Vec<_> = graph.windows.iter().map(|window| window.unwrap_or(0) as i64).collect();
         // Coarse, since a power is rounded differently from one platform to the next.
-        let rotations = graph.ropes.iter().map(|rope| rope.at(1).turns(1).map(|[cos, sin]| cos + sin).sum::<f32>());
+        let rotations =
+            graph.ropes.iter().map(|rope| rope.at(1).turns([1; 3]).map(|[cos, sin]| cos + sin).sum::<f32>());
         numbers.extend(rotations.map(|sum| (sum * 64.0).round() as i64));
         for tensor in tensors {
             hash.update(&tensor.name);

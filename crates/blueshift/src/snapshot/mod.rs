@@ -9,7 +9,7 @@ pub(crate) use fingerprint::Samples;
 
 use crate::{Error, ErrorKind, Model, Result, sequence::State};
 
-/// What a [`Sequence`](crate::Sequence) held at one moment: its tokens, its adapter and all its state.
+/// What a [`Sequence`](crate::Sequence) held at one moment: its tokens and pictures, its adapter and all its state.
 ///
 /// It shares its state with the sequence, and can be used any number of times. It keeps its model and its adapter
 /// loaded. When memory runs out its state is the last to make way, and is computed again when it is needed.
@@ -19,7 +19,7 @@ pub struct Snapshot(pub(crate) Arc<State>);
 impl Snapshot {
     /// All that its sequence had read.
     pub fn tokens(&self) -> &[u32] {
-        &self.0.tokens
+        &self.0.text.tokens
     }
 
     /// [`to_bytes`](Self::to_bytes), for hosts that cannot block.

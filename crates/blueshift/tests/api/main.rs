@@ -15,6 +15,7 @@ mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
 mod openai;
+mod pictures;
 mod rdrr;
 mod reference;
 mod replies;

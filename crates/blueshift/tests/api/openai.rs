@@ -85,7 +85,7 @@ fn a_bad_field_is_refused_by_its_path() {
             "messages[0].tool_call_id",
         ),
         (said(json!(7)), "invalid_value", "messages[0].content"),
-        (said(json!([{"type": "image_url"}])), "invalid_value", "messages[0].content[0].type"),
+        (said(json!([{"type": "input_audio"}])), "invalid_value", "messages[0].content[0].type"),
         (json!({"n": 65}), "invalid_value", "n"),
         (json!({"max_tokens": -1}), "invalid_value", "max_tokens"),
         (json!({"temperature": "1"}), "invalid_value", "temperature"),

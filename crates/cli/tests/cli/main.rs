@@ -8,6 +8,7 @@ mod constraints;
 mod convert;
 mod embed;
 mod memory;
+mod pictures;
 mod requests;
 mod serve;
 mod store;

@@ -56,6 +56,7 @@ impl<'a> Loader<'a> {
             &graph::Op::Embed { ref table, scale, by_position } => {
                 Op::Embed { table: self.segments(table).await?, scale, by_position }
             }
+            &graph::Op::Supply { x, start, adds } => Op::Supply { x, start, adds },
             graph::Op::LayerNorm { x, norm, bias } => {
                 Op::LayerNorm { x: *x, norm: load_norm(norm).await?, bias: bias.to_f32().await? }
             }

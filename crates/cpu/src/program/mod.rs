@@ -54,6 +54,11 @@ pub enum Op {
         scale: f32,
         by_position: bool,
     },
+    Supply {
+        x: Value,
+        start: usize,
+        adds: bool,
+    },
     Norm {
         x: Value,
         norm: Norm,

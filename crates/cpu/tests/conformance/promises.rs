@@ -64,7 +64,7 @@ fn model(matrix: &Tensor, layers: usize, embedding_scale: f32) -> Graph {
 fn step(rows: u32) -> Step {
     let pages = vec![PageTable { skipped: 0, pages: vec![0] }];
     Step {
-        rows: (0..rows).map(|index| Row { token: Token::Id(index), index, position: index }).collect(),
+        rows: (0..rows).map(|index| Row::new(Token::Id(index), index)).collect(),
         sequences: vec![Sequence {
             rows: 0..rows as usize,
             length: rows as usize,
@@ -139,7 +139,7 @@ fn a_large_matrix_is_read_in_pieces_that_are_reported() {
     let mut cpu = try_load(&lookup(40 << 10, 40 << 10), Isa::best(), &mut |done| reports.push(done)).unwrap();
     assert_eq!(reports, [16 << 20, 32 << 20, 40 << 20]);
     for id in [1, 16_383, 16_384, 40_959] {
-        let step = Step { rows: vec![Row { token: Token::Id(id), index: 0, position: 0 }], ..step(1) };
+        let step = Step { rows: vec![Row::new(Token::Id(id), 0)], ..step(1) };
         assert_eq!(logits(&mut cpu, &step), [id as f32; WIDTH]);
     }
 }
@@ -268,8 +268,7 @@ fn an_outlier_does_not_cost_its_neighbours_their_precision() {
             g.linear("head", x, 70)
         });
         let graph = graph.unwrap();
-        let steps = (0..tokens as u32)
-            .map(|id| Step { rows: vec![Row { token: Token::Id(id), index: 0, position: 0 }], ..step(1) });
+        let steps = (0..tokens as u32).map(|id| Step { rows: vec![Row::new(Token::Id(id), 0)], ..step(1) });
         let steps: Vec<_> = steps.chain([step(tokens as u32)]).collect();
         let mut oracle = load(&graph, Isa::Scalar);
         for isa in Isa::available() {

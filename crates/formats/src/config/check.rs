@@ -153,11 +153,11 @@ fn embedder(embedder: &Embedder) -> Verdict {
     require(embedder.default_prompt.iter().all(is_listed), "its default prompt is not among its prompts".into())
 }
 
-fn size(name: &str, value: usize, limit: usize) -> Verdict {
+pub(crate) fn size(name: &str, value: usize, limit: usize) -> Verdict {
     require((1..=limit).contains(&value), format!("the {name} is {value}, and must be from 1 to {limit}"))
 }
 
-fn positive(name: &str, value: f32) -> Verdict {
+pub(crate) fn positive(name: &str, value: f32) -> Verdict {
     require(value.is_finite() && value > 0.0, format!("the {name} is {value}, and must be a positive number"))
 }
 

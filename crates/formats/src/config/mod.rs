@@ -9,8 +9,9 @@ mod experts;
 mod family;
 mod layer;
 mod rope;
+mod sight;
 
-pub(crate) use check::{MAX_HEAD_DIM, layer_count};
+pub(crate) use check::{MAX_HEAD_DIM, layer_count, positive, size};
 pub(crate) use embedder::prompts;
 pub use embedder::{Dense, Embedder, Pooling, Squash};
 pub use experts::{ExpertGroups, Experts, Scoring};
@@ -18,6 +19,7 @@ pub use family::Family;
 pub use layer::{DeltaNet, Latent, Layer, Scan};
 pub(crate) use rope::yarn_gain;
 pub use rope::{Rope, RopeScaling, Yarn};
+pub use sight::Sight;
 
 /// Everything besides the weights that decides what a model computes. By default every option is off.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +74,8 @@ pub struct Config {
     pub bidirectional: bool,
     /// Set if the model is for embeddings or scores, as every bidirectional one is.
     pub embedder: Option<Embedder>,
+    /// How it takes pictures, if its family does.
+    pub sight: Option<Sight>,
 }
 
 impl Config {

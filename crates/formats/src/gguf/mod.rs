@@ -82,8 +82,16 @@ pub(crate) async fn open_raw(parts: &Parts, wanted: &dyn Fn(&str) -> bool) -> Re
 
 /// The metadata and the tensors of a file that is an adapter.
 pub(crate) async fn open_adapter(parts: &Parts) -> Result<Option<(Metadata, Tensors)>> {
+    open_if(parts, &|metadata| Ok(metadata.get("general.type")? == Some("adapter"))).await
+}
+
+/// The same for any file whose metadata is `wanted`.
+pub(crate) async fn open_if(
+    parts: &Parts,
+    wanted: &dyn Fn(&Metadata) -> Result<bool>,
+) -> Result<Option<(Metadata, Tensors)>> {
     let Header { metadata, tensors, data_offset } = first_header(parts.first.clone()).await?;
-    if metadata.get("general.type")? != Some("adapter") {
+    if !wanted(&metadata)? {
         return Ok(None);
     }
     let tensors = locate(parts, &metadata, data_offset, tensors).await?;

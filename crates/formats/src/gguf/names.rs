@@ -179,6 +179,7 @@ impl<'a> Renaming<'a> {
             Family::Gemma3 | Family::Qwen3 | Family::Qwen3Moe | Family::Qwen35 | Family::Qwen35Moe => {
                 self.modules(HEAD_NORMS, false);
             }
+            Family::Qwen3Vl | Family::Qwen3VlMoe => self.modules(HEAD_NORMS, false),
             Family::GptOss => self.tensor("attn_sinks.weight", "self_attn.sinks"),
             _ => {}
         }

@@ -12,6 +12,7 @@ pub(crate) fn rearrange(tensors: &mut Tensors, config: &Config) -> Result<()> {
         (Family::Gpt2, _) => transpose_gpt2(tensors),
         (Family::Mamba | Family::Qwen35 | Family::Qwen35Moe, _) => exponentiate_rates(tensors),
         (Family::GptOss, Some(experts)) => split_gpt_oss(tensors, experts, config.hidden)?,
+        (Family::Qwen3VlMoe, Some(experts)) => transpose_experts(tensors, experts, config.hidden)?,
         _ => {}
     }
     Ok(())
@@ -31,6 +32,29 @@ fn exponentiate_rates(tensors: &mut Tensors) {
     let logs = tensors.extract_if(.., |name, tensor| name.ends_with(".A_log") && has_rows(tensor));
     let rates: Vec<_> = logs.map(|(name, log)| (name.replace(".A_log", ".A"), map(log, |log| -log.exp()))).collect();
     tensors.extend(rates);
+}
+
+/// Qwen3-VL's experts were published as `[in, out]`. As in transformers, only their shape tells.
+fn transpose_experts(tensors: &mut Tensors, experts: &Experts, hidden: usize) -> Result<()> {
+    let Experts { count, width, .. } = *experts;
+    let stacks: [(_, &[_], _, _); 2] =
+        [("gate_up_proj", &["gate_proj", "up_proj"], width, hidden), ("down_proj", &["down_proj"], hidden, width)];
+    for layer in &experts.layers {
+        let path = format!("model.layers.{layer}.mlp.experts");
+        for (name, parts, rows, cols) in stacks {
+            let (stack, shape) = (format!("{path}.{name}"), [count, cols, parts.len() * rows]);
+            if shape[1] == shape[2] || tensors.get(&stack).is_none_or(|stack| stack.shape != shape) {
+                continue;
+            }
+            for (expert, matrix) in take_stack(tensors, &stack, &shape)? {
+                let upright = transpose(matrix);
+                for (part, first) in parts.iter().zip([0, rows]) {
+                    tensors.insert(format!("{path}.{expert}.{part}.weight"), upright.rows(first..first + rows));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The rows of gpt-oss's gate and up matrices alternate. Unless they are MXFP4, its experts are `[in, out]`.

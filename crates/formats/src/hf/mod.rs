@@ -9,7 +9,7 @@ pub(crate) mod names;
 mod quantization;
 pub(crate) mod safetensors;
 
-pub(crate) use config::rope;
+pub(crate) use config::{activation, deep_blocks, rope};
 pub(crate) use json::{Json, brief};
 pub(crate) use quantization::Quantization;
 pub(crate) use safetensors::Element;

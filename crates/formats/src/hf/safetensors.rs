@@ -59,7 +59,7 @@ struct Claim {
 }
 
 /// The tensors that `rename` has a name for. A shard with none of them is not opened.
-pub(super) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<String>) -> Result<Tensors<Element>> {
+pub(crate) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<String>) -> Result<Tensors<Element>> {
     let mut tensors = Tensors::new();
     if let Some(file) = folder::open(folder, SINGLE).await? {
         add_file(SINGLE, &file, rename, &mut tensors).await?;

@@ -199,6 +199,9 @@ impl<'a> Lowering<'a> {
         let out = self.result(index);
         match &node.op {
             Op::Embed { table, scale, by_position } => self.embed(&node.op, table, *scale, *by_position, &out),
+            Op::Supply { x, start, adds } => {
+                self.each_element(node, "supply", [("x", Some(*x))], context! { start, adds }, &out)
+            }
             Op::Linear(linear) => self.product(index, linear, vectors, &out)?,
             Op::Attention(attention) => self.attention(attention, vectors, &out)?,
             Op::Conv(conv) => self.conv(conv, vectors, &out)?,

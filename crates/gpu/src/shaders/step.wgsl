@@ -26,7 +26,7 @@ struct Step {
     outputs: u32,
     output: array<Output, {{ max_outputs }}>,
     first_attending: u32, // the row that a dispatch of `prefill.wgsl` starts at
-    words: array<u32>, // a record for each row, the adapter of each row and output, then page tables and lists
+    words: array<u32>, // a record for each row, the adapter of each row and output, then vectors, page tables and lists
 }
 
 // The fields of a row's record.
@@ -38,6 +38,7 @@ const READ_SLOT = 4u;
 const WRITE_SLOT = 5u;
 const POSITION = 6u;
 const FIRST_ROW = 7u; // of the sequence whose number is this row's
+const VECTOR = 8u; // where the row's own vector is among the words, or NONE
 
 fn field(row: u32, at: u32) -> u32 {
     return step.words[row * {{ row_words }}u + at];

@@ -30,7 +30,7 @@ impl History {
     /// Adds its tokens from `first` on to a step, and asks for the logits of the last `outputs`.
     fn join(&self, step: &mut Step, graph: &Graph, first: usize, slots: Slots, outputs: usize) {
         let (start, length) = (step.rows.len(), self.ids.len());
-        let rows = self.ids.iter().zip(0..).map(|(&id, index)| Row { token: Token::Id(id), index, position: index });
+        let rows = self.ids.iter().zip(0..).map(|(&id, index)| Row::new(Token::Id(id), index));
         step.rows.extend(rows.skip(first));
         let table = PageTable { skipped: 0, pages: self.pages[..length.div_ceil(PAGE_TOKENS)].to_vec() };
         let (pages, end) = (vec![table; graph.windows.len()], step.rows.len());

@@ -87,7 +87,7 @@ fn the_device_draws_what_the_scalar_rules_draw() {
                 let (recent, generated) = (history(4), history(if seed == 0 { 300 } else { 5 }));
                 let (position, mask) = (row as u32, mask(vocab, seed, &mut rng));
                 let sample = Sample { rules: rules.clone(), position, recent, generated, mask, cell: position };
-                step.rows.push(Row { token: Token::Id(row as u32), index: 0, position: 0 });
+                step.rows.push(Row::new(Token::Id(row as u32), 0));
                 step.sequences.push(Sequence {
                     rows: row..row + 1,
                     length: 1,

@@ -114,6 +114,18 @@ impl Scope<'_> {
         self.push("input", width, Op::Elsewhere(Vec::new()))
     }
 
+    /// Puts the start of a row's own vector, if it has one, in the place of `x`.
+    #[doc(hidden)]
+    pub fn substitute(&mut self, x: Value) -> Value {
+        self.push("substitute", x.width, Op::Supply { x, start: 0, adds: false })
+    }
+
+    /// Adds the values of a row's own vector, if it has one, from `start` on.
+    #[doc(hidden)]
+    pub fn supplement(&mut self, x: Value, start: usize) -> Value {
+        self.push("supplement", x.width, Op::Supply { x, start, adds: true })
+    }
+
     /// Normalises each row, or each head as wide as the norm.
     pub fn norm(&mut self, name: &str, x: Value, norm: Norm) -> Value {
         assert!(x.width.is_multiple_of(norm.width()), "{name} does not fit {} columns", x.width);

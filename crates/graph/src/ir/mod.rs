@@ -138,6 +138,8 @@ impl Value {
 pub enum Op {
     /// `table[token] · scale`, or `table[position] · scale`. Past its end, the table gives its last row.
     Embed { table: Weight, scale: f32, by_position: bool },
+    /// `x`, but in a row with a [vector](crate::Row::vector) the values of that from `start` on, plus `x` if it `adds`.
+    Supply { x: Value, start: usize, adds: bool },
     /// `norm(x) + add`. A norm narrower than `x` is applied to each head of its width.
     Norm { x: Value, norm: Norm, add: Option<Value> },
     /// `norm(x − mean(x)) + bias`.
@@ -193,6 +195,7 @@ impl Op {
             Self::LayerNorm { x, .. } | Self::Map { x, .. } | Self::Route { logits: x, .. } | Self::Gather(x) => {
                 vec![x]
             }
+            Self::Supply { x, .. } => vec![x],
             Self::Elsewhere(inputs) => inputs.iter_mut().collect(),
             Self::Seats(picks) => vec![picks],
             Self::Add(a, b) | Self::Mul(a, b) | Self::Gate { gate: a, x: b, .. } | Self::Join { a, b, .. } => {

@@ -16,6 +16,9 @@ pub struct Rope {
     pub magnitude: f32,
     /// How the frequencies change in a sequence longer than so many tokens.
     pub stretch: Option<(usize, Stretch)>,
+    /// For each pair, the axis of a row's position that it turns with (M-RoPE). If empty, all turn with the first.
+    #[doc(hidden)]
+    pub axes: Vec<usize>,
 }
 
 /// Which of the rotated elements of a head turn together.
@@ -43,12 +46,13 @@ pub enum Stretch {
 pub struct Rotation<'a> {
     inverse_frequencies: Cow<'a, [f32]>,
     magnitude: f32,
+    axes: &'a [usize],
 }
 
 impl Rope {
     /// A rotation that keeps magnitudes, and is the same at any length.
     pub fn new(inverse_frequencies: Vec<f32>, pairing: Pairing) -> Self {
-        Self { inverse_frequencies, pairing, magnitude: 1.0, stretch: None }
+        Self { inverse_frequencies, pairing, magnitude: 1.0, stretch: None, axes: Vec::new() }
     }
 
     /// `theta^(−2i / width)` for each pair `i` of `width` elements, rounded to f32 at each step as in transformers.
@@ -75,7 +79,7 @@ impl Rope {
                 Self::frequencies((f64::from(theta) * growth) as f32, self.width()).into()
             }
         };
-        Rotation { inverse_frequencies, magnitude: self.magnitude }
+        Rotation { inverse_frequencies, magnitude: self.magnitude, axes: &self.axes }
     }
 }
 
@@ -84,9 +88,9 @@ impl Rotation<'_> {
     ///
     /// The angle is rounded to f32 as transformers rounds it. Back ends all take their angles from here, since the
     /// sine of a GPU is only accurate near zero.
-    pub fn turns(&self, position: u32) -> impl Iterator<Item = [f32; 2]> {
-        self.inverse_frequencies.iter().map(move |frequency| {
-            let (sin, cos) = (position as f32 * frequency).sin_cos();
+    pub fn turns(&self, position: [u32; 3]) -> impl Iterator<Item = [f32; 2]> {
+        self.inverse_frequencies.iter().enumerate().map(move |(pair, frequency)| {
+            let (sin, cos) = (position[self.axes.get(pair).copied().unwrap_or(0)] as f32 * frequency).sin_cos();
             [cos * self.magnitude, sin * self.magnitude]
         })
     }

@@ -6,8 +6,11 @@ use super::append;
 use crate::{Graph, Node, Op, Rows};
 
 pub fn run(graph: &mut Graph) {
-    let mixes =
-        |node: &Node| matches!(node.op, Op::Embed { .. } | Op::Attention(_) | Op::Conv(_) | Op::Delta(_) | Op::Scan(_));
+    let mixes = |node: &Node| match node.op {
+        // These look up what the step says of each row.
+        Op::Embed { .. } | Op::Supply { .. } => true,
+        _ => matches!(node.op, Op::Attention(_) | Op::Conv(_) | Op::Delta(_) | Op::Scan(_)),
+    };
     let last_mixer = graph.nodes.iter().rposition(mixes).expect("a graph starts with an embedding");
     let last = graph.nodes.len() - 1;
     let mut gathered = HashMap::new();

@@ -10,7 +10,12 @@ pub const GATE_UP_DOWN: [&str; 3] = ["gate_proj", "up_proj", "down_proj"];
 
 /// The non-linearity of the model's MLPs.
 pub fn activation(cfg: &Config) -> Activation {
-    match cfg.activation {
+    function(cfg.activation)
+}
+
+/// The non-linearity that a setting names.
+pub fn function(setting: formats::Activation) -> Activation {
+    match setting {
         formats::Activation::Silu => Activation::Silu,
         formats::Activation::Gelu => Activation::Gelu,
         formats::Activation::GeluTanh => Activation::GeluTanh,

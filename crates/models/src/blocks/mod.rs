@@ -7,7 +7,7 @@ mod rope;
 pub use attention::{attend, attention, head_norms, heads};
 use blueshift_formats::{Config, Layer};
 use blueshift_graph::{BuildError, Scope, Value, Weight};
-pub use mlp::{GATE_UP_DOWN, activation, gated_mlp, mixture, mlp, mlp_or_mixture};
+pub use mlp::{GATE_UP_DOWN, activation, function, gated_mlp, mixture, mlp, mlp_or_mixture};
 pub use rope::rotation;
 
 use crate::Result;
@@ -20,14 +20,19 @@ pub fn decoder(g: &mut Scope, cfg: &Config, embedding_scale: f32, final_norm: &s
     let model = &mut g.scope("model");
     let embedding = model.weight("embed_tokens", cfg.vocab, cfg.hidden)?;
     let x = model.embed(&embedding, embedding_scale); // [tokens, hidden]
+    let x = if cfg.sight.is_some() { model.substitute(x) } else { x };
     let x = layers(model, cfg, "layers", layer, x)?;
     let x = norm(model, cfg, final_norm, x)?;
     if cfg.bidirectional { Ok(x) } else { logits(g, cfg, embedding, x) }
 }
 
-/// Runs `layer` for each layer, in the scope `name.number`.
+/// Runs `layer` for each layer, in the scope `name.number`. A picture may add to what the first ones give.
 pub fn layers(g: &mut Scope, cfg: &Config, name: &str, layer: LayerFn, x: Value) -> Result<Value> {
-    (0..cfg.layers.len()).try_fold(x, |x, i| layer(&mut g.scope(format_args!("{name}.{i}")), cfg, i, x))
+    (0..cfg.layers.len()).try_fold(x, |x, i| {
+        let g = &mut g.scope(format_args!("{name}.{i}"));
+        let x = layer(g, cfg, i, x)?;
+        Ok(if cfg.sight.is_some_and(|sight| i < sight.deep_layers) { g.supplement(x, (i + 1) * cfg.hidden) } else { x })
+    })
 }
 
 /// The head, which may be the embedding: `[tokens, vocab]`.

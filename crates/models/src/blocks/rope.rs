@@ -14,6 +14,10 @@ pub fn rotation(cfg: &Config, settings: &formats::Rope) -> Rope {
     let pairing = if cfg.rope_interleaved { Pairing::Adjacent } else { Pairing::Halves };
     let mut rope = Rope::new(pairs().map(|(pair, frequency)| scaled(frequency, pair, settings)).collect(), pairing);
     rope.magnitude = settings.magnitude;
+    if let Some(sight) = cfg.sight {
+        let axis = |pair: usize| if pair / 3 < sight.sections[pair % 3] { pair % 3 } else { 0 };
+        rope.axes = (0..settings.dims / 2).map(axis).collect();
+    }
     rope.stretch = match settings.scaling {
         RopeScaling::Dynamic { factor, original_context } => {
             Some((original_context, Stretch::Dynamic { theta: settings.theta, factor }))

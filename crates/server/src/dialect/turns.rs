@@ -20,6 +20,19 @@ impl Turns {
         }
     }
 
+    /// What the user says and shows, as [`Field::content`](blueshift::openai::Field::content) gives it.
+    pub fn show(&mut self, content: Value) {
+        let Value::Array(parts) = content else { return self.say("user", content.as_str().unwrap_or_default()) };
+        for part in parts {
+            match (part["text"].as_str(), &mut self.turn("user")["content"]) {
+                (Some(text), content) => append(content, text),
+                (None, Value::Array(earlier)) => earlier.push(part),
+                (None, content) if *content == "" => *content = json!([part]),
+                (None, content) => *content = json!([text_part(content.take()), part]),
+            }
+        }
+    }
+
     pub fn think(&mut self, text: &str) {
         if !text.is_empty() {
             append(&mut self.turn("assistant")["reasoning_content"], text);
@@ -34,8 +47,8 @@ impl Turns {
         }
     }
 
-    pub fn result(&mut self, call_id: String, text: String) {
-        self.0.push(json!({ "role": "tool", "tool_call_id": call_id, "content": text }));
+    pub fn result(&mut self, call_id: String, content: Value) {
+        self.0.push(json!({ "role": "tool", "tool_call_id": call_id, "content": content }));
     }
 
     fn turn(&mut self, role: &str) -> &mut Value {
@@ -50,6 +63,14 @@ fn append(field: &mut Value, text: &str) {
     match field {
         _ if text.is_empty() => {}
         Value::String(before) if !before.is_empty() => before.extend(["\n\n", text]),
+        Value::Array(parts) => match parts.last_mut().and_then(|last| last.get_mut("text")) {
+            Some(last) => append(last, text),
+            None => parts.push(text_part(text.into())),
+        },
         _ => *field = text.into(),
     }
+}
+
+pub fn text_part(text: Value) -> Value {
+    json!({ "type": "text", "text": text })
 }

@@ -24,7 +24,7 @@ use crate::{
     Error, Location, Result, Settings, disk,
     download::{Blobs, Downloads, Found, Origin, Remote, is_sound_file},
     http::{Client, Patience, Reply},
-    local,
+    local, mmproj,
 };
 
 pub(crate) fn open(id: &Id, settings: &Settings) -> Result<Location> {
@@ -45,6 +45,18 @@ pub(crate) fn open(id: &Id, settings: &Settings) -> Result<Location> {
     };
     let Some(name) = choice::gguf(names, tag).map(String::from) else { return Err(absent) };
     Downloads::new(snapshot).gguf(&name)?.ok_or(absent)
+}
+
+/// The id of the `mmproj` file in a repository. That is one model's, so the only such file needs no fitting name.
+pub(crate) fn find_mmproj(id: &Id, settings: &Settings) -> Result<Option<Id>> {
+    let snapshot = Snapshot::resolve(id, settings)?;
+    let names = snapshot.listing();
+    let Some(model) = choice::gguf(names, id.tag.as_deref()) else { return Ok(None) };
+    let files =
+        || names.iter().map(String::as_str).filter(|name| name.contains("mmproj") && local::is_named_gguf(name));
+    let only = || files().next().filter(|_| files().count() == 1);
+    let name = mmproj::choose(&format!("{}/{model}", id.repository), files()).or_else(only);
+    Ok(name.map(|name| Id { tag: Some(name.into()), ..id.clone() }))
 }
 
 /// One commit of a repository.

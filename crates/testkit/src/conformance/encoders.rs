@@ -34,7 +34,7 @@ pub fn encoders(load: &dyn Fn(&Graph, usize) -> Box<dyn Part>, wait: Wait, toler
             let (rows, kv_width) = (lengths.iter().sum::<usize>(), shape.kv_heads * shape.head_dim);
             let mut inputs = vec![rng.normals(rows * shape.width())];
             inputs.extend(shape.windows.iter().map(|_| rng.normals(rows * 2 * kv_width)));
-            let row = |index| Row { token: Token::Id(0), index, position: index };
+            let row = |index| Row::new(Token::Id(0), index);
             let sequences = Vec::from_iter(lengths.iter().map(|&length| (0..length as u32).map(row).collect()));
             let given = Vec::from_iter(inputs.iter().map(Vec::as_slice));
             let actual =

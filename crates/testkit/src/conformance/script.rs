@@ -40,7 +40,7 @@ impl Script {
     ///
     /// Later pages are left alone, so that a back end must also grow while it holds state.
     pub fn poison(&self) -> Vec<Step> {
-        let row = |index| Row { token: Token::Id(POISON), index, position: index };
+        let row = |index| Row::new(Token::Id(POISON), index);
         let steps = self.sequences.iter().zip(0..).map(|(progress, number)| {
             let count = progress.pages.first().map_or(1, |pages| pages.len().min(3));
             let table = |pages: &Vec<u32>| PageTable { skipped: 0, pages: pages[..count].to_vec() };
@@ -70,7 +70,8 @@ impl Script {
                 token: Token::Id(1 + self.rng.below(TOKENS - 1) as u32),
                 index: index as u32,
                 // Rotation is relative, so only a different pace tells a position from an index.
-                position: index as u32 * (1 + number),
+                position: [1, 2, 3].map(|pace| index as u32 * (pace + number)),
+                vector: None,
             }));
             progress.len += count;
             let pages = self.windows.iter().zip(&progress.pages).map(|(&window, pages)| {

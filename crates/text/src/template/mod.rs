@@ -13,6 +13,7 @@ mod tools;
 use std::{collections::BTreeMap, error::Error as _, fmt::Write};
 
 use minijinja::{AutoEscape, Environment, ErrorKind, escape_formatter, syntax::SyntaxConfig, value::Serde};
+pub use parts::{PICTURE, PICTURE_TOKEN};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -38,6 +39,8 @@ pub struct Chat<'a> {
     pub add_generation_prompt: bool,
     /// Whether control tokens that are spelt out in messages and tools become those tokens.
     pub control_tokens: bool,
+    /// Whether the model sees the parts of the type `image`. Each then comes to one [`PICTURE_TOKEN`].
+    pub pictures: bool,
     /// Left undefined if `None`, so that the template's own default holds.
     pub enable_thinking: Option<bool>,
     /// Further variables for the template.
@@ -55,6 +58,7 @@ impl<'a> Chat<'a> {
             tools: None,
             tool_choice: ToolChoice::Auto,
             control_tokens: false,
+            pictures: false,
             template: None,
             add_generation_prompt: true,
             enable_thinking: None,
@@ -91,6 +95,9 @@ pub(crate) fn render(source: &str, chat: &Chat, tokenizer: &Tokenizer) -> Result
     let guard = Guard::new(tokenizer, source, chat.control_tokens);
     messages.iter_mut().for_each(|message| guard.message(message));
     tools.iter_mut().flatten().for_each(|tool| guard.value(tool, Author::Stranger));
+    if chat.pictures && !source.contains(PICTURE_TOKEN) {
+        parts::write_pictures(&mut messages);
+    }
 
     let run = |messages, tools: Option<&[Value]>| evaluate(source, messages, tools, chat, &tokenizer.named_tokens);
     let trial = |messages, tools: Option<&[Value]>| run(messages, tools).unwrap_or_default();

@@ -6,6 +6,11 @@ use serde_json::{Value, json};
 
 use crate::{Error, Result};
 
+/// The token that holds a picture's place, in the one family that takes pictures.
+pub const PICTURE_TOKEN: &str = "<|image_pad|>";
+/// What that family's templates write for a picture.
+pub const PICTURE: &str = "<|vision_start|><|image_pad|><|vision_end|>";
+
 const PROBE: &str = "a line to look for";
 
 /// Joins each message's parts, unless the template reads parts itself. `render` tries it on a single message.
@@ -32,6 +37,18 @@ pub fn adapt(messages: &mut [Value], render: impl Fn(Value) -> Option<String>) -
         message["content"] = texts.collect::<Result<Vec<_>>>()?.join("\n").into();
     }
     Ok(())
+}
+
+/// Writes the pictures into the text of their messages, for a template that knows of none.
+pub fn write_pictures(messages: &mut [Value]) {
+    let is_picture = |part: &Value| part["type"] == "image";
+    for content in messages.iter_mut().filter_map(|message| message.get_mut("content")) {
+        let Some(parts) = content.as_array().filter(|parts| parts.iter().any(is_picture)) else { continue };
+        let texts = parts.iter().map(|part| if is_picture(part) { Some(PICTURE) } else { part["text"].as_str() });
+        if let Some(text) = texts.collect::<Option<String>>() {
+            *content = text.into();
+        }
+    }
 }
 
 /// A tool may answer with any list, which is data for the template to write out, unless it is all text parts.

@@ -37,6 +37,8 @@ const ARCHITECTURES: &[(&str, Family)] = &[
     ("qwen35", Family::Qwen35),
     ("qwen35moe", Family::Qwen35Moe),
     ("qwen3moe", Family::Qwen3Moe),
+    ("qwen3vl", Family::Qwen3Vl),
+    ("qwen3vlmoe", Family::Qwen3VlMoe),
     ("smollm3", Family::SmolLm3),
 ];
 
@@ -44,7 +46,7 @@ const ARCHITECTURES: &[(&str, Family)] = &[
 const RESERVED: [(&str, f32, &[Family]); 12] = {
     use Family::*;
     [
-        ("expert_count", 0.0, &[DeepSeekV2, GptOss, Llama, Qwen35Moe, Qwen3Moe]),
+        ("expert_count", 0.0, &[DeepSeekV2, GptOss, Llama, Qwen35Moe, Qwen3Moe, Qwen3VlMoe]),
         ("attention.sliding_window", 0.0, &[Gemma2, Gemma3, GptOss, Llama, Phi3]),
         ("attn_logit_softcapping", 0.0, &[Gemma2]),
         ("final_logit_softcapping", 0.0, &[Gemma2, Gemma3]),
@@ -91,6 +93,7 @@ impl<'a> Architecture<'a> {
         let rope = rope::read(keys, &config, tensors).await?;
         config.context = config.context.max(rope.reach());
         config.layers = layers::read(keys, self.family, count, rope)?;
+        let config = config.seeing(keys.get("rope.dimension_sections")?, keys.get("n_deepstack_layers")?.unwrap_or(0));
         own::apply(keys.metadata, self.particulars(config, tensors)?)?.checked(FILE)
     }
 

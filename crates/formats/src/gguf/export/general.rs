@@ -12,15 +12,14 @@ use crate::{
 
 const FILE_TYPE: &str = "general.file_type";
 
-/// The keys of a source that still hold of its copy. Those of its architecture are written anew, but for one that
-/// nothing here interprets.
+/// The keys of a source that still hold of its copy. Those of its architecture are written anew.
 pub(super) fn carried(source: &Metadata, is_retyped: bool) -> impl Iterator<Item = (&str, &Value)> {
     let architecture: &str = source.require("general.architecture").unwrap_or_default();
     source.iter().filter(move |&(key, _)| match key.split_once('.').unwrap_or_default() {
         ("general", "file_type") | ("quantize", _) => !is_retyped,
         ("general", "alignment") | ("split", _) => false,
         ("blueshift", rest) => rest.starts_with("tokenizer"),
-        (group, rest) => group != architecture || rest == "rope.dimension_sections",
+        (group, _) => group != architecture,
     })
 }
 

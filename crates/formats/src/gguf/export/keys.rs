@@ -160,6 +160,9 @@ fn particulars(keys: &mut Keys, config: &Config) {
                 mixer(keys, config, &Layer::DeltaNet(net));
             }
         }
+        Family::Qwen3Vl | Family::Qwen3VlMoe => {
+            keys.set("n_deepstack_layers", config.sight.map_or(0, |sight| sight.deep_layers));
+        }
         Family::SmolLm3 => {
             let rotates = each(|layer| matches!(layer, Layer::Attention { rope: Some(_), .. }));
             keys.pattern(["attention.rope_pattern"; 2], rotates);

@@ -39,10 +39,8 @@ pub(super) fn write(keys: &mut Keys, config: &Config, tensors: &mut Tensors) {
     let Some(rope) = global.or(local) else { return };
     keys.set("rope.dimension_count", rope.dims);
     keys.set("rope.freq_base", rope.theta);
-    if matches!(config.family, Family::Qwen35 | Family::Qwen35Moe) {
-        // The pairs take the three axes of a picture in turn. In text, all three have the same position.
-        let pairs = rope.dims / 2;
-        keys.set("rope.dimension_sections", vec![pairs.div_ceil(3), (pairs + 1) / 3, pairs / 3, 0]);
+    if let Some(sight) = config.sight {
+        keys.set("rope.dimension_sections", [&sight.sections[..], &[0]].concat());
     }
     let implied = scaling(keys, config, &rope.scaling, tensors);
     if !is_close(rope.magnitude, implied) {

@@ -129,7 +129,7 @@ pub(super) fn experts(json: &Json, width_key: &str) -> Result<Experts> {
     })
 }
 
-pub(in crate::hf) fn activation(json: &Json, key: &str) -> Result<Activation> {
+pub(crate) fn activation(json: &Json, key: &str) -> Result<Activation> {
     let name: String = json.require(key)?;
     let known = ACTIVATIONS.into_iter().find(|&(known, _)| known == name);
     known.map(|(_, activation)| activation).ok_or_else(|| {

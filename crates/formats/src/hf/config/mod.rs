@@ -12,6 +12,8 @@ mod qwen;
 mod recurrent;
 pub(crate) mod rope;
 
+pub(crate) use decoder::activation;
+pub(crate) use qwen::deep_blocks;
 use serde_json::Value;
 
 use super::json::Json;
@@ -40,6 +42,8 @@ const MODEL_TYPES: &[(&str, Family)] = &[
     ("qwen3_5_moe_text", Family::Qwen35Moe),
     ("qwen3_5_text", Family::Qwen35),
     ("qwen3_moe", Family::Qwen3Moe),
+    ("qwen3_vl_moe_text", Family::Qwen3VlMoe),
+    ("qwen3_vl_text", Family::Qwen3Vl),
     ("roberta", Family::Bert),
     ("smollm3", Family::SmolLm3),
     ("xlm-roberta", Family::Bert),
@@ -54,6 +58,8 @@ const MULTIMODAL_TYPES: &[(&str, Family)] = &[
     ("mistral3", Family::Mistral),
     ("qwen3_5", Family::Qwen35),
     ("qwen3_5_moe", Family::Qwen35Moe),
+    ("qwen3_vl", Family::Qwen3Vl),
+    ("qwen3_vl_moe", Family::Qwen3VlMoe),
 ];
 
 pub(super) fn parse(json: &Json) -> Result<Config> {
@@ -63,7 +69,7 @@ pub(super) fn parse(json: &Json) -> Result<Config> {
     let mut config = if MULTIMODAL_TYPES.iter().any(|&(name, _)| name == model_type) {
         text_part(json, family)?
     } else {
-        language_model(json, family)?
+        qwen::seeing(language_model(json, family)?, json, json)?
     };
     if is_headless || config.bidirectional {
         config.embedder.get_or_insert(Embedder::pooled(Pooling::Mean));
@@ -78,7 +84,7 @@ fn text_part(json: &Json, usual_family: Family) -> Result<Config> {
         Some(model_type) => Family::find(&model_type, MODEL_TYPES)?,
         None => usual_family,
     };
-    let config = language_model(&text, family)?;
+    let config = qwen::seeing(language_model(&text, family)?, &text, json)?;
     // The outer model has its own head, which transformers does not cap, and which two of them tie by default.
     let tied_by_default = config.tied_head || matches!(usual_family, Family::Mistral | Family::DeepSeekV3);
     Ok(Config { tied_head: json.or("tie_word_embeddings", tied_by_default)?, logit_cap: None, ..config })
@@ -110,6 +116,8 @@ fn language_model(json: &Json, family: Family) -> Result<Config> {
         Family::Qwen2 => qwen::qwen2,
         Family::Qwen3 => qwen::qwen3,
         Family::Qwen3Moe => qwen::qwen3_moe,
+        Family::Qwen3Vl => qwen::qwen3_vl,
+        Family::Qwen3VlMoe => qwen::qwen3_vl_moe,
         Family::Qwen35 => qwen::qwen3_5,
         Family::Qwen35Moe => qwen::qwen3_5_moe,
         Family::SmolLm3 => llama::smollm3,

@@ -1,4 +1,4 @@
-//! Qwen 2, 3 and 3.5.
+//! Qwen 2, 3, 3-VL and 3.5.
 
 use super::{
     Json,
@@ -23,7 +23,16 @@ pub(super) fn qwen3_moe(json: &Json) -> Result<Config> {
     with_attention_bias(json, Config { experts: Some(experts), ..config })
 }
 
-/// For text the three positions of M-RoPE are equal, so its sections change nothing.
+pub(super) fn qwen3_vl(json: &Json) -> Result<Config> {
+    with_attention_bias(json, decoder(json, |rope| uniform(json, None, rope))?)
+}
+
+/// It renormalises the scores of its experts whatever the config says.
+pub(super) fn qwen3_vl_moe(json: &Json) -> Result<Config> {
+    let experts = qwen3_moe(json)?.experts.map(|experts| Experts { normalized: true, ..experts });
+    Ok(Config { experts, ..qwen3_vl(json)? })
+}
+
 pub(super) fn qwen3_5(json: &Json) -> Result<Config> {
     json.refuse_unless("hidden_act", "silu")?;
     let rope = rope::partial(json, &rope::parameters(json)?, head_dim(json)?)?;
@@ -44,6 +53,20 @@ pub(super) fn qwen3_5_moe(json: &Json) -> Result<Config> {
     let shared_width = Some(json.require("shared_expert_intermediate_size")?);
     let experts = Experts { shared_width, ..experts(json, "moe_intermediate_size")? };
     Ok(Config { intermediate: experts.width, experts: Some(experts), ..qwen3_5(json)? })
+}
+
+/// Adds what a model that takes pictures needs. `text` is the language model's part of the `whole` config.
+pub(super) fn seeing(config: Config, text: &Json, whole: &Json) -> Result<Config> {
+    let sections = rope::parameters(text).map_or(Ok(None), |rope| rope.get("mrope_section"))?;
+    Ok(config.seeing(sections, deep_blocks(whole)?.len()))
+}
+
+/// The blocks of the tower whose results also go to the language model. Qwen 3.5 has none, whatever its config says.
+pub(crate) fn deep_blocks(whole: &Json) -> Result<Vec<usize>> {
+    match whole.require::<String>("model_type")?.as_str() {
+        "qwen3_vl" | "qwen3_vl_moe" => whole.section("vision_config")?.or("deepstack_visual_indexes", vec![8, 16, 24]),
+        _ => Ok(Vec::new()),
+    }
 }
 
 fn with_late_windows(json: &Json) -> Result<Config> {

@@ -62,7 +62,9 @@ pub(super) fn parse(manifest: &Json, tensors: &Entries) -> Result<Config> {
     if bidirectional && embedder.is_none() {
         return Err(Error::unimplemented("attention that is not causal, in a model that generates,"));
     }
-    let config = Config { bidirectional, embedder, ..settings.config()? }.checked(MANIFEST)?;
+    let (sections, deep_layers) = (settings.rope.get("mropeSection")?, settings.own.or("deepStackLayers", 0)?);
+    let config =
+        Config { bidirectional, embedder, ..settings.config()? }.seeing(sections, deep_layers).checked(MANIFEST)?;
     settings.check_head_norms(&config)?;
     let is_checked = settings.is_ours() || tensors.is_from_gguf;
     let projections = embedder::names(manifest);

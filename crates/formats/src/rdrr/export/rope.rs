@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{number, object};
 use crate::{
-    Config, Family, Layer, Rope, RopeScaling, Yarn,
+    Config, Layer, Rope, RopeScaling, Yarn,
     gguf::export::rope::spell_out,
     rdrr::config::rope::{GLOBAL, Keys, LOCAL},
 };
@@ -32,10 +32,13 @@ pub(super) fn write(config: &Config, fields: &mut Value, own: &mut Value) {
             own[keys.own] = parameters(rope);
         }
     }
-    if let (Family::Qwen35 | Family::Qwen35Moe, Some(pairs @ 3..)) = (config.family, global.map(|rope| rope.dims / 2)) {
-        // The pairs take the three axes of a picture in turn.
+    let Some(sight) = config.sight else { return };
+    if global.is_some_and(|rope| rope.dims / 2 >= sight.sections.len()) {
         fields["mropeInterleaved"] = true.into();
-        fields["mropeSection"] = vec![pairs.div_ceil(3), (pairs + 1) / 3, pairs / 3].into();
+        fields["mropeSection"] = sight.sections.to_vec().into();
+    }
+    if sight.deep_layers > 0 {
+        own["deepStackLayers"] = sight.deep_layers.into();
     }
 }
 

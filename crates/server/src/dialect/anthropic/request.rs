@@ -3,7 +3,10 @@
 use blueshift::openai::{Field, Fields};
 use serde_json::{Value, json};
 
-use crate::dialect::{Result, turns::Turns};
+use crate::dialect::{
+    Result,
+    turns::{Turns, text_part},
+};
 
 /// Claude Code begins its system prompt with such a block. It differs from request to request, and would void the cache.
 const BILLING: &str = "x-anthropic-billing-header:";
@@ -106,23 +109,39 @@ fn conversation(body: &mut Fields) -> Result<Turns> {
 fn block(mut block: Fields, role: &str, turns: &mut Turns) -> Result<()> {
     let kinds: &[_] = match role {
         "assistant" => &["text", "thinking", "redacted_thinking", "tool_use"],
+        "user" => &["text", "image", "tool_result"],
         _ => &["text", "tool_result"],
     };
     match block.need("type")?.one_of(kinds)? {
         "text" => turns.say(role, &block.need("text")?.string()?),
+        "image" => turns.show(json!([{ "type": "image_url", "image_url": { "url": data_url(block)? } }])),
         "thinking" => turns.think(&block.need("thinking")?.string()?),
         "tool_use" => {
             let (id, name) = (block.need("id")?.string()?, block.need("name")?.string()?);
             turns.call(id, name, block.need("input")?.value.to_string());
         }
         "tool_result" => {
-            let texts = block.take("content").map(|content| content.texts(&["text"])).transpose()?.unwrap_or_default();
-            let mark = if block.flag("is_error")? == Some(true) { "Error: " } else { "" };
-            turns.result(block.need("tool_use_id")?.string()?, format!("{mark}{}", texts.join("\n")));
+            let content = block.take("content").map(|content| content.content(&["text"], "image", data_url));
+            let mut content = content.transpose()?.unwrap_or("".into());
+            match &mut content {
+                _ if block.flag("is_error")? != Some(true) => {}
+                Value::Array(parts) => parts.insert(0, text_part("Error:".into())),
+                text => *text = format!("Error: {}", text.as_str().unwrap_or_default()).into(),
+            }
+            turns.result(block.need("tool_use_id")?.string()?, content);
         }
         _ => {}
     }
     Ok(())
+}
+
+/// Of a picture's block. Its bytes tell its type.
+fn data_url(mut block: Fields) -> Result<String> {
+    let mut source = block.need("source")?.object()?;
+    match source.need("type")? {
+        kind if kind.value == "base64" => Ok(format!("data:;base64,{}", source.need("data")?.string()?)),
+        kind => Err(kind.invalid("base64; no URL is fetched, and no file is stored")),
+    }
 }
 
 fn tool(tool: Field) -> Result<Value> {

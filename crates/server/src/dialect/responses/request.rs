@@ -98,13 +98,21 @@ fn conversation(body: &mut Fields, tools: &mut Tools) -> Result<Turns> {
     Ok(turns)
 }
 
+/// Of the user or of a tool, who may show pictures.
+fn content(content: Field) -> Result<Value> {
+    content.content(&TEXTS, "input_image", |mut part| match part.take("file_id") {
+        Some(file) => Err(file.unsupported("no file is stored, so give a data URL as `image_url`")),
+        None => part.need("image_url")?.data_url(),
+    })
+}
+
 fn item(mut item: Fields, turns: &mut Turns, tools: &mut Tools) -> Result<()> {
     let kind = item.take("type");
     match kind.as_ref().map_or(Some("message"), |kind| kind.value.as_str()) {
-        Some("message") => {
-            let role = item.need("role")?.one_of(&["user", "assistant", "system", "developer"])?;
-            turns.say(role, &item.need("content")?.texts(&TEXTS)?.join("\n"));
-        }
+        Some("message") => match item.need("role")?.one_of(&["user", "assistant", "system", "developer"])? {
+            "user" => turns.show(content(item.need("content")?)?),
+            role => turns.say(role, &item.need("content")?.texts(&TEXTS)?.join("\n")),
+        },
         Some("reasoning") => {
             let content = item.take("content").map(|content| content.texts(&["reasoning_text", "text"])).transpose()?;
             turns.think(&content.unwrap_or_default().join("\n"));
@@ -117,7 +125,7 @@ fn item(mut item: Fields, turns: &mut Turns, tools: &mut Tools) -> Result<()> {
             turns.call(item.need("call_id")?.string()?, tools::named(&mut item)?, arguments.to_string());
         }
         Some("function_call_output" | "custom_tool_call_output") => {
-            turns.result(item.need("call_id")?.string()?, item.need("output")?.texts(&TEXTS)?.join("\n"));
+            turns.result(item.need("call_id")?.string()?, content(item.need("output")?)?);
         }
         Some("additional_tools") => item.list("tools")?.try_for_each(|tool| tools.add(tool, None))?,
         _ => {
