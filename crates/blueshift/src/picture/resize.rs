@@ -1,6 +1,6 @@
 //! Bicubic resizing (Keys, 1981) that gives the very bytes that Pillow does, which transformers resizes with.
 //!
-//! Pillow goes along the rows first and then the columns, with weights in fixed point, and rounds to bytes after each.
+//! Pillow resizes one axis and then the other, with weights in fixed point, and rounds to bytes after each.
 
 use std::borrow::Cow;
 
@@ -8,8 +8,13 @@ const FRACTION_BITS: u32 = 22;
 
 /// Takes RGB pixels from one width and height to another.
 pub fn bicubic(rgb: Cow<'_, [u8]>, from: [usize; 2], to: [usize; 2]) -> Vec<u8> {
-    let rgb = along(rgb, 3, from[0], to[0]);
-    along(rgb, 3 * to[0], from[1], to[1]).into_owned()
+    // The order shows in the rounding. This is that of Pillow 13.
+    let [narrower, lower] = [0, 1].map(|axis| from[axis].saturating_sub(to[axis]));
+    if lower > 2 * narrower {
+        along(along(rgb, 3 * from[0], from[1], to[1]), 3, from[0], to[0]).into_owned()
+    } else {
+        along(along(rgb, 3, from[0], to[0]), 3 * to[0], from[1], to[1]).into_owned()
+    }
 }
 
 /// Resizes the middle axis of `[any, from, stride]`.

@@ -3,7 +3,8 @@
 use std::thread;
 
 use blueshift::{
-    Converter, Device, ErrorKind, FinishReason, Loader, Message, Model, Picture, Prompt, Source, internal::Isa,
+    CacheType, Converter, Device, ErrorKind, FinishReason, Loader, Message, Model, Picture, Prompt, Source,
+    internal::Isa,
 };
 use blueshift_testkit::{Scene, Seer, Tolerance, relative_l2, seer, seers};
 use serde_json::json;
@@ -45,8 +46,6 @@ fn about(picture: Picture, seed: u64) -> Prompt {
 
 fn check(what: &str, model: &Model, scene: &Scene, tolerance: Tolerance) {
     let (what, expected) = (&format!("{what} with {:?}", scene.pictures), &scene.expected);
-    // The standard lets decoders of JPEG round in their own ways.
-    let tolerance = if scene.pictures[0].ends_with(".jpg") { Tolerance::FLOAT } else { tolerance };
     assert_eq!(model.tokenize(prompt(scene)).unwrap().ids, expected.prompt_ids, "{what}");
     let logits = model.logits(prompt(scene)).unwrap();
     println!("{what}: {:.1e}", expected.logit_error(&logits));
@@ -169,6 +168,20 @@ fn requests_with_different_pictures_share_steps() {
         stream.canceller().cancel();
         assert_eq!(stream.finish().unwrap().finish_reason, FinishReason::Cancelled);
     }
+}
+
+#[test]
+fn a_picture_that_has_made_way_is_read_again() {
+    let model = folder("qwen3-vl").deterministic(true).load().unwrap();
+    let (prompts, options) = ([0, 128, 255].map(|red| about(plain(red), 2)), greedy(30).logprobs(1));
+    let alone = prompts.each_ref().map(|prompt| model.generate(prompt, &options).unwrap().logprobs);
+
+    // Two prompts fit, and their replies then need a fourth page each.
+    let budget = model.memory().cpu.weights + model.info().cache_bytes(6 * 64, CacheType::F16);
+    let (tight, spy) = Spy::on(folder("qwen3-vl").deterministic(true).memory(budget), Watch::default()).unwrap();
+    let streams = prompts.each_ref().map(|prompt| tight.stream(prompt, &options).unwrap());
+    assert_eq!(streams.map(|stream| stream.finish().unwrap().logprobs), alone);
+    assert!(spy.watch().steps.iter().flat_map(|step| &step.rows).filter(|row| row.vector.is_some()).count() > 300);
 }
 
 #[test]

@@ -128,6 +128,18 @@ fn a_tag_picks_one_gguf() {
 }
 
 #[test]
+fn an_mmproj_file_is_found_and_downloaded_only_when_it_is_opened() {
+    let bench = Bench::new(&["m-Q4_K_M.gguf", "mmproj-F32.gguf", "mmproj-F16.gguf"]);
+    read("a/b", &bench.settings, "").unwrap();
+    let found = blueshift_store::find_mmproj("a/b".as_ref(), &bench.offline()).unwrap().unwrap();
+    assert_eq!(found.to_str(), Some("a/b:mmproj-F16.gguf"));
+    assert!(!bench.requests().iter().any(|request| request.contains("mmproj")));
+    for settings in [&bench.settings, &bench.offline()] {
+        assert_eq!(read("a/b:mmproj-F16.gguf", settings, ""), Ok(Some(LARGE.into())));
+    }
+}
+
+#[test]
 fn rdrr_goes_before_a_gguf_file_beside_it() {
     let bench = Bench::new(&["manifest.json", "shard_00000.bin", "m-Q4_K_M.gguf"]);
     assert_eq!(read("a/b", &bench.settings, "shard_00000.bin"), Ok(Some(LARGE.into())));

@@ -27,9 +27,11 @@ impl Suite<'_> {
             Op::Map { x, function }
         }
         type Build = fn(&mut Sketch, Value, Value) -> Op;
-        let ops: [(&str, Build); 15] = [
+        let ops: [(&str, Build); 17] = [
             ("norm", |g, x, _| Op::Norm { x, norm: g.norm(x.width), add: None }),
             ("norm and add", |g, x, y| Op::Norm { x, norm: g.norm(x.width), add: Some(y) }),
+            ("substitute", |_, x, _| Op::Supply { x, start: 0, adds: false }),
+            ("supplement", |_, x, _| Op::Supply { x, start: 5, adds: true }),
             ("add", |_, x, y| Op::Add(x, y)),
             ("mul", |_, x, y| Op::Mul(x, y)),
             ("SiLU", |_, x, _| map(x, Function::Activation(Activation::Silu))),

@@ -1,6 +1,6 @@
 //! Stands in for the engine: turns row counts into steps, with pages in no order and slots that alternate.
 
-use blueshift_graph::{Backend, Graph, Outcome, Output, PAGE_TOKENS, PageTable, Row, Sequence, Slots, Step, Token};
+use blueshift_graph::{Backend, Graph, Op, Outcome, Output, PAGE_TOKENS, PageTable, Row, Sequence, Slots, Step, Token};
 
 use super::sketch::{POISON, TOKENS};
 use crate::Rng;
@@ -11,6 +11,8 @@ pub type Plan = &'static [&'static [usize]];
 pub struct Script {
     windows: Vec<Option<usize>>,
     sequences: Vec<Progress>,
+    /// The values in a row's own vector, if the graph reads any.
+    supplied: Option<usize>,
     rng: Rng,
 }
 
@@ -33,7 +35,11 @@ impl Script {
                 |free: &mut Vec<u32>| (0..pages(sequence)).map(|_| free.swap_remove(rng.below(free.len()))).collect();
             Progress { len: 0, steps: 0, pages: free.iter_mut().map(take).collect() }
         });
-        Self { windows: graph.windows.clone(), sequences: sequences.collect(), rng }
+        let ends = graph.nodes.iter().filter_map(|node| match node.op {
+            Op::Supply { x, start, .. } => Some(start + x.width),
+            _ => None,
+        });
+        Self { windows: graph.windows.clone(), sequences: sequences.collect(), supplied: ends.max(), rng }
     }
 
     /// Steps that leave NaN in the first pages of each sequence, and in its slots.
@@ -73,6 +79,10 @@ impl Script {
                 position: [1, 2, 3].map(|pace| index as u32 * (pace + number)),
                 vector: None,
             }));
+            for row in step.rows[rows.clone()].iter_mut().filter(|row| row.index % 3 != 1) {
+                row.vector = self.supplied.map(|_| step.vectors.len());
+                step.vectors.extend((0..self.supplied.unwrap_or(0)).map(|_| self.rng.below(200) as f32 - 99.5));
+            }
             progress.len += count;
             let pages = self.windows.iter().zip(&progress.pages).map(|(&window, pages)| {
                 let skipped = step.rows[rows.start].visible(window).start / PAGE_TOKENS;
