@@ -35,7 +35,13 @@ PROCESSOR: Json = {
     "image_std": [0.3, 0.4, 0.5],
     "size": {"shortest_edge": 64 * 64, "longest_edge": 320 * 320},
 }
-TOWER = {"hidden_size": 48, "num_heads": 2, "intermediate_size": 80, "out_hidden_size": 96, "num_position_embeddings": 36}
+TOWER = {
+    "hidden_size": 48,
+    "num_heads": 2,
+    "intermediate_size": 80,
+    "out_hidden_size": 96,
+    "num_position_embeddings": 36,
+}
 DEEP_TOWER = TOWER | {"depth": 3, "deepstack_visual_indexes": [0, 2]}
 # As published, time has more pairs than a third.
 QWEN3_VL = {"head_dim": 32, "rope_parameters": rope(500.0, mrope_section=[8, 5, 3], mrope_interleaved=True)}

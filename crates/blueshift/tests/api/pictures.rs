@@ -173,15 +173,16 @@ fn requests_with_different_pictures_share_steps() {
 #[test]
 fn a_picture_that_has_made_way_is_read_again() {
     let model = folder("qwen3-vl").deterministic(true).load().unwrap();
-    let (prompts, options) = ([0, 128, 255].map(|red| about(plain(red), 2)), greedy(30).logprobs(1));
+    let (prompts, options) = ([0, 255].map(|red| about(plain(red), 2)), greedy(100).logprobs(1));
     let alone = prompts.each_ref().map(|prompt| model.generate(prompt, &options).unwrap().logprobs);
 
-    // Two prompts fit, and their replies then need a fourth page each.
+    // Two prompts fit. The first reply then grows into a page that holds a part of the second picture.
     let budget = model.memory().cpu.weights + model.info().cache_bytes(6 * 64, CacheType::F16);
     let (tight, spy) = Spy::on(folder("qwen3-vl").deterministic(true).memory(budget), Watch::default()).unwrap();
-    let streams = prompts.each_ref().map(|prompt| tight.stream(prompt, &options).unwrap());
+    let mut streams = prompts.each_ref().map(|prompt| tight.stream(prompt, &options).unwrap());
+    streams[1].next().unwrap().unwrap();
     assert_eq!(streams.map(|stream| stream.finish().unwrap().logprobs), alone);
-    assert!(spy.watch().steps.iter().flat_map(|step| &step.rows).filter(|row| row.vector.is_some()).count() > 300);
+    assert!(spy.watch().steps.iter().flat_map(|step| &step.rows).filter(|row| row.vector.is_some()).count() > 200);
 }
 
 #[test]
