@@ -27,8 +27,9 @@ export function watchFiles(use: (chosen: Chosen) => void, fail: (error: unknown)
   });
   document.addEventListener("drop", (event) => {
     if (!event.dataTransfer?.types.includes("Files")) return;
-    event.preventDefault();
     highlight(false);
+    if (event.defaultPrevented) return; // The chat has taken a picture.
+    event.preventDefault();
     droppedFiles(event.dataTransfer).then(use, fail);
   });
 }

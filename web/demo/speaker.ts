@@ -13,6 +13,7 @@ export const codeOf = (error: unknown) => (error instanceof BlueshiftError ? err
 /** `reload` is offered if the model breaks. */
 export function speakerOf(model: Model, reload: () => void): Speaker {
   return {
+    isBlind: !model.info.sees,
     async reply(messages, options, signal, show) {
       const { finishReason, usage, performance } = await receive(model.stream(messages, { ...options, signal }), show);
       const limit = usage.totalTokens >= model.contextLength ? "context" : "tokens";

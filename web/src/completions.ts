@@ -3,9 +3,9 @@
 import type { Connection } from "./connection.js";
 import { aborted, BlueshiftError } from "./errors.js";
 import { follow, type Listening } from "./follow.js";
-import { toJson } from "./json.js";
 import type { ChatCompletionChunk, ChatCompletionRequest, ChatCompletions, CompletionOptions } from "./openai.js";
 import { checkCallbacks } from "./options.js";
+import { completionInput } from "./pictures/gather.js";
 import type { Generated } from "./protocol.js";
 
 type Event = "started" | ChatCompletionChunk;
@@ -14,9 +14,9 @@ export function completions(connection: Connection, noteReply: (reply: Generated
   async function create(body: ChatCompletionRequest, given?: CompletionOptions) {
     const { signal, ...options } = given ?? {};
     checkCallbacks(signal, {});
-    const json = toJson({ body, options });
+    const input = completionInput(body, options);
     const call = async (listening: Listening<Event>) => {
-      const ending = await connection.call("complete", json, listening);
+      const ending = await connection.call("complete", input, listening);
       noteReply(ending);
       return ending.response;
     };

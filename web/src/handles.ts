@@ -5,6 +5,7 @@ import type { Connection } from "./connection.js";
 import { aborted, BlueshiftError } from "./errors.js";
 import { toJson } from "./json.js";
 import { checkCallbacks, oneOf } from "./options.js";
+import { promptInput } from "./pictures/gather.js";
 import type { Reading } from "./protocol.js";
 import { readSnapshot, saveSnapshot } from "./storage/snapshots.js";
 import type { Model, Prompt, ReadOptions, Sequence, Snapshot, Stats } from "./types.js";
@@ -112,9 +113,9 @@ function createSequence(lease: Lease, family: string, noteMemory: (memory: Stats
   async function read(gives: Reading, prompt: Prompt, options?: ReadOptions) {
     const { signal, ...settings } = options ?? {};
     checkCallbacks(signal, {});
-    const json = toJson({ prompt, options: settings });
+    const input = promptInput(prompt, settings);
     return inTurn(async () => {
-      const request = { id: lease.id, json, gives, known: lease.tokens.length };
+      const request = { id: lease.id, input, gives, known: lease.tokens.length };
       const { values, added, memory } = await connection.call("read", request, { signal });
       for (const id of added) lease.tokens.push(id);
       noteMemory(memory);

@@ -35,12 +35,14 @@ export async function inspect(source: ModelSource, options?: LoadOptions): Promi
 /** Starts an engine for some work, and ends it if the work fails or is aborted. */
 async function connect<T>(
   source: ModelSource,
-  options: LoadOptions,
+  { mmproj: given, ...options }: LoadOptions,
   work: (connection: Connection, request: Request, lender: Lender) => Promise<T>,
 ): Promise<T> {
   const settings = engineOptions(options);
   const lender = new Lender();
-  const { origin, quantize } = lender.describe(source, "model");
+  const { origin, quantize, mmproj: found } = lender.describe(source, "model");
+  const tower = given ?? found;
+  const mmproj = tower ? lender.describe(tower, "mmproj").origin : undefined;
   settings.quantize ??= quantize;
   // Bundlers find the files to copy by this very pattern.
   const assets: Assets = {
@@ -58,7 +60,7 @@ async function connect<T>(
   if (signal?.aborted) abort();
   signal?.addEventListener("abort", abort);
   try {
-    return await work(connection, { ...settings, origin, assets }, lender);
+    return await work(connection, { ...settings, origin, mmproj, assets }, lender);
   } catch (error) {
     fail(error as BlueshiftError);
     throw error;

@@ -3,7 +3,7 @@
 import { BlueshiftError, messageOf } from "./errors.js";
 import type { CallerApi, Origin } from "./protocol.js";
 import { splitStoredId } from "./sources/address.js";
-import { blobReader, gather, gatherAdapter } from "./sources/given.js";
+import { blobReader, gather, gatherAdapter, gatherMmproj } from "./sources/given.js";
 import { locate } from "./sources/locate.js";
 import type { Kind } from "./sources/source.js";
 import type { ModelSource, Quantization, RangeReader } from "./types.js";
@@ -13,16 +13,21 @@ export class Lender implements CallerApi {
   #lastLoan = 0;
 
   /** The id of a stored model ends in the type that it was quantised to. */
-  describe(source: ModelSource, kind: Kind): { origin: Origin; quantize?: Quantization } {
+  describe(
+    source: ModelSource,
+    kind: Kind | "mmproj",
+  ): { origin: Origin; quantize?: Quantization; mmproj?: ModelSource } {
     if (typeof source === "string" || source instanceof URL) {
       const { id, quantize } = splitStoredId(String(source).trim());
       return { origin: locate(id), quantize };
     }
-    const { name, format, files } = kind === "adapter" ? gatherAdapter(source) : gather(source);
+    const { name, format, files, mmproj } = { model: gather, adapter: gatherAdapter, mmproj: gatherMmproj }[kind](
+      source,
+    );
     const readers = new Map([...files].map(([name, file]) => [name, "read" in file ? file : blobReader(file)]));
     const sizes = new Map([...readers].map(([name, { size }]) => [name, size]));
     this.#loans.set(++this.#lastLoan, readers);
-    return { origin: { loan: this.#lastLoan, name, format, sizes } };
+    return { origin: { loan: this.#lastLoan, name, format, sizes }, mmproj };
   }
 
   /** Lets go of files that the engine has done with. */

@@ -3,14 +3,16 @@
 import { additions } from "./additions.js";
 import { completions } from "./completions.js";
 import type { Connection } from "./connection.js";
+import { embeddings } from "./embeddings.js";
 import { BlueshiftError, withCode } from "./errors.js";
 import { follow, type Listening } from "./follow.js";
 import { handles, snapshotId } from "./handles.js";
 import { toJson } from "./json.js";
 import type { Lender } from "./lender.js";
 import { checkCallbacks } from "./options.js";
+import { promptInput } from "./pictures/gather.js";
 import type { Generated, Loaded, Progress, Token } from "./protocol.js";
-import type { GenerateOptions, Model, Prompt, PromptOptions, Result, Stats, StreamEvent } from "./types.js";
+import type { GenerateOptions, Model, Prompt, Result, Stats, StreamEvent } from "./types.js";
 
 const NO_REPLY: Omit<Stats, "memory"> = {
   prefillTokens: 0,
@@ -48,7 +50,7 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     const { signal, onToken, onProgress, after, ...settings } = options ?? {};
     checkCallbacks(signal, { onToken, onProgress });
     const request = {
-      json: toJson({ prompt, options: settings }),
+      input: promptInput(prompt, settings),
       after: after ? snapshotId(after, connection) : undefined,
     };
 
@@ -80,8 +82,6 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     for await (const { token } of reply(prompt, options)) if (token) yield token;
   }
 
-  const request = (prompt: Prompt, options?: PromptOptions): string => toJson({ prompt, options: options ?? {} });
-
   /** `cacheBytes` goes with the last reply. */
   const noteMemory = (memory: Stats["memory"]): void => {
     stats = { ...stats, memory: { ...memory, cacheBytes: stats.memory.cacheBytes } };
@@ -93,6 +93,7 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     ...facts,
     ...handles(connection, facts.info.family, noteMemory),
     ...additions(connection, lender, noteMemory),
+    ...embeddings(connection, noteMemory),
     generate,
     chat: Object.assign(generate.bind(null), { completions: completions(connection, noteReply) }),
     generateText: async (prompt, options) => (await complete(prompt, options)).result.text,
@@ -118,13 +119,14 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     async prefillWithLogits(prompt, options) {
       const { signal, ...settings } = options ?? {};
       checkCallbacks(signal, {});
-      const { logits, ids, memory } = await connection.call("logits", request(prompt, settings), { signal });
+      const { logits, ids, memory } = await connection.call("logits", promptInput(prompt, settings), { signal });
       noteMemory(memory);
       return { logits, tokens: [...ids], seqLen: ids.length };
     },
     encode: async (text) => [...(await connection.call("encode", toJson(text)))],
     decode: async (tokenIds) => connection.call("decode", toJson(tokenIds)),
-    countTokens: async (prompt, options) => (await connection.call("tokenize", request(prompt, options))).length,
+    countTokens: async (prompt, options) =>
+      (await connection.call("tokenize", promptInput(prompt, options ?? {}))).length,
     prefetchExperts: keepExperts(false),
     pinExperts: keepExperts(true),
     getStats: () => structuredClone(stats),

@@ -5,6 +5,9 @@ import type { DraftRequest, Progress, Request, SourceRequest } from "./protocol.
 import { QUANTIZATIONS } from "./sources/address.js";
 import type { DraftOptions, LoadOptions, OnProgress, SourceOptions } from "./types.js";
 
+/** WebGPU's default limits hold a picture of about 1,800 tokens, and a phone's photo has over 10,000. */
+const PICTURE_TOKENS = 1024;
+
 function check(name: string, value: unknown, valid: boolean, expected: string): void {
   if (value === undefined || value === null || valid) return;
   const shown = typeof value === "string" ? JSON.stringify(value) : typeof value === "number" ? value : typeof value;
@@ -81,8 +84,9 @@ export function draftOptions({ quantize, memory, ...others }: DraftOptions): Omi
   return { ...sourceOptions(others), quantize: type, memory: bytes("memory", memory, 1) };
 }
 
-export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "assets"> {
-  const { device, context, cacheType, prefixCache, deterministic, threads, worker, gpu, ...others } = options;
+export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Request, "origin" | "assets"> {
+  const { device, context, cacheType, prefixCache, deterministic, pictureTokens, threads, worker, gpu, ...others } =
+    options;
   for (const [name, value] of Object.entries({ worker, deterministic })) {
     check(name, value, typeof value === "boolean", "true or false");
   }
@@ -94,6 +98,7 @@ export function engineOptions(options: LoadOptions): Omit<Request, "origin" | "a
     cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
     prefixCache: bytes("prefixCache", prefixCache, 0),
     deterministic: deterministic ?? false,
+    pictureTokens: count("pictureTokens", pictureTokens, 2 ** 30) ?? PICTURE_TOKENS,
     threads: count("threads", threads, 64),
   };
 }

@@ -2,7 +2,19 @@
 
 import type { ChatCompletion, ChatCompletionChunk } from "./openai.js";
 import type { Call } from "./peer.js";
-import type { AdapterInfo, Inspection, LoadOptions, Model, OnProgress, Result, Stats, StreamEvent } from "./types.js";
+import type { Input } from "./pictures/gather.js";
+import type {
+  AdapterInfo,
+  Embedding,
+  Inspection,
+  LoadOptions,
+  Model,
+  OnProgress,
+  Relevance,
+  Result,
+  Stats,
+  StreamEvent,
+} from "./types.js";
 
 export type Variant = "main" | "threads";
 
@@ -28,6 +40,8 @@ export interface Request extends DraftRequest, Pick<LoadOptions, "context" | "th
   device: NonNullable<LoadOptions["device"]>;
   cacheType: NonNullable<LoadOptions["cacheType"]>;
   deterministic: boolean;
+  pictureTokens: number;
+  mmproj?: Origin;
   assets: Assets;
 }
 
@@ -53,7 +67,7 @@ export interface HandleApi {
   createSequence(nothing: undefined, call: Call): Promise<number>;
   /** `added` has the sequence's tokens from index `known` on. */
   read(
-    request: { id: number; json: string; gives: Reading; known: number },
+    request: { id: number; input: Input; gives: Reading; known: number },
     call: Call,
   ): Promise<{ values: Float32Array; added: Uint32Array; memory: Stats["memory"] }>;
   reset(id: number, call: Call): Promise<void>;
@@ -77,19 +91,23 @@ export interface AdditionApi {
   unloadDraft(nothing: undefined, call: Call): Promise<void>;
 }
 
-/** A `json` is parsed and checked by the wasm module. For a prompt it is `{ prompt, options }`. */
+/** A `json` is parsed and checked by the wasm module. */
 export interface EngineApi extends HandleApi, AdditionApi {
   inspect(request: Request, call: Call): Promise<Inspection>;
   load(request: Request, call: Call<Progress>): Promise<Loaded>;
-  generate(request: { json: string; after?: number }, call: Call<Progress | Token>): Promise<Generated>;
-  /** `json` is `{ body, options }`. A streamed one says when nothing is left to refuse, and has no `response`. */
+  generate(request: { input: Input; after?: number }, call: Call<Progress | Token>): Promise<Generated>;
+  /** A streamed one says when nothing is left to refuse, and has no `response`. */
   complete(
-    json: string,
+    input: Input,
     call: Call<"started" | ChatCompletionChunk>,
   ): Promise<Generated & { response: ChatCompletion | null }>;
-  logits(json: string, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
+  logits(input: Input, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
+  /** `json` has `options`, and `text` or `texts`. */
+  embed(json: string, call: Call): Promise<{ results: Embedding[]; memory: Stats["memory"] }>;
+  /** `json` is `{ query, texts, options }`. */
+  rerank(json: string, call: Call): Promise<{ results: Relevance[]; memory: Stats["memory"] }>;
   keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
-  tokenize(json: string, call: Call): Promise<Uint32Array>;
+  tokenize(input: Input, call: Call): Promise<Uint32Array>;
   encode(json: string, call: Call): Promise<Uint32Array>;
   decode(json: string, call: Call): Promise<string>;
   /** Ends all work, and frees files and the GPU. */

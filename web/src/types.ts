@@ -85,6 +85,13 @@ export interface LoadOptions extends DraftOptions {
   prefixCache?: number;
   /** Gives logits the same bits whether a call is cold, cached or batched with others. Prompts are read more slowly. */
   deterministic?: boolean;
+  /**
+   * The GGUF file with the vision tower of a GGUF model, such as `owner/name:mmproj-F16.gguf`. By default it is the one
+   * among a user's files, and there is none for a Hub id, a URL or a path.
+   */
+  mmproj?: ModelSource;
+  /** Larger pictures are scaled down to about so many tokens, of 32 by 32 pixels each: 1,024 by default. */
+  pictureTokens?: number;
   /** The most threads on the CPU. A page has more than one only if it is cross-origin isolated. */
   threads?: number;
   /** `false` runs the engine on the caller's thread. */
@@ -110,6 +117,10 @@ export interface DeviceInfo {
 export interface ModelInfo {
   /** Such as `llama`, `gemma3` or `lfm2`. */
   family: string;
+  /** What it was made for. One that generates can embed too, and the others do nothing else. */
+  purpose: "generation" | "embedding" | "reranking";
+  /** Whether it takes pictures. */
+  sees: boolean;
   /** `safetensors`, `gguf` or `rdrr`. A model that was quantised and stored here is `gguf`. */
   format: string;
   parameters: number;
@@ -119,6 +130,10 @@ export interface ModelInfo {
   contextLength: number;
   /** The memory that the weights take. */
   weightBytes: number;
+  /** The length of its embeddings. */
+  dimensions: number;
+  /** What its files offer to put before a text that is embedded, by the names that `promptName` takes. */
+  prompts: Record<string, string>;
 }
 
 export interface Inspection {
@@ -178,10 +193,33 @@ export interface StorageUsage {
   quotaBytes?: number;
 }
 
+/** Rows from top to bottom, with 3 bytes (RGB) or 4 (RGBA) for each pixel. An `ImageData` is such an object. */
+export interface Pixels {
+  width: number;
+  height: number;
+  data: Uint8Array | Uint8ClampedArray;
+}
+
+/**
+ * A PNG, JPEG or WebP file, as a `Blob`, its bytes or a data URL; or a picture that is decoded already. Node has no
+ * decoders, and takes only `Pixels`. A file is turned as its EXIF data says, and what is transparent is laid on white.
+ */
+export type Picture = Blob | Uint8Array | ArrayBuffer | string | ImageBitmap | Pixels;
+
+export interface ContentPart {
+  /** `text`, `image` or `image_url`. */
+  type: string;
+  text?: string;
+  /** A part of the type `image` that has none takes the next of the option `images`. */
+  image?: Picture;
+  /** A data URL. */
+  image_url?: { url: string } | string;
+}
+
 /** A turn of a conversation, as OpenAI writes it. Other fields reach the chat template too. */
 export interface Message {
   role: string;
-  content?: string | readonly { type: string; text?: string }[] | null;
+  content?: string | readonly ContentPart[] | null;
   /** Of an assistant's turn. */
   reasoning_content?: string;
   tool_calls?: readonly object[];
@@ -193,6 +231,8 @@ export interface Message {
 export type Prompt = string | readonly Message[] | { messages: readonly Message[] } | { tokenIds: ArrayLike<number> };
 
 export interface PromptOptions {
+  /** For a model that `sees`. They come before the text of the user's last turn, unless parts of messages place them. */
+  images?: readonly Picture[];
   /** `false` makes a string a text to continue. */
   useChatTemplate?: boolean;
   /** Jinja source, in place of the model's own chat template. */
@@ -352,6 +392,48 @@ export interface Stats extends Performance {
   memory: MemoryReport & { weightBytes: number; cacheBytes: number; wasmBytes: number };
 }
 
+/** How the hidden states of a text's tokens become one vector. */
+export type EmbeddingMode = "mean" | "last" | "cls" | "max" | "weighted_mean";
+
+export interface RerankOptions {
+  /** Shortens what is longer than the context, which is otherwise an error. */
+  truncate?: boolean;
+  /** Rejects the call with `aborted`. */
+  signal?: AbortSignal;
+}
+
+/** What is not given is as the model's files say. */
+export interface EmbedOptions extends RerankOptions {
+  embeddingMode?: EmbeddingMode;
+  /** Another name for `embeddingMode`, which sequences and the command line use. */
+  pooling?: EmbeddingMode;
+  /** Puts one of `info.prompts` before each text, such as `query` or `document`. */
+  promptName?: string;
+  /** Puts this before each text instead. An empty one turns the model's default prompt off. */
+  prompt?: string;
+  /** Keeps the first so many values, before any normalising. */
+  dimensions?: number;
+  /** Whether each vector is scaled to length 1. */
+  normalize?: boolean;
+}
+
+export interface Embedding {
+  embedding: Float32Array;
+  /** What the model has read: the text with its prompt and its special tokens. `seqLen` counts them. */
+  tokens: number[];
+  seqLen: number;
+  embeddingMode: EmbeddingMode;
+}
+
+export interface Relevance {
+  /** The text's place in the list that was given. */
+  index: number;
+  /** Higher is better. Whether it is a logit or lies between 0 and 1 is up to the model's files. */
+  score: number;
+  /** The tokens of query and text together. */
+  seqLen: number;
+}
+
 /** State in the engine. Garbage collection frees it too, but at no certain time. */
 export interface Handle extends Disposable {
   /** All that was read. */
@@ -440,6 +522,12 @@ export interface Model {
     prompt: Prompt,
     options?: ReadOptions & { adapter?: AdapterChoice },
   ): Promise<{ logits: Float32Array; tokens: number[]; seqLen: number }>;
+
+  embed(text: string, options?: EmbedOptions): Promise<Embedding>;
+  /** In the order given. The texts share steps, and do not affect each other. */
+  embedBatch(texts: readonly string[], options?: EmbedOptions): Promise<Embedding[]>;
+  /** A cross-encoder's score for each text as an answer to the query, in the order given. */
+  rerank(query: string, texts: readonly string[], options?: RerankOptions): Promise<Relevance[]>;
 
   /** A sequence with no tokens. */
   createSequence(): Promise<Sequence>;

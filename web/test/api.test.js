@@ -90,11 +90,11 @@ describe("loading", () => {
 
   test("bad sources and options are refused by name", async () => {
     const gguf = readFileSync(path("llama.gguf"));
-    const config = { "config.json": new Blob(['{ "model_type": "bert" }']) };
+    const config = { "config.json": new Blob(['{ "model_type": "t5" }']) };
     const failing = { size: gguf.length, read: () => Promise.reject(new Error("the disk is gone")) };
     for (const [source, options, code, message] of [
       [readerOf(gguf.subarray(0, 400_000)), {}, "invalid-model", /truncated|cut short|incomplete/],
-      [config, {}, "unsupported", /bert/],
+      [config, {}, "unsupported", /t5/],
       [failing, {}, "io", /the disk is gone/],
       [{ size: gguf.length, read: () => new Uint8Array(3) }, {}, "io", /gave 3 bytes/],
       [path("absent.gguf"), {}, "not-found", /absent/],

@@ -7,6 +7,7 @@ import { ISOLATED } from "./support/browser.js";
 import { startDemo } from "./support/demo.js";
 import { mockHub } from "./support/hub.js";
 import { DIST, expected, SMOLLM2, smollm2, tinyModels } from "./support/models.js";
+import { PICTURES } from "./support/recordings.js";
 
 const TINY = "test/tiny";
 const tiny = (name) => join(tinyModels(), name);
@@ -194,4 +195,18 @@ test("a second visit works offline, with threads that the file host did not allo
   await answers();
   const cores = await page.evaluate(() => navigator.hardwareConcurrency);
   if (cores > 1) assert.match(await page.locator("#status").innerText(), /CPU, \d+ threads/);
+});
+
+test("a model that sees takes a picture, with the mmproj file that was picked with it", async (t) => {
+  const { page, load, ready, attach, button, answers } = await visitTiny(t);
+  await load();
+  assert.equal(await button("Attach a picture").count(), 0);
+  await button("Models").click();
+  await page.locator("#files").setInputFiles(["qwen3-vl.gguf", "mmproj-qwen3-vl.gguf"].map(tiny));
+  await ready();
+  await attach(join(PICTURES, "large.png"));
+  await button("Remove large.png").waitFor();
+  await answers();
+  const [, tokens] = /Context\s+(\d+) of/.exec(await page.locator("#status").innerText());
+  assert.ok(tokens > 64, `the conversation has only ${tokens} tokens`);
 });

@@ -9,6 +9,7 @@ import { after, before, test } from "node:test";
 import { launch } from "./support/browser.js";
 import { controls, watch } from "./support/demo.js";
 import { ROOT, thinker, tinyModels } from "./support/models.js";
+import { PICTURES } from "./support/recordings.js";
 import { startServer } from "./support/server.js";
 
 const HOSTILE_NAME = "<b>plain</b>";
@@ -110,6 +111,30 @@ test("an overflow offers a new chat, and stopping keeps what was said", async (t
   await button("Stop").click();
   assert.match(await (await reply(0)).innerText(), /^a+$/);
   assert.match(await replies.first().locator("footer").innerText(), /^Stopped/);
+});
+
+test("pictures go with a message, stay in the conversation, and come back if they are refused", async (t) => {
+  const server = await startServer(`seer=${join(tinyModels(), "qwen3-vl")}`, `blind=${join(tinyModels(), "llama")}`);
+  t.after(server.close);
+  const { page, attach, ask, send, button, alert, sent } = await visit(t, server, "?model=blind");
+  await attach(["exact.png", "grey.jpg", "preprocessor_config.json"].map((name) => join(PICTURES, name)));
+  assert.match(await alert.innerText(), /json is not PNG, JPEG or WebP/);
+  await button("Remove grey.jpg").click();
+  await send("What is this?");
+  assert.match(await alert.innerText(), /cannot see/);
+
+  await button("Remove exact.png").waitFor();
+  await page.getByRole("combobox", { name: "Model" }).selectOption("seer");
+  await ask("What is this?");
+  await ask("And now?");
+  const url = `data:image/png;base64,${readFileSync(join(PICTURES, "exact.png"), "base64")}`;
+  const [first, , last] = sent.at(-1).messages.map(({ content }) => content);
+  assert.deepEqual(first, [
+    { type: "image_url", image_url: { url } },
+    { type: "text", text: "What is this?" },
+  ]);
+  assert.equal(last, "And now?");
+  assert.ok(await page.getByRole("img", { name: "exact.png" }).evaluate((shown) => shown.naturalWidth > 0));
 });
 
 test("it asks for the key, and keeps it nowhere", async (t) => {

@@ -20,9 +20,11 @@ const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "mail", "ranks", "
 
 /** A LoRA adapter brings kernels of its own, and deterministic runs choose others. */
 const WITH_LORA = { "llama-quantized.gguf": "llama-quantized", gemma3: "gemma3", lfm2: "lfm2", gpt2: "gpt2" };
-const LOADS = [...TINY.map((name) => [name, false]), ["llama-quantized.gguf", true], ["qwen35-moe", true]].map(
-  ([name, deterministic]) => ({ name, deterministic, lora: WITH_LORA[name] }),
-);
+const LOADS = [
+  ...[...TINY, "bert", "embedding-gemma", "qwen3-vl"].map((name) => [name, false]),
+  ["llama-quantized.gguf", true],
+  ["qwen35-moe", true],
+].map(([name, deterministic]) => ({ name, deterministic, lora: WITH_LORA[name] }));
 
 async function compileAll([{ vendor, threads, sharedBytes }, loads]) {
   const pretend = (object, fields) => {

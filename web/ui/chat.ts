@@ -1,5 +1,6 @@
 // The conversation: sending, stopping and starting anew. It outlives a model, so loading another loses nothing.
 
+import { attachments, setAttachments, setUpAttachments, type Attachment } from "./attachments.js";
 import { announce, find, part } from "./dom.js";
 import * as format from "./format.js";
 import { failure, notify, type Notice } from "./notices.js";
@@ -41,12 +42,14 @@ export function setUpChat(): void {
     if (event.key === "Escape" && !event.isComposing) replying?.abort();
   };
   part("new-chat").onclick = newChat;
+  setUpAttachments((reason) => notifyInChat({ kind: "warning", title: "Not attached", lines: [reason] }));
 }
 
 export function chatWith(next: Speaker | undefined): void {
   replying?.abort();
   notices.replaceChildren();
   current = next;
+  part("attach").hidden = next?.isBlind ?? false;
 }
 
 export const notifyInChat = (notice: Notice) => notify(notices, notice, prompt);
@@ -61,17 +64,18 @@ export function newChat(): void {
 }
 
 async function send(): Promise<void> {
-  const content = prompt.value.trim();
-  if (!content || !current || replying) return;
+  const [content, pictures] = [prompt.value.trim(), attachments()];
+  if ((!content && pictures.length === 0) || !current || replying) return;
   const settings = readSettings();
   if (!settings) return;
 
   const speaker = current;
   const conversation = history; // A new chat may replace `history` before this reply has ended.
-  const question = { role: "user", content };
-  const exchange = new Exchange(content);
+  const question = userTurn(content, pictures);
+  const exchange = new Exchange(content, pictures);
   const stop = new AbortController();
   prompt.value = "";
+  setAttachments([]);
   notices.replaceChildren();
   setReplying(stop);
   let summary = "Cut short by an error";
@@ -89,6 +93,7 @@ async function send(): Promise<void> {
     if (!exchange.reply) {
       exchange.remove();
       prompt.value = [content, prompt.value].filter(Boolean).join("\n\n");
+      setAttachments([...pictures, ...attachments()]);
       return;
     }
   } finally {
@@ -96,6 +101,11 @@ async function send(): Promise<void> {
   }
   conversation.push(question, { role: "assistant", content: exchange.reply });
   await exchange.finish(summary);
+}
+
+function userTurn(text: string, pictures: readonly Attachment[]): Turn {
+  const parts = pictures.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return { role: "user", content: parts.length === 0 ? text : [...parts, ...(text ? [{ type: "text", text }] : [])] };
 }
 
 function setReplying(stop: AbortController | undefined): void {

@@ -4,7 +4,7 @@ import type { Remedy } from "./notices.js";
 
 export interface Turn {
   role: string;
-  content: string;
+  content: string | { type: string; text?: string; image_url?: { url: string } }[];
 }
 
 /** By the package's names. What is absent is left to the model. */
@@ -37,6 +37,8 @@ export interface Ending {
 }
 
 export interface Speaker {
+  /** Whether it is known to take no pictures. */
+  isBlind?: boolean;
   reply(messages: Turn[], options: Options, signal: AbortSignal, show: (piece: Piece) => void): Promise<Ending>;
   remedyFor(error: unknown): Remedy | undefined;
   /** Is told how many tokens the conversation has. */

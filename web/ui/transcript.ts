@@ -1,5 +1,6 @@
 // The conversation on screen.
 
+import { thumbnail, type Attachment } from "./attachments.js";
 import { copyButton, make, part } from "./dom.js";
 import { MarkdownView } from "./markdown/view.js";
 import type { Piece } from "./speaker.js";
@@ -30,8 +31,9 @@ export class Exchange {
   readonly #question: HTMLElement;
   #reasoning?: MarkdownView;
 
-  constructor(question: string) {
+  constructor(question: string, pictures: readonly Attachment[]) {
     this.#question = make("article", { className: "question", ariaLabel: "You", dir: "auto" }, question);
+    if (pictures.length > 0) this.#question.prepend(make("div", { className: "pictures" }, ...pictures.map(thumbnail)));
     turns.append(this.#question, this.#answer);
     following = true;
   }

@@ -3,8 +3,8 @@
 use axum::{Router, http::header, routing::get};
 
 /// The page may run only its own scripts, talk only to this server, and lie in no other page's frame.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+                      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// Each with its path and its type.
 const FILES: [(&str, &str, &str); 5] = [

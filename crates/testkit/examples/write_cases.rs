@@ -19,6 +19,7 @@ fn main() -> io::Result<()> {
             write_files(&directory.join(format!("{}-rdrr", case.name)), &case.rdrr().files())?;
         }
     }
+    blueshift_testkit::embedders().try_for_each(|embedder| embedder.write_folder(&directory.join(embedder.name)))?;
     blueshift_testkit::seers().try_for_each(|seer| seer.write(&directory))?;
     for (ending, part) in blueshift_testkit::case("llama").gguf().split(3) {
         fs::write(directory.join(format!("split{ending}")), part.bytes())?;

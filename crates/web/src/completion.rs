@@ -10,6 +10,7 @@ use wasm_bindgen::prelude::*;
 use crate::{
     Failure, Result,
     abort::Abort,
+    input::Input,
     model::Model,
     object, reply,
     request::{Additions, Field},
@@ -25,11 +26,11 @@ pub struct Completion {
 
 #[wasm_bindgen]
 impl Model {
-    /// `json` is `{ body, options }`.
-    pub fn complete(&self, json: &str, aborted: Promise) -> Result<Completion> {
-        let (call, mut additions) = (Field::parse("the request", json)?, Additions::default());
+    /// The JSON is `{ body, options }`.
+    pub fn complete(&self, input: &Input, aborted: Promise) -> Result<Completion> {
+        let (call, mut additions) = (Field::parse("the request", &input.json())?, Additions::default());
         call.get("options").given()?.iter().try_for_each(|option| additions.set(option))?;
-        let request = openai::Request::chat(call.get("body").value)?;
+        let request = openai::Request::chat(call.get("body").value)?.pictures(input.pictures()?);
         let name = request.model().unwrap_or(&self.inner.info().family);
         let inner = request.start(&self.inner, &self.apply(additions, Options::new())?, name)?;
         Ok(Completion { inner, abort: Abort::new(aborted), is_streamed: request.is_streamed() })

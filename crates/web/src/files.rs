@@ -15,6 +15,9 @@ extern "C" {
     /// The only or first file of a GGUF model. `open` gives the later parts.
     #[wasm_bindgen(method, getter)]
     fn gguf(this: &HostFiles) -> Option<Reader>;
+    /// Those of a GGUF model's vision tower.
+    #[wasm_bindgen(method, getter)]
+    pub fn mmproj(this: &HostFiles) -> Option<HostFiles>;
     #[wasm_bindgen(method, catch)]
     async fn open(this: &HostFiles, name: &str) -> Result<JsValue, JsValue>;
     #[wasm_bindgen(method, catch)]

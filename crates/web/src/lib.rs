@@ -9,12 +9,14 @@ mod abort;
 mod adapter;
 mod allocator;
 mod completion;
+mod embedding;
 mod failure;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod guides;
 mod host;
+mod input;
 mod loader;
 mod memory;
 mod model;

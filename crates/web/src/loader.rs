@@ -1,12 +1,12 @@
 //! From a host's files to a model.
 
 use blueshift::{
-    CacheType, Device, ModelInfo, Phase, Progress, WeightType,
+    CacheType, Device, ModelInfo, Phase, Progress, Source, WeightType,
     internal::{Conversion, Files, open_tokenizer_files, verified},
 };
 use js_sys::Function;
 use send_wrapper::SendWrapper;
-use serde_json::{Value, json};
+use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
 use crate::{
@@ -40,13 +40,14 @@ impl Loader {
         memory_bytes: Option<f64>,
     ) -> Self {
         MEMORY_BYTES.set(memory_bytes.map(|bytes| bytes as u64));
-        let files = files::adopt(files);
+        let (mmproj, files) = (files.mmproj().map(files::adopt), files::adopt(files));
+        let source = mmproj.into_iter().fold(files.clone().into(), Source::mmproj);
         let cache_type = match cache_type {
             "f32" => CacheType::F32,
             "q8_0" => CacheType::Q8_0,
             _ => CacheType::F16,
         };
-        let inner = blueshift::Loader::with_host(files.clone().into(), HOST).device(Device::Cpu).threads(threads);
+        let inner = blueshift::Loader::with_host(source, HOST).device(Device::Cpu).threads(threads);
         Self {
             inner: context.into_iter().fold(inner.cache_type(cache_type), blueshift::Loader::context),
             files,
@@ -66,6 +67,11 @@ impl Loader {
 
     pub fn deterministic(&mut self) {
         self.inner = self.inner.clone().deterministic(true);
+    }
+
+    #[wasm_bindgen(js_name = pictureTokens)]
+    pub fn picture_tokens(&mut self, most: usize) {
+        self.inner = self.inner.clone().picture_tokens(most);
     }
 
     pub fn quantize(&mut self, weight_type: &str) -> Result<()> {
@@ -122,13 +128,17 @@ pub fn reporter(report: Function) -> impl Fn(Progress<'_>) + Send + Sync {
 }
 
 fn describe(info: &ModelInfo) -> Value {
-    json!({
-        "family": info.family,
-        "format": info.format,
-        "parameters": info.parameters,
-        "layers": info.layers.len(),
-        "vocabSize": info.vocab,
-        "contextLength": info.context,
-        "weightBytes": info.weight_bytes,
-    })
+    object(vec![
+        ("family", info.family.clone().into()),
+        ("purpose", info.purpose.to_string().into()),
+        ("sees", info.sees.into()),
+        ("format", info.format.clone().into()),
+        ("parameters", info.parameters.into()),
+        ("layers", info.layers.len().into()),
+        ("vocabSize", info.vocab.into()),
+        ("contextLength", info.context.into()),
+        ("weightBytes", info.weight_bytes.into()),
+        ("dimensions", info.dimensions.into()),
+        ("prompts", object(info.prompts.iter().map(|(name, text)| (&name[..], text.clone().into())).collect())),
+    ])
 }

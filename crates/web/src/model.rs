@@ -2,13 +2,14 @@
 
 use std::{cell::RefCell, pin::pin};
 
-use blueshift::{CacheType, Draft, Options, Prompt, internal::Reading};
+use blueshift::{CacheType, Draft, Options, internal::Reading};
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
 use crate::{
     Failure, Result,
     abort::Abort,
+    input::Input,
     loader::reporter,
     memory,
     reply::Reply,
@@ -41,7 +42,7 @@ impl Model {
         })
     }
 
-    fn start(&self, request: &str, report: Function, aborted: Promise, after: Option<&Snapshot>) -> Result<Reply> {
+    fn start(&self, request: &Input, report: Function, aborted: Promise, after: Option<&Snapshot>) -> Result<Reply> {
         let Request { prompt, options, additions } = Request::parse(request)?;
         let options = self.apply(additions, options)?;
         let stream = match after {
@@ -91,13 +92,12 @@ impl Model {
         Ok(self.inner.decode(&Field::parse("tokenIds", ids)?.list(Field::whole)?)?)
     }
 
-    pub fn tokenize(&self, request: &str) -> Result<Vec<u32>> {
+    pub fn tokenize(&self, request: &Input) -> Result<Vec<u32>> {
         Ok(self.inner.tokenize(Request::parse(request)?.prompt)?.ids)
     }
 
-    /// The logits after `ids`, which the request's prompt has come to.
-    pub async fn logits(&self, ids: Vec<u32>, request: &str, aborted: Promise) -> Result<Vec<f32>> {
-        let (prompt, adapter) = (Prompt::ids(ids), Request::parse(request)?.additions.adapter);
+    pub async fn logits(&self, request: Input, aborted: Promise) -> Result<Vec<f32>> {
+        let Request { prompt, additions: Additions { adapter, .. }, .. } = Request::parse(&request)?;
         let logits = pin!(async {
             let Some((name, scale)) = adapter else { return self.inner.logits_async(prompt, go_on).await };
             let mut sequence = self.inner.sequence();
@@ -108,12 +108,12 @@ impl Model {
     }
 
     /// `report` is told how much of the prompt is read.
-    pub fn reply(&self, request: &str, report: Function, aborted: Promise) -> Result<Reply> {
+    pub fn reply(&self, request: &Input, report: Function, aborted: Promise) -> Result<Reply> {
         self.start(request, report, aborted, None)
     }
 
     #[wasm_bindgen(js_name = replyAfter)]
-    pub fn reply_after(&self, request: &str, report: Function, aborted: Promise, after: &Snapshot) -> Result<Reply> {
+    pub fn reply_after(&self, request: &Input, report: Function, aborted: Promise, after: &Snapshot) -> Result<Reply> {
         self.start(request, report, aborted, Some(after))
     }
 

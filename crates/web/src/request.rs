@@ -5,7 +5,7 @@ use std::mem;
 use blueshift::{Constraint, Message, Options, Prompt, ToolChoice};
 use serde_json::{Map, Value};
 
-use crate::{Failure, Result};
+use crate::{Failure, Result, input::Input};
 
 pub struct Request {
     pub prompt: Prompt,
@@ -14,9 +14,9 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn parse(json: &str) -> Result<Self> {
+    pub fn parse(input: &Input) -> Result<Self> {
         let (mut options, mut additions) = (Options::new(), Additions::default());
-        let prompt = prompt_with(json, &mut |field| match &field.name[..] {
+        let prompt = prompt_with(input, &mut |field| match &field.name[..] {
             "adapter" | "draft" => additions.set(field),
             _ => set(mem::take(&mut options), field).map(|next| options = next),
         })?;
@@ -50,9 +50,9 @@ impl Additions {
     }
 }
 
-/// `json` is `{ prompt, options }`. `other` takes the options that are not the prompt's.
-pub fn prompt_with(json: &str, other: &mut dyn FnMut(&Field) -> Result<()>) -> Result<Prompt> {
-    let request = Field::parse("the request", json)?;
+/// The JSON is `{ prompt, options }`. `other` takes the options that are not the prompt's.
+pub fn prompt_with(input: &Input, other: &mut dyn FnMut(&Field) -> Result<()>) -> Result<Prompt> {
+    let request = Field::parse("the request", &input.json())?;
     let given = request.get("options");
     let templated = given.get("useChatTemplate");
     let mut prompt = prompt(request.get("prompt"), templated.value.is_null() || templated.flag()?)?;
@@ -68,7 +68,7 @@ pub fn prompt_with(json: &str, other: &mut dyn FnMut(&Field) -> Result<()>) -> R
             _ => other(&field).map(|()| prompt)?,
         };
     }
-    Ok(prompt)
+    Ok(input.pictures()?.into_iter().fold(prompt, Prompt::picture))
 }
 
 fn tool_choice(field: &Field) -> Result<ToolChoice> {
@@ -156,7 +156,7 @@ fn set(options: Options, field: &Field) -> Result<Options> {
 
 /// A value, with what the caller knows it as.
 pub struct Field {
-    name: String,
+    pub name: String,
     pub value: Value,
 }
 
@@ -212,7 +212,7 @@ impl Field {
         Failure::input(format!("there is no option {:?}; check its spelling", self.name))
     }
 
-    fn mistake(&self, expected: &str) -> Failure {
+    pub fn mistake(&self, expected: &str) -> Failure {
         Failure::input(format!("{} is {:.80}, and must be {expected}", self.name, self.value.to_string()))
     }
 }

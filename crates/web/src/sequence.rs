@@ -10,6 +10,7 @@ use crate::{
     Failure, Result,
     abort::Abort,
     host::let_messages_in,
+    input::Input,
     model::Model,
     request::{self, Field},
 };
@@ -46,14 +47,14 @@ impl Sequence {
     }
 
     /// `gives` is `nothing`, `logits`, or how an embedding is pooled.
-    pub async fn read(&mut self, request: &str, gives: &str, aborted: Promise) -> Result<Vec<f32>> {
+    pub async fn read(&mut self, request: Input, gives: &str, aborted: Promise) -> Result<Vec<f32>> {
         let reading = match gives {
             "logits" => Reading::Logits,
             "last" => Reading::Embedding(Pooling::Last),
             "mean" => Reading::Embedding(Pooling::Mean),
             _ => Reading::Nothing,
         };
-        let prompt = request::prompt_with(request, &mut |option| Err(option.unknown()))?;
+        let prompt = request::prompt_with(&request, &mut |option| Err(option.unknown()))?;
         let values = pin!(self.0.read_async(&prompt, reading, go_on));
         Ok(Abort::new(aborted).unless(values).await.ok_or_else(Failure::aborted)??)
     }

@@ -3,12 +3,15 @@
 import type { Failure } from "../errors.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
 import type { ChatCompletion, ChatCompletionChunk } from "../openai.js";
+import type { Rgba } from "../pictures/decode.js";
+import type { Input } from "../pictures/gather.js";
 import type { Reading, Token } from "../protocol.js";
 import type { Quantized, Reader } from "../sources/source.js";
-import type { AdapterInfo, ModelInfo, Quantization, Result } from "../types.js";
+import type { AdapterInfo, Embedding, ModelInfo, Quantization, Relevance, Result } from "../types.js";
 
 export interface Files {
   gguf?: Reader;
+  mmproj?: Files;
   open(name: string): Promise<Reader | undefined>;
   discard(name: string): Promise<boolean>;
   sibling(name: string): Files;
@@ -25,6 +28,7 @@ export interface Loader {
   budget(bytes: number): void;
   prefixCache(bytes: number): void;
   deterministic(): void;
+  pictureTokens(most: number): void;
   quantize(type: Quantization): void;
   rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;
@@ -44,11 +48,13 @@ export interface Model {
   cacheBytes(tokens: number): number;
   encode(json: string): Uint32Array;
   decode(json: string): string;
-  tokenize(json: string): Uint32Array;
-  logits(ids: Uint32Array, json: string, aborted: Aborted): Promise<Float32Array>;
-  reply(json: string, report: Report, aborted: Aborted): Reply;
-  replyAfter(json: string, report: Report, aborted: Aborted, after: Snapshot): Reply;
-  complete(json: string, aborted: Aborted): Completion;
+  tokenize(input: Input<Rgba>): Uint32Array;
+  logits(input: Input<Rgba>, aborted: Aborted): Promise<Float32Array>;
+  embed(json: string, aborted: Aborted): Promise<Embedding[]>;
+  rerank(json: string, aborted: Aborted): Promise<Relevance[]>;
+  reply(input: Input<Rgba>, report: Report, aborted: Aborted): Reply;
+  replyAfter(input: Input<Rgba>, report: Report, aborted: Aborted, after: Snapshot): Reply;
+  complete(input: Input<Rgba>, aborted: Aborted): Completion;
   sequence(): Sequence;
   snapshotFromBytes(bytes: Uint8Array): Promise<Snapshot>;
   loadAdapter(name: string, files: Files): Promise<AdapterInfo>;
@@ -62,7 +68,7 @@ export interface Model {
 /** While it reads, none of its other methods may be called. */
 export interface Sequence {
   tokens(start: number): Uint32Array;
-  read(json: string, gives: Reading, aborted: Aborted): Promise<Float32Array>;
+  read(input: Input<Rgba>, gives: Reading, aborted: Aborted): Promise<Float32Array>;
   reset(): void;
   setAdapter(json: string): void;
   snapshot(): Snapshot;

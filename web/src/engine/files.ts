@@ -2,8 +2,9 @@
 
 import { unless } from "../abort.js";
 import { BlueshiftError, withCode } from "../errors.js";
-import type { CallerApi, DraftRequest } from "../protocol.js";
+import type { CallerApi, DraftRequest, Request } from "../protocol.js";
 import { openGiven } from "../sources/given.js";
+import { MMPROJ, withMmproj } from "../sources/mmproj.js";
 import { openPath } from "../sources/path.js";
 import { openRemote } from "../sources/remote.js";
 import { GGUF, type Kind, type Reader, type RemoteOptions, type Source } from "../sources/source.js";
@@ -29,6 +30,20 @@ export async function openSource(
     return [name, { size, read: (offset, length) => read({ loan: origin.loan, name, offset, length }) }];
   };
   return openGiven(origin.name, origin.format, new Map([...origin.sizes].map(reader)));
+}
+
+/** With its `mmproj` file, if it is given one. */
+export async function openModel(request: Request, access: Access, sha256: RemoteOptions["sha256"]): Promise<Source> {
+  const model = await openSource("model", request, access, sha256);
+  if (!request.mmproj) return model;
+  let mmproj: Source | undefined;
+  try {
+    mmproj = await openSource("model", { ...request, origin: request.mmproj, quantize: undefined }, access, sha256);
+    return withMmproj(model, mmproj);
+  } catch (error) {
+    await Promise.all([model.close(), mmproj?.close()]);
+    throw error;
+  }
 }
 
 export interface Shown {
@@ -65,5 +80,6 @@ export async function show(source: Source, instance: Instance, closed: AbortSign
 
   const files = folder("");
   if (source.format === "gguf") files.gguf = await files.open(GGUF);
+  if (source.hasMmproj) files.mmproj = { ...folder(MMPROJ), gguf: await files.open(MMPROJ + GGUF) };
   return { files, run, takeCause };
 }

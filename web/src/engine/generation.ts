@@ -2,6 +2,8 @@
 
 import type { ChatCompletionChunk } from "../openai.js";
 import type { Call } from "../peer.js";
+import type { Rgba } from "../pictures/decode.js";
+import type { Input } from "../pictures/gather.js";
 import type { Progress, Token } from "../protocol.js";
 import { aborted as abortError } from "../errors.js";
 import type { Result } from "../types.js";
@@ -23,10 +25,10 @@ const NOTHING: Result = {
   },
 };
 
-/** `snapshot` is asked at each start, since it may be freed while the grammar module is fetched. */
+/** `snapshot` is asked at each start, since it may be freed while pictures are decoded or the grammar module is fetched. */
 export async function generate(
   { model, target: { instance } }: Ready,
-  json: string,
+  input: Input<Rgba>,
   snapshot: () => Snapshot | undefined,
   aborted: Aborted,
   { emit }: Call<Progress | Token>,
@@ -35,7 +37,7 @@ export async function generate(
   const onPrefill: Report = (done, total) => report("prefill", done / total, {});
   const reply = await instance.grammars.provide(aborted, () => {
     const after = snapshot();
-    return after ? model.replyAfter(json, onPrefill, aborted, after) : model.reply(json, onPrefill, aborted);
+    return after ? model.replyAfter(input, onPrefill, aborted, after) : model.reply(input, onPrefill, aborted);
   });
   if (!reply) return NOTHING;
   let made = 0;
@@ -48,11 +50,11 @@ export async function generate(
 
 export async function complete(
   { model, target: { instance } }: Ready,
-  json: string,
+  input: Input<Rgba>,
   aborted: Aborted,
   { emit }: Call<"started" | ChatCompletionChunk>,
 ): ReturnType<Completion["finish"]> {
-  const completion = await instance.grammars.provide(aborted, () => model.complete(json, aborted));
+  const completion = await instance.grammars.provide(aborted, () => model.complete(input, aborted));
   if (!completion) throw abortError();
   if (completion.streamed) emit("started");
   await run(instance, completion, emit);

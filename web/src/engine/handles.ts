@@ -1,8 +1,10 @@
 // The sequences and snapshots that the caller holds, by their numbers.
 
 import { heeding } from "../abort.js";
+import { BlueshiftError } from "../errors.js";
 import type { HandleApi } from "../protocol.js";
 import type { Sequence, Snapshot } from "./bindings.js";
+import { withPixels } from "./pictures.js";
 import { memory, type Use } from "./use.js";
 
 /** The caller names only those that it has not freed. */
@@ -19,7 +21,9 @@ export class Handles {
     return this.#held.get(id) as Sequence;
   }
 
+  /** A reply that is slow to start may come for one that has been freed since. */
   snapshot(id: number): Snapshot {
+    if (!this.#held.has(id)) throw new BlueshiftError("invalid-input", "the snapshot was freed");
     return this.#held.get(id) as Snapshot;
   }
 
@@ -37,10 +41,12 @@ export class Handles {
 export function handleApi(use: Use, handles: Handles): HandleApi {
   return {
     createSequence: () => use((model) => handles.add(model.sequence())),
-    read: ({ id, json, gives, known }, { signal }) =>
+    read: ({ id, input, gives, known }, { signal }) =>
       use(async (_, ready) => {
         const sequence = handles.sequence(id);
-        const values = await heeding(signal, (aborted) => sequence.read(json, gives, aborted));
+        const values = await withPixels(input, ready, (input) =>
+          heeding(signal, (aborted) => sequence.read(input, gives, aborted)),
+        );
         return { values, added: sequence.tokens(known), memory: memory(ready) };
       }),
     reset: (id) => use(() => handles.sequence(id).reset()),

@@ -9,7 +9,7 @@ import type { Outcome, Quantized, Source } from "../sources/source.js";
 import type { Inspection, OnProgress, Phase } from "../types.js";
 import type { Model, Report } from "./bindings.js";
 import { startCpu, startGpu, type Host, type Target } from "./devices.js";
-import { openSource, type Access } from "./files.js";
+import { openModel, type Access } from "./files.js";
 import type { Instance } from "./instance.js";
 import { rehearse, type Rehearsal } from "./rehearsal.js";
 
@@ -17,6 +17,7 @@ import { rehearse, type Rehearsal } from "./rehearsal.js";
 const GPU_FAILURES: ErrorCode[] = ["no-gpu", "device-lost", "out-of-memory"];
 
 const NO_TOKENIZER = "The model has no tokenizer, so it takes and gives token ids only.";
+const NO_TOWER = "The quantised model has no vision tower; for pictures, give it mmproj or leave quantize out.";
 
 export interface Ready {
   request: Request;
@@ -58,7 +59,7 @@ export function downloadReport(report: OnProgress): DownloadReport {
 
 /** What follows a rehearsal. One download serves the GPU and, if that fails meanwhile, the CPU. */
 export class Loading {
-  /** Whether the files are still needed. Experts that come and go are read for as long as the model lives. */
+  /** Whether the files are still needed. Experts that come and go, and a vision tower, are read while the model lives. */
   readsOn = false;
   outcome?: Outcome;
   private isChecked = false;
@@ -102,8 +103,9 @@ export class Loading {
     const warnings = [warning, !model.hasTokenizer && NO_TOKENIZER].filter((warning) => typeof warning === "string");
     const [plan, loadTimeline] = [model.plan(), model.timeline()];
     if (!plan.whole) warnings.push(`The model does not fit its device, and so runs more slowly: ${plan.summary}.`);
+    if (first.info.sees && !last.info.sees) warnings.push(NO_TOWER);
     const facts = { info: last.info, device, contextLength: plan.contextLength, plan, loadTimeline, storage, warnings };
-    this.readsOn = plan.cachedExperts !== null;
+    this.readsOn = plan.cachedExperts !== null || last.info.sees;
     return { request, target, model, facts, takeCause: last.takeCause };
   }
 }
@@ -145,7 +147,7 @@ async function onBestDevice<T>(
     closed.addEventListener("abort", () => instance.end(closed.reason as BlueshiftError));
     try {
       closed.throwIfAborted();
-      source ??= await openSource("model", request, surroundings, () => new current.bindings.Sha256());
+      source ??= await openModel(request, surroundings, () => new current.bindings.Sha256());
       return await work(await rehearse(request, target, loading?.outcome?.successor ?? source, closed));
     } catch (error) {
       instance.end(withCode(error, "internal"));

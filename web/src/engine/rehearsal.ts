@@ -30,6 +30,7 @@ export async function rehearse(
   const { files, run, takeCause } = await show(source, instance, closed);
   const { context, cacheType, quantize, memory, prefixCache, deterministic } = request;
   const loader = new instance.bindings.Loader(files, device.threads ?? 1, cacheType, context, memoryBytes);
+  loader.pictureTokens(request.pictureTokens);
   if (gpu) loader.useGpu(gpu);
   if (memory) loader.budget(memory);
   if (prefixCache !== undefined) loader.prefixCache(prefixCache);

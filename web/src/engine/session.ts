@@ -2,12 +2,16 @@
 
 import { heeding } from "../abort.js";
 import { aborted, BlueshiftError } from "../errors.js";
+import type { Rgba } from "../pictures/decode.js";
+import type { Input } from "../pictures/gather.js";
 import type { EngineApi } from "../protocol.js";
 import type { Source } from "../sources/source.js";
 import { additionApi } from "./additions.js";
+import type { Aborted, Model } from "./bindings.js";
 import { complete, generate } from "./generation.js";
 import { handleApi, Handles } from "./handles.js";
 import { inspect, load, type Ready, type Surroundings } from "./loading.js";
+import { withPixels } from "./pictures.js";
 import { memory, reporter, type Use } from "./use.js";
 
 export function createSession(host: Omit<Surroundings, "closed" | "closeLater">): EngineApi {
@@ -24,6 +28,14 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
       .run(() => work(loaded.model, loaded))
       .catch((error: BlueshiftError) => Promise.reject(loaded.takeCause() ?? error));
   };
+  const useWith = <T>(input: Input, work: (input: Input<Rgba>, ready: Ready) => T | Promise<T>) =>
+    use((_, ready) => withPixels(input, ready, (decoded) => work(decoded, ready)));
+  const forTexts = <T>(signal: AbortSignal, work: (model: Model, aborted: Aborted) => Promise<T>) =>
+    use(async (model, ready) => {
+      const results = await heeding(signal, (aborted) => work(model, aborted));
+      if (signal.aborted) throw aborted();
+      return { results, memory: memory(ready) };
+    });
 
   return {
     ...handleApi(use, handles),
@@ -33,26 +45,28 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
       ready = await (opening = load(request, surroundings, reporter(emit)));
       return { ...ready.facts, memory: memory(ready) };
     },
-    generate: ({ json, after }, call) =>
-      use(async (_, ready) => {
+    generate: ({ input, after }, call) =>
+      useWith(input, async (input, ready) => {
         const snapshot = () => (after === undefined ? undefined : handles.snapshot(after));
-        const result = await heeding(call.signal, (aborted) => generate(ready, json, snapshot, aborted, call));
+        const result = await heeding(call.signal, (aborted) => generate(ready, input, snapshot, aborted, call));
         return { result, memory: memory(ready, result.usage.totalTokens) };
       }),
-    complete: (json, call) =>
-      use(async (_, ready) => {
-        const ending = await heeding(call.signal, (aborted) => complete(ready, json, aborted, call));
+    complete: (input, call) =>
+      useWith(input, async (input, ready) => {
+        const ending = await heeding(call.signal, (aborted) => complete(ready, input, aborted, call));
         return { ...ending, memory: memory(ready, ending.result.usage.totalTokens) };
       }),
-    logits: (json, { signal }) =>
-      use(async (model, ready) => {
-        const ids = model.tokenize(json);
-        const logits = await heeding(signal, (aborted) => model.logits(ids, json, aborted));
+    logits: (input, { signal }) =>
+      useWith(input, async (input, ready) => {
+        const ids = ready.model.tokenize(input);
+        const logits = await heeding(signal, (aborted) => ready.model.logits(input, aborted));
         if (signal.aborted) throw aborted();
         return { ids, logits, memory: memory(ready, ids.length) };
       }),
+    embed: (json, { signal }) => forTexts(signal, (model, aborted) => model.embed(json, aborted)),
+    rerank: (json, { signal }) => forTexts(signal, (model, aborted) => model.rerank(json, aborted)),
     keepExperts: (json) => use((model, ready) => model.keepExperts(json).then(() => memory(ready))),
-    tokenize: (json) => use((model) => model.tokenize(json)),
+    tokenize: (input) => useWith(input, (input, { model }) => model.tokenize(input)),
     encode: (json) => use((model) => model.encode(json)),
     decode: (json) => use((model) => model.decode(json)),
     async close() {

@@ -4,6 +4,7 @@ import { BlueshiftError, messageOf } from "../errors.js";
 import type { ModelSource, RangeReader } from "../types.js";
 import { isNamedManifest, PEFT_SETTINGS } from "./adapter.js";
 import { isNamedGguf } from "./address.js";
+import { isNamedMmproj } from "./mmproj.js";
 import { endingOf, ggufPath, isLaterPart } from "./parts.js";
 import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
 import { GGUF, type Reader, type Source } from "./source.js";
@@ -12,6 +13,8 @@ export interface Gathered {
   name: string;
   format: Source["format"];
   files: Map<string, Blob | RangeReader>;
+  /** The vision tower of a GGUF model, if just one was given with it. */
+  mmproj?: Blob | RangeReader;
 }
 
 type Entry = [path: string, file: Blob | RangeReader];
@@ -24,7 +27,7 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
   const entries = visibleEntries(source);
   if (entries.length === 0) throw invalid("no file was given; choose a GGUF file or a model's folder");
 
-  const ggufs = entries.filter(([path]) => isNamedGguf(path) && !baseName(path).includes("mmproj"));
+  const ggufs = entries.filter(([path]) => isNamedGguf(path) && !isNamedMmproj(path));
   const paths = entries.map(([path]) => path);
   const foldersWith = (pattern: RegExp) => new Set(paths.filter((path) => pattern.test(path)).map(folderOf));
   const [configs, manifests] = [foldersWith(/(^|\/)config\.json$/), foldersWith(/(^|\/)manifest\.json$/)];
@@ -35,7 +38,10 @@ export function gather(source: Exclude<ModelSource, string | URL>): Gathered {
     (root) => !sharded.includes(root) && sharded.some((other) => parentOf(other) === parentOf(root)),
   );
   const whole = borrowers.length > 0 ? borrowers : [...sharded, ...[...configs].filter((root) => weighted.has(root))];
-  if (whole.length === 0 && ggufs.length > 0) return gatherGguf(ggufs);
+  if (whole.length === 0 && ggufs.length > 0) {
+    const towers = entries.filter(([path]) => isNamedGguf(path) && isNamedMmproj(path));
+    return { ...gatherGguf(ggufs), ...(towers.length === 1 && { mmproj: towers[0]![1] }) };
+  }
 
   const candidates = [...new Set(whole.length > 0 ? whole : [...configs, ...manifests])];
   const root = candidates.sort((a, b) => a.length - b.length)[0];
@@ -83,6 +89,12 @@ export function gatherAdapter(source: Exclude<ModelSource, string | URL>): Gathe
   const inside = entries.filter(([path]) => path.startsWith(root));
   const files = new Map(inside.map(([path, file]) => [nameInside(path), file]));
   return { name: root.slice(0, -1) || "the given files", format: "folder", files };
+}
+
+export function gatherMmproj(source: Exclude<ModelSource, string | URL>): Gathered {
+  const entries = isFile(source) ? [[nameOf(source), source] satisfies Entry] : visibleEntries(source);
+  if (entries.length !== 1) throw invalid(`mmproj is ${entries.length} files, and must be one GGUF file`);
+  return single(entries[0]!);
 }
 
 /** One GGUF file, or the parts of one model. If the first part is absent, the engine says so. */

@@ -3,6 +3,7 @@
 import { BlueshiftError } from "../errors.js";
 import { type HubAddress, isNamedGguf } from "./address.js";
 import { type Client, collect, type Reply } from "./http.js";
+import { isNamedMmproj } from "./mmproj.js";
 import { ggufPath, isLaterPart, unsplit } from "./parts.js";
 import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
 import { keyOf, type Origin, RemoteFile } from "./remote-file.js";
@@ -79,8 +80,9 @@ export function chooseGguf(names: string[], repository: string, tag: string | un
   const isRdrr = names.includes(RDRR_MANIFEST) && names.some(isNamedShard);
   const isFolder = isRdrr || names.some((name) => name.endsWith(".safetensors"));
   if (!tag && (isFolder || !names.some(isNamedGguf))) return undefined;
-  // Projectors for pictures are GGUF files too.
-  const all = names.filter((name) => isNamedGguf(name) && !name.includes("mmproj") && !isLaterPart(name)).sort();
+  // Vision towers are GGUF files too, and are meant only by a tag that says so.
+  const isMeant = (name: string) => isNamedMmproj(name) === isNamedMmproj(tag ?? "");
+  const all = names.filter((name) => isNamedGguf(name) && isMeant(name) && !isLaterPart(name)).sort();
   // The name is the tag, or ends in it as a word: `F16` is not `BF16`. The number of a part may follow.
   // The plainest name wins.
   const ending = `${(tag ?? DEFAULT_GGUF).toLowerCase().replace(/\.gguf$/, "")}.gguf`;

@@ -40,6 +40,8 @@ export interface Source {
   readonly format: "gguf" | "folder";
   /** Whether these files are already the quantised form that was asked for. */
   readonly isQuantized?: boolean;
+  /** Whether a vision tower's file comes with them, as `mmproj.ts` names it. */
+  readonly hasMmproj?: boolean;
   /**
    * `undefined` if the model has no such file. Opening reads none of it. Readers stay valid until `close`.
    * A file of a folder beside the model's own is `../folder/name`.

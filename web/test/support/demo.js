@@ -74,6 +74,10 @@ export function controls(page) {
     ready,
     send,
     reply,
+    async attach(files) {
+      const [chooser] = await Promise.all([page.waitForEvent("filechooser"), button("Attach a picture").click()]);
+      await chooser.setFiles(files);
+    },
     async load() {
       await button("Load model").click();
       await ready();

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { cpSync, createWriteStream, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 
 export const ROOT = resolve(import.meta.dirname, "../../..");
@@ -68,17 +68,22 @@ export function converted(name, type) {
 }
 
 /** A folder with SmolLM2, which is downloaded once. */
-export async function smollm2() {
-  const folder = join(TARGET, "smollm2");
-  mkdirSync(folder, { recursive: true });
-  const texts = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"];
-  for (const name of [...texts.map((name) => `${name}.json`), "model.safetensors"]) {
+export const smollm2 = () => download(SMOLLM2, join(TARGET, "smollm2"), ["generation_config.json"]);
+
+/** The same for an embedder or a reranker, within `published`. */
+export function published(id) {
+  const modules = ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"];
+  return download(id, join(TARGET, "published", id), id.startsWith("cross-encoder/") ? [] : modules);
+}
+
+async function download(id, folder, more) {
+  const texts = ["config", "special_tokens_map", "tokenizer", "tokenizer_config"];
+  for (const name of [...texts.map((name) => `${name}.json`), ...more, "model.safetensors"]) {
     const [file, partial] = [join(folder, name), join(folder, `${name}.${process.pid}.partial`)];
     if (existsSync(file)) continue;
-    const response = await fetch(
-      `${process.env.HF_ENDPOINT ?? "https://huggingface.co"}/${SMOLLM2}/resolve/main/${name}`,
-    );
+    const response = await fetch(`${process.env.HF_ENDPOINT ?? "https://huggingface.co"}/${id}/resolve/main/${name}`);
     assert.ok(response.ok, `the Hub answered ${response.status} for ${name}`);
+    mkdirSync(dirname(file), { recursive: true });
     await pipeline(response.body, createWriteStream(partial));
     renameSync(partial, file);
   }

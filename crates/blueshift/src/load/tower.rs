@@ -29,7 +29,8 @@ impl Loader {
             config.filter(|own| own.embedder.is_none()).and_then(|own| Some((own.sight?, own.hidden)))?;
         let remedy = match files {
             Files::Folder(_) => "use a Hugging Face folder that has one",
-            Files::Gguf(_) => "put its mmproj file beside it, or name that",
+            Files::Gguf(_) if cfg!(feature = "native") => "put its mmproj file beside it, or name that",
+            Files::Gguf(_) => "give it its mmproj file",
         };
         let absent = format!("the model has no vision tower, so it cannot see pictures; {remedy}");
         let late = self.source.find_mmproj(files).ok_or_else(|| Error::new(ErrorKind::Unsupported, absent));
