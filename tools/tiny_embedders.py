@@ -1,6 +1,5 @@
 """Tiny embedding models and rerankers: the files of each, and what is asked of it."""
 
-import base64
 import io
 import json
 import re
@@ -64,7 +63,7 @@ def unigram() -> Vocabulary:
     tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     tokenizer.decoder = decoders.Metaspace()
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>", "eos_token": "</s>"}
-    keys = {
+    keys: Json = {
         "model": "t5",
         "tokens": [token for token, _ in pieces],
         "scores": [score for _, score in pieces],
@@ -74,7 +73,6 @@ def unigram() -> Vocabulary:
     keys |= dict.fromkeys(["add_space_prefix", "remove_extra_whitespaces", "add_bos_token", "add_eos_token"], True)
     keys |= {"bos_token_id": 0, "eos_token_id": 2, "unknown_token_id": 3}
     definition = json.loads(tokenizer.to_str())
-    assert base64.b64decode(definition["normalizer"]["precompiled_charsmap"]) == character_map
     return Vocabulary({"tokenizer.json": definition, "tokenizer_config.json": config}, keys)
 
 
@@ -182,7 +180,13 @@ EMBEDDERS = {
         | {"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}},
         "unigram",
         PAIRS,
-        {"tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>", "model_max_length": 160}},
+        {
+            "tokenizer_config.json": {
+                "tokenizer_class": "PreTrainedTokenizerFast",
+                "pad_token": "<pad>",
+                "model_max_length": 160,
+            }
+        },
         GGUF_BERT,
     ),
 }

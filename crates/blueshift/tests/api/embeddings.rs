@@ -57,7 +57,8 @@ fn check_tiny_models(path: Path) {
     };
     for case in embedders().filter(is_due) {
         let model = path.loader(source(case.files())).load().unwrap();
-        assert_runs(&format!("{} on {path:?}", case.name), &model, &case.runs, bound);
+        let what = format!("{} on {path:?}", case.name);
+        println!("{what}: {:.1e}", assert_runs(&what, &model, &case.runs, bound));
     }
 }
 

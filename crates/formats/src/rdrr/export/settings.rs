@@ -212,6 +212,7 @@ pub(super) fn beyond_doppler(config: &Config, items: &[Item], manifest: &Map<Str
         ),
         ("its activation", config.activation == Activation::Gelu),
         ("its pooling", config.embedder.as_ref().is_some_and(|own| postprocessor(own, config.hidden, items).is_none())),
+        ("its window on both sides", config.bidirectional && local.is_some()),
         ("the biases of its convolutions", config.conv_bias),
         ("its weight types", !items.iter().all(is_read)),
         ("its lack of an end token", !manifest.contains_key("eos_token_id") && config.embedder.is_none()),
