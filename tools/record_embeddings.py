@@ -114,7 +114,9 @@ def record_tiny() -> None:
 
 
 def record_published() -> None:
-    runs = {name: answer(name, {"texts": SENTENCES} | run, 6 if "query" in run else 4) for name, run in PUBLISHED.items()}
+    runs = {
+        name: answer(name, {"texts": SENTENCES} | run, 6 if "query" in run else 4) for name, run in PUBLISHED.items()
+    }
     write_json(DATA / "embedders" / "published.json", runs)
 
 
