@@ -18,6 +18,8 @@
 //! - A model that does not fit its device is spread out by a [`MemoryPlan`], and [`Model::memory`] reports what it holds.
 //! - [`Model::stream`], [`Model::generate`] and [`Model::chat`] answer a [`Prompt`] under some [`Options`].
 //!   A [`Reply`] says why it ended, and what it took in tokens and time.
+//! - [`Model::embed`] turns texts into vectors, and [`Model::rerank`] scores them against a query.
+//! - A [`Picture`] goes with a prompt or a [`Message`], for a model that sees.
 //! - A [`Constraint`] makes a reply fit a JSON Schema, a regular expression or a grammar.
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
 //! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
@@ -37,13 +39,14 @@
 //! - `gpu`: the GPU back end, through `wgpu`.
 //! - `grammar`: constraints, through `llguidance`.
 //! - `native`: all that needs an operating system: paths, downloads, threads, the clock, and the calls that block.
-//!   What is left compiles for `wasm32-unknown-unknown`.
+//!   It also decodes picture files. What is left compiles for `wasm32-unknown-unknown`.
 
 mod adapter;
 mod cache;
 mod constraint;
 mod convert;
 mod draft;
+mod embedding;
 mod engine;
 mod error;
 pub mod family;
@@ -53,6 +56,7 @@ mod memory;
 mod model;
 pub mod openai;
 mod options;
+mod picture;
 mod progress;
 mod prompt;
 mod reply;
@@ -64,6 +68,7 @@ mod snapshot;
 mod store;
 mod stream;
 mod tokenizer;
+mod vision;
 mod writer;
 
 pub use adapter::AdapterInfo;
@@ -76,6 +81,7 @@ pub use convert::WeightType;
 #[cfg(feature = "native")]
 pub use convert::{Converted, Converter};
 pub use draft::Draft;
+pub use embedding::{EmbedOptions, Embedding, Pooling, Purpose, Relevance, RerankOptions};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;
@@ -85,11 +91,12 @@ pub use load::{
 pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;
+pub use picture::Picture;
 pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, ToolCall, ToolCallPiece, Usage};
 pub use sampling::Logprobs;
-pub use sequence::{Pooling, Sequence};
+pub use sequence::Sequence;
 pub use snapshot::Snapshot;
 #[cfg(feature = "native")]
 pub use store::{Removed, Store, StoredModel};
@@ -107,6 +114,7 @@ pub mod internal {
     pub use crate::{
         adapter::is_adapter,
         convert::Conversion,
+        embedding::Input,
         host::{Host, Machine},
         load::{Files, verified},
         schedule::Activity,

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use crate::{
-    Error, ErrorKind, Model, Prompt, Result, Snapshot,
+    Error, Model, Pooling, Prompt, Result, Snapshot,
+    embedding::Pool,
     engine::{Adaptation, Pin},
-    schedule::{Goal, Request, Reuse, Want},
+    schedule::{Goal, Request, Reuse, Text, Want},
 };
 
 /// Some tokens, and what a model has made of them. Each call goes on from where the last one ended.
@@ -28,22 +29,11 @@ pub struct Sequence(State);
 /// What a sequence and a snapshot hold.
 pub(crate) struct State {
     pub model: Model,
-    pub tokens: Vec<u32>,
+    pub text: Text,
     pub pin: Pin,
     pub adapter: Option<Adaptation>,
     /// See [`Origin::import`](crate::cache::Origin::import).
     pub import: Option<u64>,
-}
-
-/// How the hidden states of several tokens become one embedding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pooling {
-    /// The last token's.
-    #[default]
-    Last,
-    /// The mean of all.
-    Mean,
 }
 
 /// What a call on a sequence gives.
@@ -96,7 +86,7 @@ impl Sequence {
 impl Sequence {
     /// All that it has read.
     pub fn tokens(&self) -> &[u32] {
-        &self.0.tokens
+        &self.0.text.tokens
     }
 
     /// Goes back to no tokens. The adapter stays.
@@ -135,27 +125,25 @@ impl Sequence {
         reading: Reading,
         go_on: impl AsyncFn() -> bool,
     ) -> Result<Vec<f32>> {
-        let State { model, tokens: before, .. } = &self.0;
-        let (tokens, marks, _) = model.extend(before, prompt)?;
+        let (model, before) = (&self.0.model, self.tokens());
+        let (text, marks, _) = model.extend(&self.0.text, prompt)?;
+        let tokens = &text.tokens;
         if tokens.len() == before.len() {
             return Err(Error::empty_prompt());
         }
-        let (first, want) = match reading {
-            Reading::Nothing => (tokens.len(), Want::Logits),
-            Reading::Logits => (tokens.len() - 1, Want::Logits),
-            Reading::Embedding(Pooling::Last) => (tokens.len() - 1, Want::Hidden),
-            Reading::Embedding(Pooling::Mean) => (before.len(), Want::Hidden),
+        let (pooling, want) = match reading {
+            Reading::Embedding(pooling) => (pooling, Want::Hidden),
+            Reading::Nothing | Reading::Logits => (Pooling::Last, Want::Logits),
         };
-        let (mut mean, share) = (Vec::new(), 1.0 / (tokens.len() - first) as f32);
+        let mut pool = Pool::new(pooling, before.len()..tokens.len());
+        let first = if matches!(reading, Reading::Nothing) { tokens.len() } else { pool.rows.start };
         let mut add = |mut row: Vec<f32>| {
             model.0.final_norm.iter().filter(|_| want == Want::Hidden).for_each(|norm| norm.apply(&mut row));
-            // Adding to −0 changes no bit.
-            mean.resize(row.len(), -0.0);
-            mean.iter_mut().zip(row).for_each(|(mean, value)| *mean += share * value);
+            pool.add(&row);
         };
-        self.0.compute(tokens.clone(), marks, Goal::Read { first, want }, go_on, &mut add).await?;
-        self.0.tokens = tokens;
-        Ok(mean)
+        self.0.compute(text.clone(), marks, Goal::Read { first, want }, go_on, &mut add).await?;
+        self.0.text = text;
+        Ok(pool.finish())
     }
 }
 
@@ -168,33 +156,27 @@ impl Model {
 
 impl State {
     pub fn new(model: &Model) -> Self {
-        Self { model: model.clone(), tokens: Vec::new(), pin: model.0.engine.pin(), adapter: None, import: None }
+        Self { model: model.clone(), text: Text::default(), pin: model.0.engine.pin(), adapter: None, import: None }
     }
 
     fn fork(&self) -> Self {
-        let Self { model, tokens, pin, adapter, import } = self;
-        Self {
-            model: model.clone(),
-            tokens: tokens.clone(),
-            pin: pin.fork(),
-            adapter: adapter.clone(),
-            import: *import,
-        }
+        let Self { model, text, pin, adapter, import } = self;
+        Self { model: model.clone(), text: text.clone(), pin: pin.fork(), adapter: adapter.clone(), import: *import }
     }
 
-    /// Has the pin hold `tokens`.
+    /// Has the pin hold `text`.
     pub async fn compute(
         &self,
-        tokens: Vec<u32>,
+        text: Text,
         marks: Vec<usize>,
         goal: Goal,
         go_on: impl AsyncFn() -> bool,
         each: &mut dyn FnMut(Vec<f32>),
     ) -> Result<()> {
-        let mut request = Request::new(tokens, Reuse::Extend(self.pin.id), goal);
+        let mut request = Request::new(text, Reuse::Extend(self.pin.id), goal);
         (request.marks, request.origin.import) = (marks, self.import);
         let is_done = self.model.0.engine.submit(request, self.adapter.clone()).read(go_on, each).await?;
-        is_done.then_some(()).ok_or_else(|| Error::new(ErrorKind::Cancelled, "the call was cancelled"))
+        is_done.then_some(()).ok_or_else(Error::cancelled)
     }
 }
 
@@ -216,7 +198,7 @@ impl FinalNorm {
         Ok(Some(Self { factors: norm.factors().await.map_err(|error| Error::read(&error))?, eps: norm.eps }))
     }
 
-    fn apply(&self, row: &mut [f32]) {
+    pub fn apply(&self, row: &mut [f32]) {
         let scale = (row.iter().map(|x| x * x).sum::<f32>() / row.len() as f32 + self.eps).sqrt().recip();
         row.iter_mut().zip(&self.factors).for_each(|(x, factor)| *x *= scale * factor);
     }

@@ -10,7 +10,7 @@ use crate::{
     adapters::Adapters,
     attention::{Entries, Heads, Layer, Turns, Writer},
     kernels::{Kernels, Operands, interrupted},
-    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by},
+    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by, sum},
     pool::Pool,
     program::{Op, Program, locate},
     recurrent::Recurrence,
@@ -128,7 +128,7 @@ impl Executor {
         match &program.nodes[index].op {
             Op::Embed { table, scale, by_position } => pool.rows(out, table[0].cols, |row, out| {
                 let id = match step.rows[row].token {
-                    _ if *by_position => step.rows[row].position,
+                    _ if *by_position => step.rows[row].position[0],
                     Token::Id(id) => id,
                     Token::Cell(cell) => cells[cell as usize],
                 };
@@ -137,12 +137,17 @@ impl Executor {
                 segment.decode_row(row, out);
                 out.iter_mut().for_each(|value| *value *= scale);
             }),
+            &Op::Supply { x, start, adds } => edit(x, &|row, out| {
+                let Some(first) = step.rows[row].vector else { return };
+                let own = &step.vectors[first + start..][..x.width];
+                if adds { add_to(out, own) } else { out.copy_from_slice(own) }
+            }),
             Op::Norm { x, norm, add } => edit(*x, &|row, out| {
                 out.chunks_exact_mut(norm.factors.len()).for_each(|head| kernels.normalize(norm, head));
                 add.inspect(|&add| add_to(out, view(add).row(row)));
             }),
             Op::LayerNorm { x, norm, bias } => edit(*x, &|_, out| {
-                let mean = out.iter().sum::<f32>() / out.len() as f32;
+                let mean = sum(out) / out.len() as f32;
                 out.iter_mut().for_each(|x| *x -= mean);
                 kernels.normalize(norm, out);
                 add_to(out, bias);

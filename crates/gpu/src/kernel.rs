@@ -8,7 +8,9 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 use crate::state::Growing;
 
 macro_rules! shaders {
-    ($($name:literal)*) => { [$((concat!($name, ".wgsl"), include_str!(concat!("shaders/", $name, ".wgsl")))),*] };
+    ($($name:literal)*) => {
+        [$((concat!($name, ".wgsl"), include_str!(concat!(env!("OUT_DIR"), "/", $name, ".wgsl")))),*]
+    };
 }
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -16,9 +18,10 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     let sources = shaders!(
-        "adjust" "combine" "conv" "decode" "delta" "dots" "draw" "elementwise" "embed" "epilogue" "formats" "heads" "join"
-        "macros" "mail" "mask" "matmul" "matmul_thin" "matmul_units" "matvec" "mix" "norm" "peaks" "planes" "post" "prefill" "prefill_units" "ranks"
-        "reduce" "route" "scan" "shelf" "sort" "spans" "step" "store" "units"
+        "adjust" "combine" "conv" "decode" "delta" "dots" "draw" "elementwise" "embed" "epilogue" "formats" "heads"
+        "join" "macros" "mail" "mask" "matmul" "matmul_thin" "matmul_units" "matvec" "mix" "norm" "peaks" "planes"
+        "post" "prefill" "prefill_units" "ranks" "reduce" "route" "scan" "shelf" "sort" "spans" "step" "store"
+        "supply" "units"
     );
     for (name, source) in sources {
         templates.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));

@@ -1,5 +1,7 @@
 //! Writes a step as the words that `step.wgsl` declares.
 
+use std::ops::Range;
+
 use blueshift_graph::{Graph, PAGE_TOKENS, Rope, Rows, Sample, Step, Token};
 use minijinja::{Value, context};
 
@@ -11,9 +13,11 @@ pub const MAX_OUTPUTS: usize = 64;
 pub const NONE: u32 = u32::MAX;
 
 const OUTPUT_WORDS: usize = 19;
-const COUNTS: usize = 3;
+/// The first of the two words that hold [`Shape::attending`].
+pub const ATTENDING: usize = 3;
+const COUNTS: usize = ATTENDING + 2;
 const HEADER_WORDS: usize = COUNTS + MAX_OUTPUTS * OUTPUT_WORDS;
-const FIXED_FIELDS: usize = 8;
+const FIXED_FIELDS: usize = 9;
 /// The field in which the record of row `n` has the first row of sequence `n`.
 const FIRST_ROW: usize = 7;
 
@@ -21,6 +25,8 @@ const FIRST_ROW: usize = 7;
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub rows: usize,
+    /// The rows for which an encoder's attention is computed: all, unless that would take too long at once.
+    pub attending: Range<usize>,
     pub sequences: usize,
     pub outputs: usize,
     /// Whether every sequence has a single row, as in decode.
@@ -44,6 +50,7 @@ impl Shape {
         let mut samples = step.outputs.iter().filter_map(|output| output.sample.as_ref());
         Self {
             rows: step.rows.len(),
+            attending: 0..step.rows.len(),
             sequences: step.sequences.len(),
             outputs: step.outputs.len(),
             lone_rows: step.rows.len() == step.sequences.len(),
@@ -113,12 +120,13 @@ impl Encoder {
         let row_words = self.row_words();
         self.words.clear();
         self.words.resize(HEADER_WORDS + step.rows.len() * row_words, 0);
-        let counts = [step.rows.len(), step.outputs.len(), step.sequences.len()];
+        let counts = [step.rows.len(), step.outputs.len(), step.sequences.len(), 0, step.rows.len()];
         self.words[..COUNTS].copy_from_slice(&counts.map(|count| count as u32));
         for row in (0..step.rows.len()).chain(step.outputs.iter().map(|output| output.row)) {
             let owner = &step.sequences[step.sequences.partition_point(|sequence| sequence.rows.end <= row)];
             self.words.extend(owner.adapter.map_or([NONE, 0], |adapter| [adapter.number, adapter.scale.to_bits()]));
         }
+        let [vectors, _] = self.append(step.vectors.iter().map(|value| value.to_bits()));
 
         for (number, sequence) in step.sequences.iter().enumerate() {
             let tables: Vec<_> =
@@ -134,8 +142,9 @@ impl Encoder {
                     end,
                     slots.read.unwrap_or(NONE),
                     slots.write,
-                    row.position,
+                    row.position[0],
                     0,
+                    row.vector.map_or(NONE, |first| vectors + first as u32),
                 ];
                 let pages = tables
                     .iter()

@@ -8,12 +8,14 @@ mod batching;
 mod constraints;
 mod conversations;
 mod converting;
+mod embeddings;
 mod families;
 mod loading;
 mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
 mod openai;
+mod pictures;
 mod rdrr;
 mod reference;
 mod replies;

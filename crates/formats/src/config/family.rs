@@ -8,6 +8,7 @@ use crate::{Error, Result, error::Quoted};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Family {
+    Bert,
     DeepSeekV2,
     DeepSeekV3,
     Gemma,
@@ -25,6 +26,8 @@ pub enum Family {
     Qwen2,
     Qwen3,
     Qwen3Moe,
+    Qwen3Vl,
+    Qwen3VlMoe,
     Qwen35,
     Qwen35Moe,
     SmolLm3,
@@ -32,6 +35,7 @@ pub enum Family {
 
 /// RDRR manifests store these, so none may change.
 const NAMES: &[(&str, Family)] = &[
+    ("bert", Family::Bert),
     ("deepseek_v2", Family::DeepSeekV2),
     ("deepseek_v3", Family::DeepSeekV3),
     ("gemma", Family::Gemma),
@@ -48,6 +52,8 @@ const NAMES: &[(&str, Family)] = &[
     ("qwen2", Family::Qwen2),
     ("qwen3", Family::Qwen3),
     ("qwen3_moe", Family::Qwen3Moe),
+    ("qwen3_vl", Family::Qwen3Vl),
+    ("qwen3_vl_moe", Family::Qwen3VlMoe),
     ("qwen3_5", Family::Qwen35),
     ("qwen3_5_moe", Family::Qwen35Moe),
     ("smollm3", Family::SmolLm3),

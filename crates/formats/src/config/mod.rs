@@ -4,17 +4,22 @@
 //! of every activation fits in 32 bits, and its numbers are finite.
 
 mod check;
+mod embedder;
 mod experts;
 mod family;
 mod layer;
 mod rope;
+mod sight;
 
-pub(crate) use check::{MAX_HEAD_DIM, layer_count};
+pub(crate) use check::{MAX_HEAD_DIM, layer_count, positive, size};
+pub(crate) use embedder::prompts;
+pub use embedder::{Dense, Embedder, Pooling, Squash};
 pub use experts::{ExpertGroups, Experts, Scoring};
 pub use family::Family;
 pub use layer::{DeltaNet, Latent, Layer, Scan};
 pub(crate) use rope::yarn_gain;
 pub use rope::{Rope, RopeScaling, Yarn};
+pub use sight::Sight;
 
 /// Everything besides the weights that decides what a model computes. By default every option is off.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,6 +70,12 @@ pub struct Config {
     pub conv_bias: bool,
     /// The bound that a tanh puts on the logits.
     pub logit_cap: Option<f32>,
+    /// Whether a token also sees those after it. A window then reaches half its size to each side.
+    pub bidirectional: bool,
+    /// Set if the model is for embeddings or scores, as every bidirectional one is.
+    pub embedder: Option<Embedder>,
+    /// How it takes pictures, if its family does.
+    pub sight: Option<Sight>,
 }
 
 impl Config {

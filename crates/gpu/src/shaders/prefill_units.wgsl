@@ -35,7 +35,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     let table = field(row, {{ table_at }}u);
     let index = field(row, INDEX);
     let oldest = first_visible(index);
-    let newest = index + rows - 1u;
+    let last_own = index + rows - 1u;
+    let newest = last_visible(last_own, index + field(row, SEQUENCE_END) - row - 1u);
     {% for u in range(loads) %}var key{{ u }}: Cached; var value{{ u }}: Cached; {% endfor %}
     { {{ fetch("oldest / ROUND * ROUND") }} }
 
@@ -53,7 +54,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
 
     let query = first_query + thread % 16u;
     let half = thread / 16u % 2u;
-    let own = min(index + query / TILE_HEADS, newest);
+    let own = min(index + query / TILE_HEADS, last_own);
+    let last_seen = last_visible(own, newest);
     let sunk = sink(first_head + query % TILE_HEADS);
     var peak = sunk.x;
     var mass = select(0.0, sunk.y, half == 0u);
@@ -81,8 +83,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
 
         var highest = MASKED;
         {% for j in range(round // 8) %}
-        let ages{{ j }} = own - round - half * (ROUND / 2u) - vec4u(0, 1, 2, 3) - {{ 4 * j }}u;
-        let seen{{ j }} = ages{{ j }} <= vec4u(own - first_visible(own));
+        let ages{{ j }} = last_seen - round - half * (ROUND / 2u) - vec4u(0, 1, 2, 3) - {{ 4 * j }}u;
+        let seen{{ j }} = ages{{ j }} <= vec4u(last_seen - first_visible(own));
         let dots_{{ j }} = scores[query * SCORE_LINE + half * (ROUND / 8u) + {{ j }}u];
         let scores{{ j }} = select(vec4f(MASKED), vec4f({% for c in "xyzw" %}capped(dots_{{ j }}.{{ c }}), {% endfor %}), seen{{ j }});
         {% for c in "xyzw" %}highest = max(highest, scores{{ j }}.{{ c }}); {% endfor %}

@@ -3,11 +3,12 @@
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     const TILE_ROWS = {{ tile_rows }}u;
-    var row = (group.y - step.sequences) * TILE_ROWS;
+    let first = step.attending[0];
+    var row = first + (group.y - step.sequences) * TILE_ROWS;
     if group.y < step.sequences {
         row = field(group.y, FIRST_ROW);
-        if row % TILE_ROWS == 0u { return; }
+        if row < first || row >= step.attending[1] || (row - first) % TILE_ROWS == 0u { return; }
     }
-    let end = min(row / TILE_ROWS * TILE_ROWS + TILE_ROWS, field(row, SEQUENCE_END));
+    let end = min(row + TILE_ROWS - (row - first) % TILE_ROWS, field(row, SEQUENCE_END));
     attend(row, end - row, group.x * TILE_HEADS, thread);
 }

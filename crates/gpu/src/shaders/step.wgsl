@@ -25,8 +25,9 @@ struct Step {
     rows: u32,
     outputs: u32,
     sequences: u32,
+    attending: array<u32, 2>, // the rows that `spans.wgsl` shares out
     output: array<Output, {{ max_outputs }}>,
-    words: array<u32>, // a record for each row, the adapter of each row and output, then page tables and lists
+    words: array<u32>, // a record for each row, the adapter of each row and output, then vectors, page tables and lists
 }
 
 // The fields of a row's record.
@@ -38,6 +39,7 @@ const READ_SLOT = 4u;
 const WRITE_SLOT = 5u;
 const POSITION = 6u;
 const FIRST_ROW = 7u; // of the sequence whose number is this row's
+const VECTOR = 8u; // where the row's own vector is among the words, or NONE
 
 fn field(row: u32, at: u32) -> u32 {
     return step.words[row * {{ row_words }}u + at];

@@ -33,6 +33,9 @@ pub struct Graph {
     pub states: Vec<usize>,
     /// The distinct rotary embeddings.
     pub ropes: Vec<Rope>,
+    /// Whether an [`Encoder`](crate::Encoder) runs it. Its steps then hold whole sequences, in which a row sees as far
+    /// ahead as it sees back. Its caches are scratch space, which layers share, and its last node has every row.
+    pub is_encoder: bool,
 }
 
 impl Graph {
@@ -135,6 +138,8 @@ impl Value {
 pub enum Op {
     /// `table[token] · scale`, or `table[position] · scale`. Past its end, the table gives its last row.
     Embed { table: Weight, scale: f32, by_position: bool },
+    /// `x`, but in a row with a [vector](crate::Row::vector) the values of that from `start` on, plus `x` if it `adds`.
+    Supply { x: Value, start: usize, adds: bool },
     /// `norm(x) + add`. A norm narrower than `x` is applied to each head of its width.
     Norm { x: Value, norm: Norm, add: Option<Value> },
     /// `norm(x − mean(x)) + bias`.
@@ -155,7 +160,7 @@ pub enum Op {
     Route { logits: Value, routing: Routing },
     /// `add + Σᵢ weights[i] · x[i]`, where `x` is `[rows, picks, width]`.
     Mix { x: Value, weights: Value, add: Option<Value> },
-    /// Causal self-attention over the cache.
+    /// Self-attention over the cache.
     Attention(Box<Attention>),
     /// A causal convolution along each sequence.
     Conv(Box<Conv>),
@@ -166,6 +171,7 @@ pub enum Op {
     /// The rows of `x` that the step's outputs name.
     Gather(Value),
     /// Another back end computes it from these values, and a [`Relay`](crate::Relay) brings the result if it is needed.
+    /// In an encoder it is an input.
     Elsewhere(Vec<Value>),
     /// For each of these picks, the seat that its expert has in the bank that follows. A [`Relay`](crate::Relay)
     /// supplies the numbers, and fills the seats. A pick whose number is that of no seat is left out of the product.
@@ -189,6 +195,7 @@ impl Op {
             Self::LayerNorm { x, .. } | Self::Map { x, .. } | Self::Route { logits: x, .. } | Self::Gather(x) => {
                 vec![x]
             }
+            Self::Supply { x, .. } => vec![x],
             Self::Elsewhere(inputs) => inputs.iter_mut().collect(),
             Self::Seats(picks) => vec![picks],
             Self::Add(a, b) | Self::Mul(a, b) | Self::Gate { gate: a, x: b, .. } | Self::Join { a, b, .. } => {
