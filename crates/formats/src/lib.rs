@@ -7,6 +7,7 @@ mod checkpoint;
 mod config;
 mod dtype;
 mod error;
+mod fault;
 mod folder;
 mod generation;
 pub mod gguf;
@@ -17,20 +18,23 @@ mod raw;
 pub mod rdrr;
 mod source;
 mod stacks;
+mod stage;
 mod table;
 mod tower;
 mod view;
 
 pub use checkpoint::Checkpoint;
 pub use config::{
-    Activation, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, Pooling, Rope,
-    RopeScaling, Scan, Scoring, Sight, Squash, Yarn,
+    Activation, Block, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, NormRole, Plan,
+    PlanStep, Pooling, Rope, RopeScaling, Scan, Scoring, Sight, Squash, Yarn,
 };
 pub use dtype::{DType, fields};
 pub use error::{Error, Quoted, Result};
+pub use fault::{Fault, one_of};
 pub use folder::{Folder, read_bytes, read_text, require_inside};
 pub use generation::Generation;
 pub use quantize::{Mix, Quantizer, Target, Unfit};
 pub use raw::Raw;
 pub use source::{Advice, Extent, Pending, Source, Tensor};
+pub use stage::{Stage, TraceCategory, UnknownName};
 pub use tower::{Processor, Tower, TowerConfig};

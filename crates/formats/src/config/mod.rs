@@ -8,6 +8,7 @@ mod embedder;
 mod experts;
 mod family;
 mod layer;
+mod plan;
 mod rope;
 mod sight;
 
@@ -17,6 +18,7 @@ pub use embedder::{Dense, Embedder, Pooling, Squash};
 pub use experts::{ExpertGroups, Experts, Scoring};
 pub use family::Family;
 pub use layer::{DeltaNet, Latent, Layer, Scan};
+pub use plan::{Block, NormRole, Plan, PlanStep};
 pub(crate) use rope::yarn_gain;
 pub use rope::{Rope, RopeScaling, Yarn};
 pub use sight::Sight;
@@ -76,6 +78,8 @@ pub struct Config {
     pub embedder: Option<Embedder>,
     /// How it takes pictures, if its family does.
     pub sight: Option<Sight>,
+    /// Replaces the order of the blocks in some layers.
+    pub plan: Option<Plan>,
 }
 
 impl Config {

@@ -11,7 +11,7 @@ mod views;
 use std::collections::BTreeMap;
 
 use super::{Metadata, Value};
-use crate::{Checkpoint, Extent, Result, Tensor};
+use crate::{Checkpoint, Error, Extent, Result, Tensor};
 
 /// Keys from several places. A vocabulary is too large to copy.
 type Borrowed<'a> = BTreeMap<&'a str, &'a Value>;
@@ -24,6 +24,9 @@ type Borrowed<'a> = BTreeMap<&'a str, &'a Value>;
 /// `store` gets each matrix that may be of any type, with its Hugging Face name, and gives what to store of it. That
 /// becomes F32 if GGUF has no such type, if its rows end in a partial block, or if the experts of one stack disagree.
 pub fn export(checkpoint: &Checkpoint, given: &Metadata, store: &dyn Fn(&str, Tensor) -> Tensor) -> Result<Extent> {
+    if checkpoint.config().plan.is_some() {
+        return Err(Error::unsupported("a layer plan in GGUF", "use the model as it is, or take the plan out of it"));
+    }
     let config = settings::as_stored(checkpoint.config());
     let (mut tensors, is_retyped) = tensors::arrange(checkpoint, &config, store)?;
     let defaults = general::defaults(&tensors);

@@ -12,7 +12,7 @@ pub(super) use refusals::refuse_other_kinds;
 
 use super::{MANIFEST, OWN_KEY, names, weights::Entries};
 use crate::{
-    Activation, Config, Error, ExpertGroups, Experts, Family, Layer, Result, Scoring, config::inverse_sqrt,
+    Activation, Config, Error, ExpertGroups, Experts, Family, Layer, Plan, Result, Scoring, config::inverse_sqrt,
     error::Quoted, hf::Json,
 };
 
@@ -63,8 +63,11 @@ pub(super) fn parse(manifest: &Json, tensors: &Entries) -> Result<Config> {
         return Err(Error::unimplemented("attention that is not causal, in a model that generates,"));
     }
     let (sections, deep_layers) = (settings.rope.get("mropeSection")?, settings.own.or("deepStackLayers", 0)?);
-    let config =
-        Config { bidirectional, embedder, ..settings.config()? }.seeing(sections, deep_layers).checked(MANIFEST)?;
+    let plan = inference.value("pipeline").map(Plan::parse).transpose();
+    let plan = plan.map_err(|fault| manifest.invalid(fault.under("pipeline").under("inference").to_string()))?;
+    let config = Config { bidirectional, embedder, plan, ..settings.config()? }
+        .seeing(sections, deep_layers)
+        .checked(MANIFEST)?;
     settings.check_head_norms(&config)?;
     let is_checked = settings.is_ours() || tensors.is_from_gguf;
     let projections = embedder::names(manifest);

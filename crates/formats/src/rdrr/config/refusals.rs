@@ -13,7 +13,7 @@ const GEMMA4_SIZES: [&str; 4] =
     ["globalHeadDim", "numGlobalKeyValueHeads", "numKvSharedLayers", "hiddenSizePerLayerInput"];
 
 /// Settings of `inference`, each with the values at which it changes nothing, besides `null`.
-const NEUTRAL: [(&str, &str, &[&str]); 13] = [
+const NEUTRAL: [(&str, &str, &[&str]); 12] = [
     ("attention", "valueNorm", &["false"]),
     ("attention", "queryKeyNormType", &["rmsnorm"]),
     ("attention", "queryKeyNormAxis", &["head"]),
@@ -27,7 +27,6 @@ const NEUTRAL: [(&str, &str, &[&str]); 13] = [
     ("output", "logitInputScale", &["1", "1.0"]),
     ("output", "lmHeadBiasTensor", &[]),
     ("layerPattern", "residualBranchScale", &["1", "1.0"]),
-    ("", "pipeline", &[]),
 ];
 
 /// Those that the family decides in a manifest of ours: GPT-2 and BERT have LayerNorm, and no gate.
@@ -52,11 +51,10 @@ pub(in crate::rdrr) fn refuse_other_kinds(manifest: &Json) -> Result<()> {
     let inference = manifest.value("inference").filter(|inference| inference.is_object());
     let inference = inference.ok_or_else(|| manifest.invalid("it lacks \"inference\"".into()))?;
     for (section, key, neutral) in NEUTRAL.into_iter().filter(|(_, key, _)| own.is_none() || !BY_FAMILY.contains(key)) {
-        let value = if section.is_empty() { &inference[key] } else { &inference[section][key] };
+        let value = &inference[section][key];
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         if !value.is_null() && !neutral.contains(&text.as_str()) {
-            let dot = if section.is_empty() { "" } else { "." };
-            return Err(Error::unimplemented(format!("the value {} of inference.{section}{dot}{key}", Quoted(&text))));
+            return Err(Error::unimplemented(format!("the value {} of inference.{section}.{key}", Quoted(&text))));
         }
     }
     manifest.section("architecture")?.refuse_unless("linearNormMode", "shared")
