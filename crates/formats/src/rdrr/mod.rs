@@ -17,6 +17,7 @@ pub use check::Check;
 pub(crate) use check::{Algorithm, digest, parse_digest};
 pub(crate) use entry::shape;
 pub use export::{Details, Export, Hashes, export, shard_name};
+pub(crate) use export::{blank_inference, inference_of};
 pub(crate) use manifest::Manifest;
 use weights::Weights;
 

@@ -6,6 +6,8 @@ mod export;
 mod families;
 mod folder;
 mod gguf;
+mod overrides;
+mod plan;
 mod quantizer;
 mod rdrr;
 mod rearranged;

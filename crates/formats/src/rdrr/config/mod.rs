@@ -64,7 +64,10 @@ pub(super) fn parse(manifest: &Json, tensors: &Entries) -> Result<Config> {
     }
     let (sections, deep_layers) = (settings.rope.get("mropeSection")?, settings.own.or("deepStackLayers", 0)?);
     let plan = inference.value("pipeline").map(Plan::parse).transpose();
-    let plan = plan.map_err(|fault| manifest.invalid(fault.under("pipeline").under("inference").to_string()))?;
+    let plan = plan.map_err(|fault| {
+        let what = format!("the layer plan in {MANIFEST} ({})", fault.under("pipeline").under("inference"));
+        Error::unsupported(what, "correct it there")
+    })?;
     let config = Config { bidirectional, embedder, plan, ..settings.config()? }
         .seeing(sections, deep_layers)
         .checked(MANIFEST)?;

@@ -12,6 +12,7 @@ mod tensors;
 mod tokenizer;
 
 use serde_json::{Map, Value};
+pub(crate) use settings::{blank_inference, inference_of};
 pub use stream::{Hashes, shard_name};
 use stream::{Item, Stream};
 

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use super::{Item, has, number, object, rope};
 use crate::{
-    Activation, Config, DType, Dense, Embedder, Experts, Family, Layer, Pooling, RopeScaling, Scoring, Squash,
+    Activation, Checkpoint, Config, DType, Dense, Embedder, Experts, Family, Layer, Pooling, RopeScaling, Scoring,
+    Squash, Tensor,
     config::inverse_sqrt,
     hf::Element,
     rdrr::{
@@ -45,10 +46,23 @@ pub(super) fn experts(experts: &Experts, family: Family) -> Value {
     ])
 }
 
+/// Doppler wants every key, also of what is off, and a `session` with the settings of its own runtime.
+pub(crate) fn blank_inference() -> Value {
+    serde_json::from_str(include_str!("inference.json")).expect("it is JSON")
+}
+
+/// `inference` for the weights as they lie.
+pub(crate) fn inference_of(checkpoint: &Checkpoint) -> Value {
+    let item = |(name, tensor): (&str, &Tensor)| {
+        let Tensor { dtype, shape, data } = tensor.clone();
+        Item { name: name.into(), tensor: Tensor { dtype: Element::Plain(dtype), shape, data } }
+    };
+    inference(checkpoint.config(), &Vec::from_iter(checkpoint.tensors().map(item))).0
+}
+
 /// `inference`, and our own key.
 pub(super) fn inference(config: &Config, items: &[Item]) -> (Value, Value) {
-    // Doppler wants every key, also of what is off, and a `session` with the settings of its own runtime.
-    let mut all: Value = serde_json::from_str(include_str!("inference.json")).expect("it is JSON");
+    let mut all = blank_inference();
     let mut own = own_key(config);
     let (activation, limit) = match config.activation {
         Activation::Silu => ("silu", None),
