@@ -5,6 +5,7 @@ import { chatWith, notifyInChat, setUpChat } from "../ui/chat.js";
 import { announce, part } from "../ui/dom.js";
 import { watchFiles } from "./files.js";
 import * as format from "../ui/format.js";
+import { resetInspector, setUpInspector } from "./inspector/index.js";
 import { askForToken, linkTo, loadOptions, setDevice, setModel, setUpForm } from "./model-form.js";
 import { failure, notify, type Notice, type Remedy } from "../ui/notices.js";
 import { reloadGivesThreads, workOffline } from "./offline.js";
@@ -21,16 +22,22 @@ watchFiles(
   (error) => report(failure("The folder could not be read", error)),
 );
 setUpChat();
-part("switch-view").onclick = () => show(part("chat").hidden ? "chat" : "picker");
+setUpInspector(
+  () => model,
+  () => loadOptions([]).device,
+);
+part("open-inspector").onclick = () => show("inspector");
+part("switch-view").onclick = () => show(model && part("chat").hidden ? "chat" : "picker");
 void listStored();
 workOffline();
 
-function show(view: "picker" | "chat"): void {
-  part("picker").hidden = view !== "picker";
-  part("chat").hidden = part("new-chat").hidden = view !== "chat";
-  part("switch-view").hidden = !model;
-  part("switch-view").textContent = view === "chat" ? "Models" : "Back to the chat";
-  part(view === "chat" ? "prompt" : "picker-title").focus();
+function show(view: "picker" | "chat" | "inspector"): void {
+  for (const name of ["picker", "chat", "inspector"]) part(name).hidden = view !== name;
+  part("new-chat").hidden = view !== "chat";
+  part("open-inspector").hidden = view === "inspector";
+  part("switch-view").hidden = !model && view === "picker";
+  part("switch-view").textContent = model && view !== "chat" ? "Back to the chat" : "Models";
+  part(view === "chat" ? "prompt" : `${view}-title`).focus();
 }
 
 function report(notice: Notice): void {
@@ -82,6 +89,7 @@ async function open(source: string | File[], name: string, isStored = false): Pr
     });
     chatWith(speakerOf(model, again));
     showModel(model, name);
+    resetInspector(true);
     show("chat");
     announce(`${name} is ready`);
     warnAbout(model, source);
@@ -96,6 +104,7 @@ async function unload(): Promise<void> {
   model = undefined;
   chatWith(undefined);
   showModel(undefined);
+  resetInspector(false);
   part("switch-view").hidden = true;
   await previous?.unload();
 }

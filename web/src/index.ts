@@ -2,13 +2,15 @@
 
 import { Connection } from "./connection.js";
 import { aborted, BlueshiftError } from "./errors.js";
+import type { Verification } from "./inspecting.js";
 import { Lender } from "./lender.js";
 import { createModel } from "./model.js";
 import { engineOptions, listener } from "./options.js";
-import type { Assets, Request } from "./protocol.js";
+import type { Assets, Request, Setup } from "./protocol.js";
 import type { Inspection, LoadOptions, Model, ModelSource } from "./types.js";
 
 export { BlueshiftError, type ApiError, type ErrorCode } from "./errors.js";
+export type * from "./inspecting.js";
 export type * from "./memory.js";
 export type * from "./openai.js";
 export { deleteModel, listModels, storageUsage } from "./storage/index.js";
@@ -32,18 +34,46 @@ export async function inspect(source: ModelSource, options?: LoadOptions): Promi
   });
 }
 
-/** Starts an engine for some work, and ends it if the work fails or is aborted. */
+/**
+ * Checks each op of a model on the device against the scalar oracle, which takes the model's memory in wasm too. With no
+ * model, it checks every kernel on seeded weights.
+ */
+export async function verify(source?: ModelSource | null, options?: LoadOptions): Promise<Verification> {
+  const ending = (connection: Connection) => async (verification: Verification) => {
+    await connection.close(new BlueshiftError("unloaded", "the verification is over"));
+    return verification;
+  };
+  if (source === undefined || source === null) {
+    return start(options ?? {}, new Lender(), (connection, setup) => connection.call("selfCheck", setup).then(ending(connection)));
+  }
+  return connect(source, options ?? {}, (connection, request) => {
+    const onEvent = listener(options?.onProgress, (error) => void connection.close(error));
+    return connection.call("verify", request, { onEvent }).then(ending(connection));
+  });
+}
+
+/** Starts an engine for some work on a model. */
 async function connect<T>(
   source: ModelSource,
   { mmproj: given, ...options }: LoadOptions,
   work: (connection: Connection, request: Request, lender: Lender) => Promise<T>,
 ): Promise<T> {
-  const settings = engineOptions(options);
   const lender = new Lender();
   const { origin, quantize, mmproj: found } = lender.describe(source, "model");
   const tower = given ?? found;
   const mmproj = tower ? lender.describe(tower, "mmproj").origin : undefined;
-  settings.quantize ??= quantize;
+  return start(options, lender, (connection, setup) =>
+    work(connection, { ...setup, quantize: setup.quantize ?? quantize, origin, mmproj }, lender),
+  );
+}
+
+/** Starts an engine for some work, and ends it if the work fails or is aborted. */
+async function start<T>(
+  options: Omit<LoadOptions, "mmproj">,
+  lender: Lender,
+  work: (connection: Connection, setup: Setup) => Promise<T>,
+): Promise<T> {
+  const settings = engineOptions(options);
   // Bundlers find the files to copy by this very pattern.
   const assets: Assets = {
     worker: address(new URL("./worker.js", import.meta.url)),
@@ -60,7 +90,7 @@ async function connect<T>(
   if (signal?.aborted) abort();
   signal?.addEventListener("abort", abort);
   try {
-    return await work(connection, { ...settings, origin, mmproj, assets }, lender);
+    return await work(connection, { ...settings, assets });
   } catch (error) {
     fail(error as BlueshiftError);
     throw error;

@@ -1,12 +1,15 @@
 // Checks what callers give, since most have no type checker to do it.
 
 import { BlueshiftError, messageOf } from "./errors.js";
-import type { DraftRequest, Progress, Request, SourceRequest } from "./protocol.js";
+import { toJson } from "./json.js";
+import type { DraftRequest, Progress, Setup, SourceRequest } from "./protocol.js";
 import { QUANTIZATIONS } from "./sources/address.js";
 import type { DraftOptions, LoadOptions, OnProgress, SourceOptions } from "./types.js";
 
 /** WebGPU's default limits hold a picture of about 1,800 tokens, and a phone's photo has over 10,000. */
 const PICTURE_TOKENS = 1024;
+
+const pageAddress = () => (globalThis as { location?: Location }).location?.href;
 
 function check(name: string, value: unknown, valid: boolean, expected: string): void {
   if (value === undefined || value === null || valid) return;
@@ -70,11 +73,10 @@ export function sourceOptions(options: SourceOptions): Omit<SourceRequest, "orig
   const { storage, headers, hub, signal, onProgress, ...others } = options;
   refuseOthers(others);
   checkCallbacks(signal, { onProgress });
-  const base = (globalThis as { location?: Location }).location?.href;
   return {
     storage: oneOf("storage", storage, ["auto", "opfs", "indexeddb", "disk", "memory"]),
     headers: parse("headers", () => [...new Headers(headers ?? {})]),
-    hub: hub ? parse("hub", () => new URL(hub, base).href) : undefined,
+    hub: hub ? parse("hub", () => new URL(hub, pageAddress()).href) : undefined,
   };
 }
 
@@ -84,10 +86,16 @@ export function draftOptions({ quantize, memory, ...others }: DraftOptions): Omi
   return { ...sourceOptions(others), quantize: type, memory: bytes("memory", memory, 1) };
 }
 
-export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Request, "origin" | "assets"> {
-  const { device, context, cacheType, prefixCache, deterministic, pictureTokens, threads, worker, gpu, ...others } =
-    options;
-  for (const [name, value] of Object.entries({ worker, deterministic })) {
+function presetOptions(preset: LoadOptions["preset"]): Setup["preset"] {
+  check("preset", preset, typeof preset === "string" || typeof preset === "object", "a name, a URL or an object");
+  if (typeof preset === "string" || preset instanceof URL) return { name: String(preset), base: pageAddress() };
+  return preset ? { name: "the preset", json: toJson(preset), base: pageAddress() } : undefined;
+}
+
+export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup, "assets"> {
+  const { device, context, cacheType, prefixCache, deterministic, pictureTokens, ...rest } = options;
+  const { preset, keepFiles, threads, worker, gpu, ...others } = rest;
+  for (const [name, value] of Object.entries({ worker, deterministic, keepFiles })) {
     check(name, value, typeof value === "boolean", "true or false");
   }
   check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
@@ -95,7 +103,9 @@ export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Reques
     ...draftOptions(others),
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
     context: count("context", context, 2 ** 30),
-    cacheType: oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
+    cacheType: (cacheType ?? undefined) === undefined ? undefined : oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
+    preset: presetOptions(preset),
+    keepFiles: keepFiles ?? false,
     prefixCache: bytes("prefixCache", prefixCache, 0),
     deterministic: deterministic ?? false,
     pictureTokens: count("pictureTokens", pictureTokens, 2 ** 30) ?? PICTURE_TOKENS,

@@ -1,5 +1,6 @@
 // What the caller's thread and the engine ask of each other.
 
+import type { Verification } from "./inspecting.js";
 import type { ChatCompletion, ChatCompletionChunk } from "./openai.js";
 import type { Call } from "./peer.js";
 import type { Input } from "./pictures/gather.js";
@@ -36,20 +37,27 @@ export interface SourceRequest {
 
 export interface DraftRequest extends SourceRequest, Pick<LoadOptions, "quantize" | "memory"> {}
 
-export interface Request extends DraftRequest, Pick<LoadOptions, "context" | "threads" | "prefixCache"> {
+/** All of a request but its model. */
+export interface Setup
+  extends Omit<DraftRequest, "origin">, Pick<LoadOptions, "context" | "threads" | "prefixCache" | "cacheType"> {
   device: NonNullable<LoadOptions["device"]>;
-  cacheType: NonNullable<LoadOptions["cacheType"]>;
   deterministic: boolean;
+  keepFiles: boolean;
   pictureTokens: number;
-  mmproj?: Origin;
+  /** `name` only labels one that has its `json`. `base` is the page's address. */
+  preset?: { name: string; json?: string; base?: string };
   assets: Assets;
+}
+
+export interface Request extends Setup, DraftRequest {
+  mmproj?: Origin;
 }
 
 export type Progress = { type: "progress"; report: Parameters<OnProgress> };
 export type Token = Extract<StreamEvent, { type: "token" }>;
 export type Loaded = Pick<
   Model,
-  "info" | "device" | "contextLength" | "plan" | "loadTimeline" | "storage" | "warnings"
+  "info" | "device" | "contextLength" | "plan" | "loadTimeline" | "storage" | "warnings" | "preset"
 > &
   Pick<Stats, "memory">;
 
@@ -94,6 +102,8 @@ export interface AdditionApi {
 /** A `json` is parsed and checked by the wasm module. */
 export interface EngineApi extends HandleApi, AdditionApi {
   inspect(request: Request, call: Call): Promise<Inspection>;
+  verify(request: Request, call: Call<Progress>): Promise<Verification>;
+  selfCheck(setup: Setup, call: Call): Promise<Verification>;
   load(request: Request, call: Call<Progress>): Promise<Loaded>;
   generate(request: { input: Input; after?: number }, call: Call<Progress | Token>): Promise<Generated>;
   /** A streamed one says when nothing is left to refuse, and has no `response`. */

@@ -2,6 +2,7 @@
 // The public types. Objects that the package returns may gain fields, and unions may gain members.
 
 import type { BlueshiftError } from "./errors.js";
+import type { PresetValue, Probe, ProbeReading, Profile, Trace } from "./inspecting.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "./memory.js";
 import type { ChatCompletions } from "./openai.js";
 
@@ -92,6 +93,10 @@ export interface LoadOptions extends DraftOptions {
   mmproj?: ModelSource;
   /** Larger pictures are scaled down to about so many tokens, of 32 by 32 pixels each: 1,024 by default. */
   pictureTokens?: number;
+  /** Settings in Doppler's JSON: the name of a built-in preset, a URL, in Node a path, or the JSON itself. Options win. */
+  preset?: string | URL | object;
+  /** Keeps the model's files open, which probes of `ffn_gate` and `ffn_up` need. */
+  keepFiles?: boolean;
   /** The most threads on the CPU. A page has more than one only if it is cross-origin isolated. */
   threads?: number;
   /** `false` runs the engine on the caller's thread. */
@@ -273,7 +278,7 @@ export interface AdapterInfo {
 /** A loaded adapter by its name. The scale is 1 by default. */
 export type AdapterChoice = string | { name: string; scale?: number };
 
-/** A sampling value that is not given is the model's own, and else the default named here. */
+/** A sampling value that is not given is the preset's, else the model's own, and else the default named here. */
 export interface GenerateOptions extends PromptOptions {
   /** The most new tokens. By default only the context limits a reply. */
   maxTokens?: number;
@@ -305,6 +310,11 @@ export interface GenerateOptions extends PromptOptions {
   adapter?: AdapterChoice;
   /** Guesses tokens ahead, from the text so far or with the model of `loadDraft`. It changes only the speed. */
   draft?: "lookup" | "model";
+  /** Reads values inside the model, for the result's `probes`. The whole prompt is then computed, and no draft used. */
+  probes?: readonly Probe[];
+  trace?: Trace;
+  /** Times each kernel, for the result's `profile`. */
+  profile?: boolean;
   /** The prompt follows this snapshot's tokens, and may be `{ tokenIds: [] }`. Its adapter applies unless one is named. */
   after?: Snapshot;
   /** Ends the reply early, with no error: its `finishReason` is `aborted`. */
@@ -364,6 +374,10 @@ export interface Result {
   usage: Usage;
   performance: Performance;
   seed: number;
+  probes: ProbeReading[];
+  profile: Profile | null;
+  /** What went amiss and did not end the reply, such as a step that had to be done again. */
+  warnings: string[];
 }
 
 export type StreamEvent =
@@ -503,6 +517,8 @@ export interface Model {
   readonly storage: StorageKind | undefined;
   /** What went less well than asked, as sentences: a full quota, for one. */
   readonly warnings: readonly string[];
+  /** The values of its preset, and where each came from. */
+  readonly preset: readonly PresetValue[];
 
   /** The answer, piece by piece; `stream` and `chatText` also give reasoning and calls. Leaving the loop ends it. */
   generate(prompt: Prompt, options?: GenerateOptions): AsyncGenerator<string, void, void>;

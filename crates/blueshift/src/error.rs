@@ -35,7 +35,7 @@ pub enum ErrorKind {
     Input,
     /// The prompt is longer than the context.
     ContextLength,
-    /// The model gave no finite logit to choose from.
+    /// The model gave NaN or infinite values, or no logit to choose from.
     Numerics,
     /// The caller has ended the work.
     Cancelled,
@@ -86,7 +86,7 @@ impl Error {
     #[cfg(feature = "native")]
     pub(crate) fn store(error: blueshift_store::Error) -> Self {
         let kind = match error {
-            blueshift_store::Error::NotGguf { .. } => ErrorKind::Model,
+            blueshift_store::Error::NotGguf { .. } | blueshift_store::Error::Damaged { .. } => ErrorKind::Model,
             blueshift_store::Error::Local { .. } | blueshift_store::Error::Shared { .. } => ErrorKind::Input,
             _ => ErrorKind::Io,
         };

@@ -24,6 +24,8 @@
 //! - Requests share steps and prefixes by themselves. A [`Draft`] guesses tokens ahead.
 //! - [`Model::load_adapter`] loads a LoRA adapter, which each request can apply or leave.
 //! - A [`Sequence`] is read step by step, and a [`Snapshot`] of it can be restored, generated after or saved.
+//! - A [`Probe`] reads any [`Stage`] of a reply, a [`Trace`] logs it, and a [`Profile`] times its kernels.
+//!   A [`Preset`] sets those, and much else, from a file. [`Loader::verify`] checks a device against the scalar oracle.
 //! - A [`Tokenizer`] encodes, decodes and applies the chat template, also with no weights.
 //! - A [`Converter`] writes a model as GGUF or RDRR, in any [`WeightType`].
 //! - A [`Store`] downloads, lists and removes models.
@@ -57,6 +59,7 @@ mod model;
 pub mod openai;
 mod options;
 mod picture;
+mod preset;
 mod progress;
 mod prompt;
 mod reply;
@@ -68,10 +71,13 @@ mod snapshot;
 mod store;
 mod stream;
 mod tokenizer;
+mod verify;
 mod vision;
+mod watch;
 mod writer;
 
 pub use adapter::AdapterInfo;
+pub use blueshift_formats::{Stage, TraceCategory, UnknownName};
 /// The version of `wgpu` that [`Device::Wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
@@ -92,6 +98,7 @@ pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;
 pub use picture::Picture;
+pub use preset::{Preset, Setting};
 pub use progress::{Phase, Progress};
 pub use prompt::{Message, Prompt};
 pub use reply::{FinishReason, Piece, Reply, Timings, ToolCall, ToolCallPiece, Usage};
@@ -102,11 +109,14 @@ pub use snapshot::Snapshot;
 pub use store::{Removed, Store, StoredModel};
 pub use stream::{Canceller, Stream};
 pub use tokenizer::{Tokenized, Tokenizer};
+pub use verify::{Check, Comparison, Verification};
+pub use watch::{KernelRun, Probe, ProbeReading, Profile, ProfileLine, Trace};
 
 /// For Blueshift's own fronts and tests, like every item that these pages hide. None of it is promised.
 #[doc(hidden)]
 pub mod internal {
     pub use blueshift_cpu::Isa;
+    pub use blueshift_preset::Given as GivenPreset;
     pub use blueshift_text::{
         Edges, Error as TextError, Grammar, Guide, GuideMaker, Mask, open_files as open_tokenizer_files,
     };

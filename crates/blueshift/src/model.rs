@@ -38,6 +38,8 @@ pub(crate) struct Loaded {
     pub tokenizer: Option<Tokenizer>,
     /// The model's own sampling values, and the end tokens of all its files.
     pub defaults: formats::Generation,
+    /// What its preset says of replies.
+    pub preset: Options,
     pub info: ModelInfo,
     pub plan: MemoryPlan,
     pub meters: Meters,

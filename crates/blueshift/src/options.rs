@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Constraint, Draft};
+use crate::{Constraint, Draft, Probe, Trace};
 
 /// How to generate a reply.
 ///
-/// A sampling value that is not set here is the model's own, if its files give one, and else the default named below.
+/// A sampling value that is not set here is that of the model's [`Preset`](crate::Preset), else the model's own, if its
+/// files give one, and else the default named below.
 /// Values are checked when a reply starts.
 ///
 /// ```
@@ -33,6 +34,9 @@ pub struct Options {
     pub(crate) adapter: Option<(String, f32)>,
     pub(crate) draft: Option<Draft>,
     pub(crate) constraint: Option<Constraint>,
+    pub(crate) probes: Vec<Probe>,
+    pub(crate) trace: Option<Trace>,
+    pub(crate) profile: Option<bool>,
 }
 
 impl Options {
@@ -133,5 +137,47 @@ impl Options {
     /// Guesses tokens ahead, by [`Draft::Lookup`] or with another [`Model`](crate::Model).
     pub fn draft(self, draft: impl Into<Draft>) -> Self {
         Self { draft: Some(draft.into()), ..self }
+    }
+
+    /// Adds a probe, whose readings go to [`Reply::readings`](crate::Reply::readings), and as lines to `tracing`, with the
+    /// target `blueshift::probe`. A reply with probes or a trace computes its whole prompt, and uses no draft.
+    pub fn probe(mut self, probe: Probe) -> Self {
+        self.probes.push(probe);
+        self
+    }
+
+    /// Logs what the reply does.
+    pub fn trace(self, trace: Trace) -> Self {
+        Self { trace: Some(trace), ..self }
+    }
+
+    /// Times each kernel, for [`Reply::profile`](crate::Reply::profile). The reply then computes its whole prompt.
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile: Some(profile), ..self }
+    }
+
+    /// These, and what a preset says where they are silent. Its stops and its probes are added.
+    pub(crate) fn over(&self, preset: &Self) -> Self {
+        let (own, preset) = (self.clone(), preset.clone());
+        // A constraint does not go with stop strings.
+        let stop_strings = preset.stop_strings.into_iter().filter(|_| self.constraint.is_none());
+        Self {
+            max_tokens: own.max_tokens.or(preset.max_tokens),
+            temperature: own.temperature.or(preset.temperature),
+            top_k: own.top_k.or(preset.top_k),
+            top_p: own.top_p.or(preset.top_p),
+            min_p: own.min_p.or(preset.min_p),
+            repetition_penalty: own.repetition_penalty.or(preset.repetition_penalty),
+            repetition_window: own.repetition_window.or(preset.repetition_window),
+            presence_penalty: own.presence_penalty.or(preset.presence_penalty),
+            frequency_penalty: own.frequency_penalty.or(preset.frequency_penalty),
+            seed: own.seed.or(preset.seed),
+            stop_strings: stop_strings.chain(own.stop_strings).collect(),
+            stop_tokens: [preset.stop_tokens, own.stop_tokens].concat(),
+            probes: [preset.probes, own.probes].concat(),
+            trace: own.trace.or(preset.trace),
+            profile: own.profile.or(preset.profile),
+            ..own
+        }
     }
 }

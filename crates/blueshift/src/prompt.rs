@@ -244,7 +244,7 @@ impl Prompt {
     /// Whether this goes through a chat template.
     pub(crate) fn is_templated(&self, tokenizer: &Tokenizer) -> bool {
         match self.body {
-            Body::User(_) => tokenizer.has_chat_template() || self.has_template_settings(),
+            Body::User(_) => tokenizer.templates_text && tokenizer.has_chat_template() || self.has_template_settings(),
             Body::Messages(_) => true,
             Body::Raw { .. } | Body::Ids(_) => false,
         }

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use blueshift_text::{CallPart, Parts};
 use serde::de::IgnoredAny;
 
-use crate::Logprobs;
+use crate::{Logprobs, ProbeReading, Profile};
 
 /// One new token, as a [`Stream`](crate::Stream) gives it.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +74,12 @@ pub struct Reply {
     pub timings: Timings,
     /// The seed of its draws, given or fresh.
     pub seed: u64,
+    /// What its [probes](crate::Options::probe) have read, but for what [`Stream::readings`](crate::Stream::readings) took.
+    pub readings: Vec<ProbeReading>,
+    /// Present if [`Options::profile`](crate::Options::profile) was set.
+    pub profile: Option<Profile>,
+    /// What went amiss and did not end it, such as a step that had to be done again. They also go to `tracing`.
+    pub warnings: Vec<String>,
 }
 
 impl Reply {

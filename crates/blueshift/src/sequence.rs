@@ -7,6 +7,7 @@ use crate::{
     embedding::Pool,
     engine::{Adaptation, Pin},
     schedule::{Goal, Request, Reuse, Text, Want},
+    watch::normalize,
 };
 
 /// Some tokens, and what a model has made of them. Each call goes on from where the last one ended.
@@ -199,7 +200,6 @@ impl FinalNorm {
     }
 
     pub fn apply(&self, row: &mut [f32]) {
-        let scale = (row.iter().map(|x| x * x).sum::<f32>() / row.len() as f32 + self.eps).sqrt().recip();
-        row.iter_mut().zip(&self.factors).for_each(|(x, factor)| *x *= scale * factor);
+        normalize(row, &self.factors, self.eps);
     }
 }

@@ -214,6 +214,10 @@ pub(crate) fn open_to_use(model: &Path, report: Report, needs_weights: bool) -> 
     store::open(model, &Settings { needs_weights, ..to_use(report) }).map(files).map_err(Error::store)
 }
 
+pub(crate) fn check_hashes(model: &Path) -> Result<usize> {
+    store::check_hashes(model, &Settings::from_env()).map_err(Error::store)
+}
+
 /// It opens a model too.
 pub(crate) fn open_adapter(adapter: &Path, settings: &Settings) -> Result<Files> {
     store::open_adapter(adapter, settings).map(files).map_err(Error::store)

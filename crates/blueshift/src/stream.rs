@@ -15,11 +15,12 @@ use std::{
 use blueshift_text::Plan;
 
 use crate::{
-    Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, Progress, Prompt, Reply, Result, Snapshot, Timings,
-    Usage,
+    Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, ProbeReading, Progress, Prompt, Reply, Result,
+    Snapshot, Timings, Usage,
     engine::{Remote, Task},
     sampling::Sampler,
     schedule::{Drawn, Ending, Goal, Guidance, News, Request, Reuse, Tally, Text, Writing},
+    watch::Watcher,
     writer::Writer,
 };
 
@@ -39,6 +40,7 @@ pub struct Stream {
     reported: Option<usize>,
     /// The reply so far.
     reply: Reply,
+    watcher: Option<Arc<Watcher>>,
     error: Option<Error>,
     called: Duration,
     random: fn() -> u64,
@@ -63,7 +65,7 @@ impl Canceller {
 impl Stream {
     pub(crate) fn new(model: &Model, after: Option<&Snapshot>, prompt: &Prompt, options: &Options) -> Result<Self> {
         let loaded = &*model.0;
-        let called = (loaded.host.now)();
+        let (called, options) = ((loaded.host.now)(), &options.over(&loaded.preset));
         if options.stop_strings.iter().any(String::is_empty) {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
@@ -93,7 +95,15 @@ impl Stream {
 
         let (prompt_tokens, seed) = (text.tokens.len(), sampler.rules.seed);
         let most_tokens = options.max_tokens.unwrap_or(usize::MAX).min(loaded.plan.context - prompt_tokens);
-        let drafting = options.draft.as_ref().map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
+        let mut warnings = Vec::new();
+        let watcher = Watcher::new(model, options, prompt_tokens, adapter.is_some(), &mut |warning| {
+            tracing::warn!("{warning}");
+            warnings.push(warning);
+        });
+        let watcher = watcher.map(Arc::new);
+        // The rows of wrong guesses would be read too.
+        let draft = options.draft.as_ref().filter(|_| options.probes.is_empty() && options.trace.is_none());
+        let drafting = draft.map(|draft| draft.start(model, &sampler, prompt_tokens)).transpose()?;
         let (speculation, drafter) = drafting.unzip();
         let guide = plan.map(|plan| model.guide(&plan, &sampler.end_tokens, continuation)).transpose()?;
         let guidance = guide.flatten().map(Guidance::new).transpose()?;
@@ -101,6 +111,7 @@ impl Stream {
         let goal = Goal::Write(Writing { sampler, reply_start, full_len, ends, speculation, guidance }.into());
         let mut request = Request::new(text, before.map_or(Reuse::Cache, |state| Reuse::After(state.pin.id)), goal);
         (request.marks, request.origin.import) = (marks, before.and_then(|state| state.import));
+        request.watcher = watcher.clone();
         let task = loaded.engine.submit(request, adapter);
         drafter.flatten().into_iter().for_each(|drafter| task.draft_with(drafter));
 
@@ -115,6 +126,9 @@ impl Stream {
             usage: Usage { prompt_tokens, ..Usage::default() },
             timings: Timings::default(),
             seed,
+            readings: Vec::new(),
+            profile: None,
+            warnings,
         };
         Ok(Self {
             canceller: Canceller { is_cancelled: Arc::default(), remote: task.remote() },
@@ -124,6 +138,7 @@ impl Stream {
             progress: Box::new(|_| {}),
             reported: None,
             reply,
+            watcher,
             error: None,
             called,
             random: loaded.host.random,
@@ -140,6 +155,11 @@ impl Stream {
         self.canceller.clone()
     }
 
+    /// Takes what its probes have read since the last call. After an error, these show what led to it.
+    pub fn readings(&mut self) -> Vec<ProbeReading> {
+        self.watcher.as_deref().map(Watcher::readings).unwrap_or_default()
+    }
+
     /// Runs to the end, if the reply is not there yet, and gives all of it. If the stream failed, this is its error.
     #[cfg(feature = "native")]
     pub fn finish(self) -> Result<Reply> {
@@ -152,6 +172,7 @@ impl Stream {
         while self.is_running() {
             self.step().await?;
         }
+        (self.reply.readings, self.reply.profile) = (self.readings(), self.watcher.and_then(|own| own.profile()));
         self.error.map_or(Ok(self.reply), Err)
     }
 
@@ -180,7 +201,8 @@ impl Stream {
         if self.reported.is_none() {
             self.account(task.tally());
         }
-        let News { tally, drawn, ending, .. } = task.advance().await;
+        let News { tally, drawn, ending, warnings, .. } = task.advance().await;
+        self.reply.warnings.extend(warnings);
         self.account(tally);
         let ending = ending.transpose().inspect_err(|error| self.error = Some(error.clone()))?;
 

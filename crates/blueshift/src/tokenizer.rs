@@ -16,6 +16,8 @@ pub struct Tokenizer {
     pub(crate) inner: Arc<text::Tokenizer>,
     /// The ids below this are valid. A model's embedding may have rows that no token has.
     pub(crate) vocab: usize,
+    /// Whether a user's turn goes through the chat template, if there is one.
+    pub(crate) templates_text: bool,
     host: Host,
 }
 
@@ -62,7 +64,16 @@ impl Tokenizer {
     }
 
     fn new(built: text::Result<Option<text::Tokenizer>>, host: Host) -> Result<Option<Self>> {
-        Ok(built.map_err(Error::text)?.map(|inner| Self { vocab: inner.vocab_size(), inner: inner.into(), host }))
+        Ok(built.map_err(Error::text)?.map(|inner| Self {
+            vocab: inner.vocab_size(),
+            inner: inner.into(),
+            templates_text: true,
+            host,
+        }))
+    }
+
+    pub(crate) fn under(self, preset: &crate::Preset) -> Self {
+        Self { templates_text: preset.settings().chat_template != Some(false), ..self }
     }
 
     pub(crate) fn absent() -> Error {

@@ -25,7 +25,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self, json: bool) -> Result<()> {
-        let (info, plan) = self.model.loader().inspect_and_plan()?;
+        let (info, plan) = self.model.loader()?.inspect_and_plan()?;
         let context = self.model.loading.context.map_or(info.context, usize::from);
         let cache_bytes = info.cache_bytes(context, self.model.loading.cache_type());
         let total_bytes = info.weight_bytes.saturating_add(cache_bytes);

@@ -28,7 +28,7 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn execute(self, json: bool) -> Result<()> {
-        let (input, tokenizer) = (self.prompt.read()?, self.model.loader().tokenizer()?);
+        let (input, tokenizer) = (self.prompt.read(self.model.loading.preset()?)?, self.model.loader()?.tokenizer()?);
         input.check_tools(Ok(&tokenizer));
         let Tokenized { text, ids, .. } = tokenizer.tokenize(input.prompt())?;
         if json {
@@ -51,7 +51,7 @@ pub struct Logits {
 
 impl Logits {
     pub fn execute(self, json: bool) -> Result<()> {
-        let (input, model) = (self.prompt.read()?, self.model.load()?);
+        let (input, model) = (self.prompt.read(self.model.loading.preset()?)?, self.model.load()?);
         input.check_tools(model.tokenizer());
         let mut sequence = model.sequence();
         if let Some((name, scale)) = self.adapter.load(&model)? {

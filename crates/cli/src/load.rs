@@ -3,13 +3,14 @@
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::Result;
-use blueshift::{CacheType, Device, Draft, Loader, Model, Source, WeightType};
+use blueshift::{CacheType, Device, Draft, Loader, Model, Preset, Source, WeightType};
 use clap::{Args, ValueEnum};
 
-use crate::{memory::parse_pins, output::note, progress::Bar};
+use crate::{log, memory::parse_pins, output::note, progress::Bar};
 
 /// The draft that is no model.
 pub const LOOKUP: &str = "lookup";
@@ -36,9 +37,9 @@ pub struct LoadArgs {
     /// Quantise the weights while loading: q8_0, q4_k_m, or any other type of `convert`
     #[arg(long, value_name = "TYPE", help_heading = "Loading")]
     quantize: Option<WeightType>,
-    /// How attention's keys and values are stored
-    #[arg(long, value_name = "TYPE", default_value = "f16", help_heading = "Loading")]
-    kv_type: KvType,
+    /// How attention's keys and values are stored [default: f16]
+    #[arg(long, value_name = "TYPE", help_heading = "Loading")]
+    kv_type: Option<KvType>,
     /// The device's budget for weights and caches, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
     pub memory: Option<u64>,
@@ -60,6 +61,11 @@ pub struct LoadArgs {
     /// Use only WebGPU's default limits, and no optional feature
     #[arg(long, help_heading = "Loading")]
     gpu_baseline: bool,
+    /// Settings in Doppler's JSON: a built-in preset such as modes/debug, a file or a URL. Options win over it
+    #[arg(long, value_name = "NAME|FILE", help_heading = "Loading")]
+    preset: Option<PathBuf>,
+    #[arg(skip)]
+    resolved: OnceLock<Preset>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -81,32 +87,47 @@ enum KvType {
 }
 
 impl ModelArgs {
-    pub fn loader(&self) -> Loader {
+    pub fn loader(&self) -> Result<Loader> {
         self.loading.loader(&self.model)
     }
 
     pub fn load(&self) -> Result<Model> {
-        self.loading.load(&self.loader())
+        self.loading.load(&self.loader()?)
     }
 }
 
 impl LoadArgs {
-    pub fn loader(&self, model: impl Into<Source>) -> Loader {
-        self.loader_for(model.into().set(Source::mmproj, &self.mmproj))
-            .set(Loader::picture_tokens, self.image_tokens.map(usize::from))
-            .set(Loader::context, self.context.map(usize::from))
-            .set(Loader::quantize, self.quantize)
+    /// It is read once, and from then on logging follows it.
+    pub fn preset(&self) -> Result<&Preset> {
+        if let Some(name) = self.preset.as_ref().filter(|_| self.resolved.get().is_none()) {
+            let preset = Preset::load(name)?;
+            log::follow(&preset)?;
+            return Ok(self.resolved.get_or_init(|| preset));
+        }
+        Ok(self.resolved.get_or_init(Preset::default))
     }
 
-    /// With the options that suit any model.
-    fn loader_for(&self, model: impl Into<Source>) -> Loader {
+    pub fn loader(&self, model: impl Into<Source>) -> Result<Loader> {
+        Ok(self.unquantized(model)?.set(Loader::quantize, self.quantize))
+    }
+
+    pub fn unquantized(&self, model: impl Into<Source>) -> Result<Loader> {
+        let loader = Loader::new(model.into().set(Source::mmproj, &self.mmproj)).preset(self.preset()?);
+        Ok(self
+            .shared(loader)
+            .set(Loader::picture_tokens, self.image_tokens.map(usize::from))
+            .set(Loader::context, self.context.map(usize::from)))
+    }
+
+    /// Adds the options that suit any model.
+    fn shared(&self, loader: Loader) -> Loader {
         let device = match self.device {
             DeviceChoice::Auto => Device::Auto,
             DeviceChoice::Gpu => Device::Gpu,
             DeviceChoice::Cpu => Device::Cpu,
         };
         let mut bar = Bar::default();
-        Loader::new(model)
+        loader
             .device(device)
             .gpu_baseline(self.gpu_baseline)
             .cache_type(self.cache_type())
@@ -131,14 +152,15 @@ impl LoadArgs {
         if draft.as_os_str() == LOOKUP {
             return Ok(Draft::Lookup);
         }
-        Ok(Draft::Model(load("draft model", &self.loader_for(draft))?))
+        Ok(Draft::Model(load("draft model", &self.shared(Loader::new(draft)))?))
     }
 
     pub fn cache_type(&self) -> CacheType {
         match self.kv_type {
-            KvType::F16 => CacheType::F16,
-            KvType::F32 => CacheType::F32,
-            KvType::Q8_0 => CacheType::Q8_0,
+            None => self.resolved.get().and_then(Preset::cache_type).unwrap_or_default(),
+            Some(KvType::F16) => CacheType::F16,
+            Some(KvType::F32) => CacheType::F32,
+            Some(KvType::Q8_0) => CacheType::Q8_0,
         }
     }
 }

@@ -12,14 +12,18 @@ mod describe;
 mod embed;
 mod evaluate;
 mod load;
+mod log;
 mod memory;
 mod output;
+mod preset;
 mod progress;
 mod prompt;
 mod run;
 mod serve;
 mod snapshot;
 mod store;
+mod verify;
+mod watch;
 
 use std::{env, io, path::Path, process::ExitCode};
 
@@ -58,6 +62,10 @@ enum Command {
     Convert(convert::Convert),
     /// Show a model's family, shapes, types and need for memory
     Inspect(describe::Inspect),
+    /// Check that a device computes the right thing, or compare two versions of a model
+    Verify(verify::Verify),
+    /// Show the settings that a preset comes to, and where each is from
+    Preset(preset::ShowPreset),
     /// Download a model, or bring it up to date, so that it loads with no network
     Pull(store::Pull),
     /// List the models that have been downloaded
@@ -90,7 +98,7 @@ fn main() -> ExitCode {
         unsafe { env::set_var("NODEVICE_SELECT", "1") };
     }
     let Cli { command, json } = Cli::parse();
-    output::show_warnings();
+    log::start();
     let done = match command {
         Command::Run(command) => command.execute(json),
         Command::Serve(command) => command.execute(json),
@@ -102,6 +110,8 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.execute(json),
         Command::Convert(command) => command.execute(json),
         Command::Inspect(command) => command.execute(json),
+        Command::Verify(command) => command.execute(json),
+        Command::Preset(command) => command.execute(json),
         Command::Pull(command) => command.execute(json),
         Command::List => store::list(json),
         Command::Remove(command) => command.execute(json),

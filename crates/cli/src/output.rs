@@ -4,13 +4,12 @@
 //! A pipe gets results as they are. A failed write is an error, where `println!` would panic.
 
 use std::{
-    fmt::{self, Display},
+    fmt::Display,
     io::{self, IsTerminal, Write},
 };
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, level_filters::LevelFilter, span};
 
 /// Writes part of a result, at once.
 pub fn print(text: &str) -> Result<()> {
@@ -71,36 +70,6 @@ fn spell_out(text: &str, is_unsafe: impl Fn(char) -> bool) -> String {
         }
     }
     spelt
-}
-
-/// Prints the warnings that the libraries log.
-pub fn show_warnings() {
-    _ = tracing::subscriber::set_global_default(Warnings);
-}
-
-struct Warnings;
-
-impl Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.is_event() && *metadata.level() <= Level::WARN
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::WARN)
-    }
-
-    fn event(&self, event: &Event) {
-        event.record(&mut |_: &Field, message: &dyn fmt::Debug| note(format_args!("warning: {message:?}")));
-    }
-
-    fn new_span(&self, _: &span::Attributes) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
-use blueshift::{Message, Model, Picture, Prompt, Tokenizer, ToolChoice};
+use anyhow::{Context, Result, bail, ensure};
+use blueshift::{Message, Model, Picture, Preset, Prompt, Tokenizer, ToolChoice};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
@@ -180,9 +180,9 @@ pub fn user_turn(content: Value) -> Message {
 
 impl PromptArgs {
     /// Whether no prompt was given and somebody is there to type one.
-    pub fn is_interactive(&self) -> bool {
+    pub fn is_interactive(&self, preset: &Preset) -> bool {
         let given = self.prompt.is_some() || self.raw.is_some() || self.messages.is_some() || self.prompt_ids.is_some();
-        !given && io::stdin().is_terminal()
+        !given && preset.messages().is_none() && io::stdin().is_terminal()
     }
 
     pub fn setting(&self) -> Result<Setting> {
@@ -208,7 +208,8 @@ impl PromptArgs {
         })
     }
 
-    pub fn read(&self) -> Result<Input> {
+    /// The preset's prompt serves where no other is given.
+    pub fn read(&self, preset: &Preset) -> Result<Input> {
         let setting = self.setting()?;
         let literal = |prompt: Prompt| Input::Literal(prompt.set(Prompt::picture, setting.pictures.clone()));
         if let Some(ids) = &self.prompt_ids {
@@ -220,7 +221,17 @@ impl PromptArgs {
             let messages: Vec<_> = serde_json::from_str(&read_text(path)?).with_context(not_messages)?;
             return Ok(Input::Conversation(setting, messages));
         }
-        let text = self.text()?;
+        let text = match (self.text()?, preset.messages()) {
+            (Some(text), _) => text,
+            (None, Some(turns)) if turns.len() == 1 && turns[0].role() == "user" => {
+                turns[0].content().unwrap_or_default().into()
+            }
+            (None, Some(turns)) => return Ok(Input::Conversation(setting, turns)),
+            (None, None) if io::stdin().is_terminal() => {
+                return Err(WrongUsage("there is no prompt; give one as an argument or on standard input").into());
+            }
+            (None, None) => bail!("standard input is empty; give a prompt there or as an argument"),
+        };
         Ok(match self.raw {
             Some(_) if self.no_special => literal(Prompt::verbatim(text)),
             Some(_) => literal(Prompt::raw(text)),
@@ -229,19 +240,15 @@ impl PromptArgs {
         })
     }
 
-    fn text(&self) -> Result<String> {
+    fn text(&self) -> Result<Option<String>> {
         match (self.raw.as_ref().and_then(Option::as_ref), &self.prompt) {
             (Some(_), Some(_)) => Err(WrongUsage("there are two prompts; put the one after --raw in quotes").into()),
-            (Some(text), None) | (None, Some(text)) => Ok(text.clone()),
-            (None, None) if io::stdin().is_terminal() => {
-                Err(WrongUsage("there is no prompt; give one as an argument or on standard input").into())
-            }
+            (Some(text), None) | (None, Some(text)) => Ok(Some(text.clone())),
+            (None, None) if io::stdin().is_terminal() => Ok(None),
             (None, None) => {
                 let text = read_text(Path::new("-"))?;
                 // `echo` and editors end the last line.
-                let text = text.strip_suffix('\n').unwrap_or(&text);
-                ensure!(!text.is_empty(), "standard input is empty; give a prompt there or as an argument");
-                Ok(text.into())
+                Ok(Some(text.strip_suffix('\n').unwrap_or(&text).to_owned()).filter(|text| !text.is_empty()))
             }
         }
     }

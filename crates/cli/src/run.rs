@@ -3,7 +3,7 @@
 use std::{mem, ops::RangeInclusive, path::PathBuf};
 
 use anyhow::Result;
-use blueshift::{Draft, Model, Options, Reply, Snapshot, Stream, ToolCall, Usage};
+use blueshift::{Draft, Loader, Model, Options, Reply, Snapshot, Stream, ToolCall, Usage};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -19,6 +19,7 @@ use crate::{
     progress::Bar,
     prompt::{Input, PromptArgs},
     snapshot::{SnapshotArgs, following},
+    watch::WatchArgs,
 };
 
 #[derive(Args)]
@@ -38,6 +39,8 @@ pub struct Run {
     reply: ReplyArgs,
     #[command(flatten)]
     constraint: ConstraintArgs,
+    #[command(flatten)]
+    watch: WatchArgs,
     /// Afterwards show the memory that the model took, over its load and at most, as --json always does
     #[arg(long, help_heading = "Loading")]
     memory_report: bool,
@@ -121,35 +124,51 @@ impl ReplyArgs {
 impl Run {
     pub fn execute(self, json: bool) -> Result<()> {
         let report = |model: &Model| _ = self.memory_report.then(|| show_report(model));
-        if self.prompt.is_interactive() {
+        let preset = self.model.loading.preset()?;
+        if self.prompt.is_interactive(preset) {
             if json {
                 return Err(WrongUsage("a chat has no JSON form; give a prompt, or leave out --json").into());
             }
             if self.snapshots.save_snapshot.is_some() {
                 return Err(WrongUsage("a chat is not saved; give --save-snapshot a prompt").into());
             }
+            if self.watch.writes() {
+                return Err(WrongUsage("a chat has many replies; give --profile and --probe-dump a prompt").into());
+            }
             let (setting, replier) = (self.prompt.setting()?, self.load()?);
             return chat::chat(&replier, &setting).inspect(|()| report(&replier.model));
         }
-        let (input, replier) = (self.prompt.read()?, self.load()?);
+        let (input, replier) = (self.prompt.read(preset)?, self.load()?);
         let model = &replier.model;
         input.check_tools(model.tokenizer());
         self.snapshots.save(model, replier.adapter, replier.after.as_ref(), &input)?;
-        let stream = replier.start(&input)?;
+        let mut stream = replier.start(&input)?;
         if json {
-            return print_json(&to_json(model, &stream.finish()?));
+            stream.by_ref().for_each(drop);
+        } else {
+            show_pieces(model, &mut stream)?;
         }
-        let reply = show(model, stream)?;
+        let readings = stream.readings();
+        self.watch.dump(&readings)?;
+        let reply = stream.finish()?;
+        self.watch.show_profile(&reply)?;
+        if json {
+            let mut document = to_json(model, &reply);
+            self.watch.describe(&reply, &readings, &mut document);
+            return print_json(&document);
+        }
+        show_rest(model, &reply)?;
         note(format_args!("[{}; {}]", statistics(&reply), model.device()));
         report(model);
         Ok(())
     }
 
     fn load(&self) -> Result<Replier> {
-        let options = self.reply.options().set(Options::constraint, self.constraint.read()?);
+        let options = self.watch.apply(self.reply.options()).set(Options::constraint, self.constraint.read()?);
         // The smaller model comes first, so that a mistake in its name shows at once.
         let draft = self.draft.as_ref().map(|draft| self.model.loading.load_draft(draft)).transpose()?;
-        let model = self.model.load()?;
+        let loader = self.model.loader()?.set(Loader::keep_files, self.watch.has_probes().then_some(true));
+        let model = self.model.loading.load(&loader)?;
         model.require(blueshift::Purpose::Generation)?;
         if let Some(Draft::Model(draft)) = &draft {
             model.check_draft(draft)?;
@@ -182,8 +201,14 @@ impl Replier {
 /// Prints a reply as it is made: its text, or its ids if the model has no tokenizer, and then a line of JSON for each
 /// call. Reasoning is no result, and goes to standard error.
 pub fn show(model: &Model, mut stream: Stream) -> Result<Reply> {
+    show_pieces(model, &mut stream)?;
+    let reply = stream.finish()?;
+    show_rest(model, &reply).map(|()| reply)
+}
+
+fn show_pieces(model: &Model, stream: &mut Stream) -> Result<()> {
     let has_text = model.tokenizer().is_ok();
-    let (mut pieces, mut is_thinking) = (0, false);
+    let (mut pieces, mut is_thinking, mut has_shown, mut has_calls) = (0, false, false, false);
     // An error ends the pieces, and `finish` gives it.
     for piece in stream.by_ref().flatten() {
         aside(&piece.reasoning);
@@ -191,15 +216,15 @@ pub fn show(model: &Model, mut stream: Stream) -> Result<Reply> {
         if !piece.text.is_empty() && mem::take(&mut is_thinking) {
             aside("\n\n");
         }
+        (has_shown, has_calls) = (has_shown || !piece.text.is_empty(), has_calls || !piece.tool_calls.is_empty());
         print(&if has_text { piece.text } else { format!("{}{}", if pieces > 0 { "," } else { "" }, piece.id) })?;
         pieces += 1;
     }
     aside(if is_thinking { "\n" } else { "" });
-    let reply = stream.finish();
-    if pieces > 0 && !reply.as_ref().is_ok_and(|reply| reply.text.is_empty() && !reply.tool_calls.is_empty()) {
-        print_line("")?;
-    }
-    let reply = reply?;
+    if pieces > 0 && (has_shown || !has_calls) { print_line("") } else { Ok(()) }
+}
+
+fn show_rest(model: &Model, reply: &Reply) -> Result<()> {
     reply.tool_calls.iter().try_for_each(|call| print_json(&call_json(call)))?;
 
     let describe = |id, logprob| format!("{id} {:?} {logprob:.4}", token_text(model, id));
@@ -207,8 +232,7 @@ pub fn show(model: &Model, mut stream: Stream) -> Result<Reply> {
         let top: Vec<_> = logprobs.top.iter().map(|&(id, logprob)| describe(id, logprob)).collect();
         [describe(id, logprobs.chosen), top.join(", ")]
     });
-    print_table(&rows.collect::<Vec<_>>())?;
-    Ok(reply)
+    print_table(&rows.collect::<Vec<_>>())
 }
 
 pub fn statistics(reply: &Reply) -> String {

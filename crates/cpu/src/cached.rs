@@ -47,7 +47,7 @@ pub fn store(
         CacheType::F32 => order.put(token, elements, out),
         CacheType::F16 => {
             let halves: &mut [f16] = &mut cast_slice_mut(scratch)[..elements.len()];
-            elements.iter_mut().for_each(|x| *x = x.clamp(f16::MIN.to_f32_const(), f16::MAX.to_f32_const()));
+            elements.iter_mut().for_each(|x| *x = CacheType::fitted(*x));
             halves.convert_from_f32_slice(elements);
             order.put(token, halves, out);
         }

@@ -1,9 +1,9 @@
 //! Runs a step: reserves all the memory that it needs, computes each node in turn, and samples.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use blueshift_graph::{
-    Adapter, BackendError, CELLS, CacheType, Function, Graph, Outcome, Rows, Step, Token, Value, sampling,
+    Adapter, BackendError, CELLS, CacheType, Function, Graph, Launch, Outcome, Rows, Step, Token, Value, sampling,
 };
 
 use crate::{
@@ -36,6 +36,8 @@ pub struct Executor {
     adjusted: Vec<Vec<f32>>,
     /// The hidden states that are wanted, each with its output. They are copied before their buffer is used again.
     hidden: Vec<(usize, Vec<f32>)>,
+    /// What a profiled step has run.
+    pub launches: Vec<Launch>,
 }
 
 impl Executor {
@@ -50,6 +52,7 @@ impl Executor {
             writer: Writer::default(),
             adjusted: vec![Vec::new(); pool.threads()],
             hidden: Vec::new(),
+            launches: Vec::new(),
             program,
             kernels,
             pool,
@@ -73,12 +76,29 @@ impl Executor {
                 let mut out = std::mem::take(&mut self.buffers[buffer]);
                 self.compute(index, step, &mut out[..len]);
                 self.buffers[buffer] = out;
+                self.note(step, index);
             }
             if interrupted(step) {
                 return Err(BackendError::Interrupted);
             }
         }
         Ok(())
+    }
+
+    /// Lists the kernel that has just served a node, if the step is profiled.
+    fn note(&mut self, step: &Step, node: usize) {
+        if !step.is_profiled {
+            return;
+        }
+        let (kernel, why) = match self.program.nodes.get(node).map(|node| &node.op) {
+            Some(Op::Supplied) => return,
+            Some(Op::Linear { product, .. }) => {
+                let (name, why) = self.kernels.last_product();
+                (format!("{name} {}", product.segments[0].dtype), why)
+            }
+            op => (op.map_or("draw", Op::kernel).into(), ""),
+        };
+        self.launches.push(Launch { node, kernel, why, time: Duration::ZERO, is_stamped: false });
     }
 
     fn keep_hidden(&mut self, head: usize, step: &Step) {
@@ -101,6 +121,7 @@ impl Executor {
     }
 
     pub fn prepare(&mut self, step: &Step) -> Result<(), BackendError> {
+        self.launches.clear();
         self.adapters.plan(step)?;
         self.pages.reserve(step)?;
         self.slots.reserve(step)?;
@@ -220,6 +241,9 @@ impl Executor {
                     Outcome { token, logits: output.logits.then(|| logits.to_vec()), hidden: None }
             };
         });
+        if step.outputs.iter().any(|output| output.sample.is_some()) {
+            self.note(step, node + 1);
+        }
         self.hidden.drain(..).for_each(|(output, hidden)| outcomes[output].hidden = Some(hidden));
         for (output, outcome) in step.outputs.iter().zip(&outcomes) {
             if let Some(sample) = &output.sample {

@@ -27,6 +27,11 @@ pub trait Kernels: Send + Sync {
     /// Computes a linear op.
     fn multiply(&mut self, pool: &mut Pool, operands: &Operands, out: &mut [f32]);
 
+    /// How the latest product was done, and why.
+    fn last_product(&self) -> (&'static str, &'static str) {
+        ("scalar", "the oracle has one kernel")
+    }
+
     /// Attends over a cache that already holds the step's keys and values.
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]);
 

@@ -28,7 +28,8 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Adapter, Backend, BackendError, CacheType, Graph, Held, Limits, Meter, Outcome, Part, Place, Segment, Step, Ticket,
+    Adapter, Backend, BackendError, CacheType, Graph, Held, Launch, Limits, Meter, Outcome, Part, Place, Segment, Step,
+    Ticket, Watch,
 };
 
 pub use isa::Isa;
@@ -141,6 +142,15 @@ impl Backend for Cpu {
         Box::pin(async { Ok(outcomes) })
     }
 
+    fn watch<'a>(
+        &'a mut self,
+        step: &'a Step,
+        watch: &'a mut Watch<'_>,
+    ) -> Pending<'a, Result<Vec<Outcome>, BackendError>> {
+        let nodes = self.executor.program.nodes.len();
+        Box::pin(watch.step(self, step, nodes))
+    }
+
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
         let copied = self.executor.pages.copy(kind, from, to);
         self.counted(copied)
@@ -217,5 +227,13 @@ impl Part for Cpu {
 
     fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>, BackendError>> {
         Box::pin(async { Ok(self.executor.outcomes(step)) })
+    }
+
+    fn has_clock(&self) -> bool {
+        false
+    }
+
+    fn launches(&mut self) -> Pending<'_, Result<Vec<Launch>, BackendError>> {
+        Box::pin(std::future::ready(Ok(std::mem::take(&mut self.executor.launches))))
     }
 }

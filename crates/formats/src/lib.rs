@@ -17,6 +17,7 @@ mod overrides;
 mod quantize;
 mod raw;
 pub mod rdrr;
+pub mod seeded;
 mod source;
 mod stacks;
 mod stage;

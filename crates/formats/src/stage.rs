@@ -84,11 +84,11 @@ stages! {
         FfnIn = "ffn_in",
         /// The numbers of the experts that a token picks, best first, and then their weights.
         MoeRoute = "moe_route",
-        /// A dense MLP's gate, before the activation.
+        /// The gate of a dense MLP or a shared expert, before the activation.
         FfnGate = "ffn_gate",
         /// What that gate multiplies.
         FfnUp = "ffn_up",
-        /// What a dense MLP's last product gets.
+        /// Their product, after the activation.
         FfnAct = "ffn_act",
         /// The result of the MLP or the experts.
         FfnOut = "ffn_out",
@@ -104,6 +104,18 @@ stages! {
         Logits = "logits",
         /// The logits after any soft cap, and before any sampling rule.
         LogitsFinal = "logits_final",
+    }
+}
+
+impl Stage {
+    /// Of two names for one value, the one that a graph has.
+    #[doc(hidden)]
+    pub fn canonical(self) -> Self {
+        match self {
+            Self::AttnNormed => Self::PostInputNorm,
+            Self::FfnNormed => Self::FfnIn,
+            other => other,
+        }
     }
 }
 

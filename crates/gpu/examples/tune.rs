@@ -22,8 +22,8 @@ use std::{
 
 use blueshift_formats::Checkpoint;
 use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning, UnitTile};
-use blueshift_graph::{Adapted, Backend, CacheType, Graph, Step, Token, sampling::Rules};
-use blueshift_testkit::{conformance::everywhere, drawing_step, side_by_side};
+use blueshift_graph::{Adapted, Backend, CacheType, Graph, Launch, Step, Token, sampling::Rules};
+use blueshift_testkit::{conformance::everywhere, drawing_step, launches, side_by_side};
 use pollster::block_on;
 
 const REPEATS: usize = 9;
@@ -62,7 +62,7 @@ fn main() {
         println!("{file} {name} on {}", adapter.info().name);
         for (changes, model) in tunings.iter().zip(&mut models) {
             match model {
-                Ok(model) => println!("{} | {changes}", times(model, &step(name))),
+                Ok(model) => println!("{} | {changes}", times(model, &graph, &step(name))),
                 Err(error) => println!("{error} | {changes}"),
             }
         }
@@ -88,9 +88,13 @@ fn step(graph: &Graph, name: &str) -> Step {
 }
 
 /// Of each dispatch's median time, the mean over the layers.
-fn times(model: &mut Gpu, step: &Step) -> String {
+fn times(model: &mut Gpu, graph: &Graph, step: &Step) -> String {
     let whole = pipelined(model, step);
-    let runs: Vec<_> = (0..REPEATS).map(|_| block_on(model.profile(step)).unwrap()).collect();
+    let label = |launch: &Launch| {
+        let node = graph.nodes.get(launch.node).map_or("sampling", |node| &node.name);
+        (format!("{node} {}", launch.kernel), launch.time)
+    };
+    let runs = Vec::from_iter((0..REPEATS).map(|_| Vec::from_iter(launches(model, step).iter().map(label))));
     let mut kinds: Vec<(&str, Vec<f64>)> = Vec::new();
     for (i, (label, _)) in runs[0].iter().enumerate() {
         let mut micros: Vec<_> = runs.iter().map(|run| run[i].1.as_secs_f64() * 1e6).collect();

@@ -6,13 +6,16 @@ use std::{
 };
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Adapter, Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket};
+use blueshift_graph::{
+    Adapter, Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket, Watch,
+};
 
 use crate::{
     Device, Result,
     device::Verdict,
     kernel::Operand,
     lower::{Head, Program, Vectors, is_site, lower},
+    profile::Stopwatch,
     readback::{Readbacks, Reading},
     replay::Pipelines,
     shelves::Shelves,
@@ -67,6 +70,8 @@ pub struct Gpu {
     pub(crate) upload: Upload,
     /// On the work since the last wait.
     pub(crate) verdicts: Vec<Verdict>,
+    /// Set during a profiled step.
+    pub(crate) stopwatch: Option<Stopwatch>,
     flights: HashMap<Ticket, Flight>,
     submitted: u64,
 }
@@ -142,6 +147,7 @@ impl Gpu {
                 readbacks,
                 upload: Upload::new(device, &setup.host_meter),
                 verdicts: Vec::new(),
+                stopwatch: None,
                 flights: HashMap::new(),
                 submitted: 0,
             })
@@ -205,6 +211,10 @@ impl Gpu {
     /// Makes room for a step, and queues the writing of its words.
     pub(crate) fn stage(&mut self, step: &Step) -> Result<Verdict> {
         assert!(step.rows.len() <= self.program.max_rows && step.outputs.len() <= self.program.max_outputs);
+        self.stopwatch = step.is_profiled.then(|| Stopwatch::new(&self.device));
+        if step.is_wide && !self.program.replay.has_wide {
+            self.widen()?;
+        }
         self.encoder.encode(step);
         let step_bytes = self.encoder.bytes().len();
         let verdict = self.make_room(&|unit| unit.needed_by(step, step_bytes))?;
@@ -212,6 +222,16 @@ impl Gpu {
             self.device.queue.write_buffer(self.state.buffer(Growing::Step), 0, self.encoder.bytes());
             Ok(verdict)
         })
+    }
+
+    /// Compiles the kernels of wide steps.
+    fn widen(&mut self) -> Result<()> {
+        self.queue(|Self { program: Program { replay, .. }, state, shelves, .. }, device| {
+            replay.has_wide = true;
+            replay.pipelines = replay.compile(device, shelves).finish().inspect_err(|_| replay.has_wide = false)?;
+            replay.bind(device, state, shelves);
+            Ok(())
+        })?
     }
 
     /// Starts a staged step from one of its dispatches, and asks for its outcomes.
@@ -237,7 +257,7 @@ impl Gpu {
         Ok(Ticket(self.submitted))
     }
 
-    fn record(&self, step: &Step, first: usize, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
+    fn record(&mut self, step: &Step, first: usize, readback: &wgpu::Buffer) -> wgpu::CommandBuffer {
         let Program { replay, starts, results, head, drawn, vocab, .. } = &self.program;
         let (logits, shape) =
             (Operand::packed(results[results.len() - 1].clone(), *vocab), Shape::of(step, &self.shelves));
@@ -251,7 +271,7 @@ impl Gpu {
         let copies = step.outputs.iter().any(|output| output.logits || output.hidden);
         let split = if copies { starts[results.len()].min(end) } else { first };
         if split > first {
-            replay.record(&mut commands, first..split, &shape, |_, _| {});
+            replay.record(&mut commands, first..split, &shape, self.stopwatch.as_mut());
         }
         let mut to = TOKEN_BYTES;
         let mut copy = |from: &Operand, row: usize| {
@@ -267,7 +287,7 @@ impl Gpu {
                 copy(x, if *rows == Rows::All { output.row } else { index });
             }
         }
-        replay.record(&mut commands, split..end, &shape, |_, _| {});
+        replay.record(&mut commands, split..end, &shape, self.stopwatch.as_mut());
         commands.copy_buffer_to_buffer(drawn, 0, readback, 0, drawn.size());
         commands.finish()
     }
@@ -310,6 +330,11 @@ impl Backend for Gpu {
             self.readbacks.put(reading.buffer);
             Ok(outcomes)
         })
+    }
+
+    fn watch<'a>(&'a mut self, step: &'a Step, watch: &'a mut Watch<'_>) -> Pending<'a, Result<Vec<Outcome>>> {
+        let nodes = self.program.results.len();
+        Box::pin(watch.step(self, step, nodes))
     }
 
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<()> {

@@ -88,6 +88,8 @@ pub struct Kernel {
     pub template: &'static str,
     params: Vec<Value>,
     pub is_on_matrix_units: bool,
+    /// For a profile: what tells it from others of its template, and why a step takes it.
+    pub choice: (String, &'static str),
     declarations: String,
     /// Each with whether it is written.
     pub bindings: Vec<(Resource, bool)>,
@@ -99,6 +101,7 @@ impl Kernel {
             template,
             params: Vec::new(),
             is_on_matrix_units: false,
+            choice: Default::default(),
             declarations: String::new(),
             bindings: Vec::new(),
         };
@@ -108,6 +111,10 @@ impl Kernel {
     pub fn with(mut self, params: Value) -> Self {
         self.params.push(params);
         self
+    }
+
+    pub fn chosen(self, variant: impl Into<String>, why: &'static str) -> Self {
+        Self { choice: (variant.into(), why), ..self }
     }
 
     /// For a template that includes `units.wgsl`.

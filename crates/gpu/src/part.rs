@@ -1,9 +1,10 @@
-//! Runs a step a few nodes at a time, for an encoder or a model that does not fit. The queue keeps writes and work in order.
+//! Runs a step a few nodes at a time, for an encoder, a watcher or a model that does not fit. The queue keeps writes and
+//! work in order.
 
 use std::ops::Range;
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Backend, Outcome, Part, Segment, Step};
+use blueshift_graph::{Backend, Launch, Outcome, Part, Segment, Step};
 
 use crate::{
     Gpu, Result,
@@ -25,7 +26,7 @@ impl Gpu {
         }
         self.queue(|gpu, device| {
             let mut commands = device.raw.create_command_encoder(&Default::default());
-            gpu.program.replay.record(&mut commands, dispatches, shape, |_, _| {});
+            gpu.program.replay.record(&mut commands, dispatches, shape, gpu.stopwatch.as_mut());
             device.queue.submit([commands.finish()]);
         })
     }
@@ -74,5 +75,13 @@ impl Part for Gpu {
             let ticket = self.launch(step, self.program.starts[self.program.results.len()])?;
             self.finish(ticket).await
         })
+    }
+
+    fn has_clock(&self) -> bool {
+        self.device.has_clock()
+    }
+
+    fn launches(&mut self) -> Pending<'_, Result<Vec<Launch>>> {
+        Box::pin(self.read_stopwatch())
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     Device, Result,
     kernel::{Kernel, Resource, render},
     pipeline::{Pipeline, compile_all},
+    profile::Stopwatch,
     shelves::Shelves,
     state::State,
     step::Shape,
@@ -21,16 +22,11 @@ pub trait Count: Fn(&Shape) -> usize + Send + 'static {}
 impl<T: Fn(&Shape) -> usize + Send + 'static> Count for T {}
 
 pub struct Dispatch {
-    /// The node's name and the template's.
-    label: String,
-    kernel: Kernel,
-    grid: Box<dyn Grid>,
-}
-
-impl Dispatch {
-    pub fn new(name: &str, kernel: Kernel, grid: impl Grid) -> Self {
-        Self { label: format!("{name} {}", kernel.template), kernel, grid: Box::new(grid) }
-    }
+    pub node: usize,
+    pub kernel: Kernel,
+    pub grid: Box<dyn Grid>,
+    /// Set if it is only for steps that are [wide](blueshift_graph::Step::is_wide), or only for the others.
+    pub if_wide: Option<bool>,
 }
 
 /// What has been compiled of a replay list.
@@ -71,12 +67,14 @@ pub struct Replay {
     bound: Vec<Option<Bound>>,
     /// The mail, if products must find it empty.
     to_empty: Option<wgpu::Buffer>,
+    /// Whether the kernels of wide steps are wanted. They seldom are, so loading compiles none.
+    pub has_wide: bool,
 }
 
 impl Replay {
     pub fn new(dispatches: Vec<Dispatch>, step_params: minijinja::Value) -> Self {
-        let pipelines = Pipelines::default();
-        Self { dispatches, prelude: render("step.wgsl", step_params), pipelines, bound: Vec::new(), to_empty: None }
+        let (pipelines, prelude) = (Pipelines::default(), render("step.wgsl", step_params));
+        Self { dispatches, prelude, pipelines, bound: Vec::new(), to_empty: None, has_wide: false }
     }
 
     /// Starts on the pipelines that are missing for these shelves.
@@ -84,10 +82,11 @@ impl Replay {
         let Pipelines { mut known, distinct, mut indices } = self.pipelines.clone();
         indices.resize(self.len(), None);
         let mut missing = Vec::new();
-        for (Dispatch { kernel, .. }, index) in self.dispatches.iter().zip(&mut indices) {
+        for (Dispatch { kernel, if_wide, .. }, index) in self.dispatches.iter().zip(&mut indices) {
             let lacks_shelf =
                 |binding: &_| matches!(binding, (Resource::Shelf(site), _) if shelves.get(*site).is_none());
-            if index.is_none() && !kernel.bindings.iter().any(lacks_shelf) {
+            let is_wanted = self.has_wide || *if_wide != Some(true);
+            if index.is_none() && is_wanted && !kernel.bindings.iter().any(lacks_shelf) {
                 *index = Some(*known.entry(kernel.key()).or_insert_with(|| {
                     missing.push(kernel.clone());
                     distinct.len() + missing.len() - 1
@@ -131,7 +130,7 @@ impl Replay {
             let entries = (0..)
                 .zip(&buffers)
                 .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
-            let (label, layout) = (Some(dispatch.label.as_str()), &self.pipelines.distinct[pipeline].layout);
+            let (label, layout) = (Some(dispatch.kernel.template), &self.pipelines.distinct[pipeline].layout);
             let descriptor = wgpu::BindGroupDescriptor { label, layout, entries: &Vec::from_iter(entries) };
             let group = device.creator().create_bind_group(&descriptor);
             Some(Bound { pipeline, buffers, group })
@@ -143,27 +142,45 @@ impl Replay {
         self.to_empty = shelves.is_awaited.then(|| shelves.mail.clone());
     }
 
-    /// Records, as one pass, those of some dispatches that a step needs. `after` is called with the label of each.
+    /// Records those of some dispatches that a step needs: as one pass, unless a stopwatch needs more.
     pub fn record(
         &self,
         commands: &mut wgpu::CommandEncoder,
         range: Range<usize>,
         shape: &Shape,
-        mut after: impl FnMut(&mut wgpu::ComputePass, &str),
+        stopwatch: Option<&mut Stopwatch>,
     ) {
         if let Some(mail) = self.to_empty.as_ref().filter(|_| shape.is_adapted()) {
             commands.clear_buffer(mail, 0, None);
         }
-        let mut pass = commands.begin_compute_pass(&Default::default());
-        for (dispatch, bound) in self.dispatches[range.clone()].iter().zip(&self.bound[range]) {
-            let Some(Bound { pipeline, group, .. }) = bound else { continue };
-            let [x, y, z] = (dispatch.grid)(shape).map(|count| count as u32);
-            if x > 0 && y > 0 && z > 0 {
-                pass.set_pipeline(&self.pipelines.distinct[*pipeline].raw);
-                pass.set_bind_group(0, group, &[]);
-                pass.dispatch_workgroups(x, y, z);
-                after(&mut pass, &dispatch.label);
+        let needed = self.dispatches[range.clone()].iter().zip(&self.bound[range]).filter_map(|(dispatch, bound)| {
+            let bound = bound.as_ref().filter(|_| dispatch.if_wide.is_none_or(|wide| wide == shape.is_wide))?;
+            let grid = (dispatch.grid)(shape).map(|count| count as u32);
+            let pipeline = &self.pipelines.distinct[bound.pipeline].raw;
+            (!grid.contains(&0)).then_some(Ready { dispatch, pipeline, group: &bound.group, grid })
+        });
+        match stopwatch {
+            Some(stopwatch) => stopwatch.record(commands, &Vec::from_iter(needed)),
+            None => {
+                let mut pass = commands.begin_compute_pass(&Default::default());
+                needed.for_each(|ready| ready.start(&mut pass));
             }
         }
+    }
+}
+
+/// A dispatch as one step needs it.
+pub struct Ready<'a> {
+    pub dispatch: &'a Dispatch,
+    pipeline: &'a wgpu::ComputePipeline,
+    group: &'a wgpu::BindGroup,
+    grid: [u32; 3],
+}
+
+impl Ready<'_> {
+    pub fn start(&self, pass: &mut wgpu::ComputePass) {
+        pass.set_pipeline(self.pipeline);
+        pass.set_bind_group(0, self.group, &[]);
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], self.grid[2]);
     }
 }

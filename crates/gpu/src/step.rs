@@ -41,6 +41,7 @@ pub struct Shape {
     pub adjusts: bool,
     /// Whether any draw has a mask.
     pub masks: bool,
+    pub is_wide: bool,
     /// For each site, the most ranks that any sequence's adapter has there. Empty if no sequence has an adapter.
     ranks: Vec<usize>,
 }
@@ -56,6 +57,7 @@ impl Shape {
             lone_rows: step.rows.len() == step.sequences.len(),
             keys: step.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0),
             lowest_index: step.rows.iter().map(|row| row.index as usize).min().unwrap_or(0),
+            is_wide: step.is_wide,
             ranks: shelves.ranks(step),
             draws: samples.clone().next().is_some(),
             masks: samples.clone().any(|sample| sample.mask.is_some()),

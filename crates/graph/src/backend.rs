@@ -2,7 +2,7 @@
 
 use blueshift_formats::Pending;
 
-use crate::{Adapter, Graph, PAGE_TOKENS, Step};
+use crate::{Adapter, Graph, PAGE_TOKENS, Step, Watch};
 
 /// A graph compiled for one device, with its weights, pages, slots and cells.
 pub trait Backend: MaybeSend {
@@ -15,6 +15,13 @@ pub trait Backend: MaybeSend {
 
     /// Waits for a step, and gives one outcome for each of its outputs. Tickets may be finished in any order.
     fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>>;
+
+    /// Runs a step to its end, and shows what `watch` asks for. No other step is in flight.
+    fn watch<'a>(
+        &'a mut self,
+        step: &'a Step,
+        watch: &'a mut Watch<'_>,
+    ) -> Pending<'a, Result<Vec<Outcome>, BackendError>>;
 
     /// Makes one page of a kind a copy of another, in its turn among the steps. Sequences that part within a page need it.
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError>;
@@ -99,7 +106,7 @@ pub struct Outcome {
 /// How keys and values are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CacheType {
-    /// Half precision. Larger magnitudes are stored as ±65504.
+    /// Half precision. What [exceeds its range](Self::fitted) is stored as NaN.
     #[default]
     F16,
     /// Single precision.
@@ -111,6 +118,13 @@ pub enum CacheType {
 impl CacheType {
     /// The elements that share a scale in [`Q8_0`](Self::Q8_0). A head's last block may have fewer.
     pub const SCALED_TOGETHER: usize = 32;
+
+    /// What [`F16`](Self::F16) rounds in the place of `x`. A bound would give wrong numbers in silence, and a score of
+    /// minus infinity would vanish in the softmax, but NaN reaches the logits.
+    #[inline(always)]
+    pub fn fitted(x: f32) -> f32 {
+        if x.abs() <= 65504.0 { x } else { f32::NAN }
+    }
 
     /// Bytes for the keys of one head in one page, and for its values.
     pub const fn head_bytes(self, head_dim: usize) -> usize {

@@ -3,8 +3,8 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use crate::{
-    BackendError, Graph, Limits, Op, PAGE_TOKENS, PageTable, Part, Pause, Row, Sequence, Slots, Step,
-    relay::{heed, run_nodes},
+    BackendError, Graph, Limits, Op, PAGE_TOKENS, PageTable, Part, Pause, Row, Sequence, Slots, Step, Watch,
+    relay::heed,
 };
 
 /// An [encoder](Graph::is_encoder) on its back end.
@@ -53,11 +53,11 @@ impl Encoder {
         // Until its turn comes, an input's buffer may serve another node.
         for (&(node, width), values) in self.inputs.iter().zip(inputs) {
             assert_eq!(values.len(), rows * width);
-            run_nodes(part, step, next..node, self.pause).await?;
+            Watch::default().run(part, step, next..node, self.pause).await?;
             part.write(node, values)?;
             next = node + 1;
         }
-        run_nodes(part, step, next..self.nodes, self.pause).await?;
+        Watch::default().run(part, step, next..self.nodes, self.pause).await?;
         part.read(self.nodes - 1, rows * self.width).await
     }
 

@@ -15,6 +15,7 @@ mod passes;
 mod relay;
 pub mod sampling;
 mod step;
+mod watch;
 
 pub use adapter::{Adapted, Adapter, Update};
 pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Place, Ticket};
@@ -23,9 +24,10 @@ pub use encoder::Encoder;
 pub use fit::Targets;
 pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,
-    Op, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Value, Weight,
+    Op, Origin, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Tap, Value, Weight,
 };
 pub use meter::{Gauge, Held, Meter, Readings};
 pub use passes::{Buffers, CachedBank, Division, Placement};
 pub use relay::{Part, Pause, Relay};
 pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};
+pub use watch::{Launch, See, Watch};

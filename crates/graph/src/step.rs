@@ -28,6 +28,10 @@ pub struct Step {
     pub sequences: Vec<Sequence>,
     /// The rows whose logits are needed.
     pub outputs: Vec<Output>,
+    /// Whether it must take kernels that round no activation to f16 or int8, where the usual ones have given NaN.
+    pub is_wide: bool,
+    /// Whether its kernels are listed and timed. It is then [watched](crate::Backend::watch).
+    pub is_profiled: bool,
     /// Once this is set, a back end that is still at work may give up with
     /// [`Interrupted`](crate::BackendError::Interrupted).
     pub interrupt: Arc<AtomicBool>,

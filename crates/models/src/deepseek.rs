@@ -5,19 +5,19 @@ use blueshift_graph::{Heads, Scope, Value};
 
 use crate::{
     Result,
-    blocks::{GATE_UP_DOWN, decoder, gated_mlp, mlp_or_mixture, no_such_layer, rotation, two_blocks},
+    blocks::{self, GATE_UP_DOWN, Parts, decoder, gated_mlp, no_such_layer, rotation},
 };
 
 /// The norms inside attention have this epsilon, whatever the config says.
 const LATENT_EPS: f32 = 1e-6;
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "norm", layer)
+    decoder(g, cfg, 1.0, "norm", &Parts::new(mixer, mlp))
 }
 
-fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
     let Layer::Latent(sizes) = &cfg.layers[i] else { return Err(no_such_layer(cfg, &cfg.layers[i])) };
-    two_blocks(g, cfg, x, |g, x| attention(&mut g.scope("self_attn"), cfg, sizes, x), |g, x| mlp(g, cfg, i, x))
+    attention(&mut g.scope("self_attn"), cfg, sizes, x)
 }
 
 /// Each head's keys and values are products of one latent vector, and are never formed. The keys' matrix is applied to
@@ -63,8 +63,9 @@ fn per_head(g: &mut Scope, cfg: &Config, name: &str, x: Value, [rows, cols]: [us
 }
 
 fn mlp(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let routed = mlp_or_mixture(g, cfg, i, x)?;
+    let routed = blocks::mlp(g, cfg, i, x)?;
     let Some(width) = cfg.experts_in(i).and_then(|experts| experts.shared_width) else { return Ok(routed) };
+    let g = &mut g.scope("mlp");
     let shared = gated_mlp(&mut g.scope("shared_experts"), cfg, GATE_UP_DOWN, width, x)?;
     Ok(g.add(shared, routed))
 }

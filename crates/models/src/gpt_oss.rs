@@ -5,19 +5,22 @@ use blueshift_graph::{Scope, Value};
 
 use crate::{
     Result,
-    blocks::{attention, decoder, heads, mixture, mlp, two_blocks},
+    blocks::{self, Parts, attention, decoder, heads, mixture},
 };
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "norm", layer)
+    decoder(g, cfg, 1.0, "norm", &Parts::new(mixer, mlp))
 }
 
-fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
     let mut heads = heads(cfg, i)?;
     heads.sinks = Some(g.tensor("self_attn.sinks", &[cfg.heads])?);
-    let mixer = |g: &mut Scope, x| attention(&mut g.scope("self_attn"), cfg, heads, "o_proj", x);
-    two_blocks(g, cfg, x, mixer, |g, x| match cfg.experts_in(i) {
-        Some(experts) => mixture(g, cfg, experts, "router", cfg.mlp_bias, x),
-        None => mlp(g, cfg, x),
-    })
+    attention(&mut g.scope("self_attn"), cfg, heads, "o_proj", x)
+}
+
+fn mlp(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+    match cfg.experts_in(i) {
+        Some(experts) => mixture(&mut g.scope("mlp"), cfg, experts, "router", cfg.mlp_bias, x),
+        None => blocks::mlp(g, cfg, i, x),
+    }
 }

@@ -5,28 +5,24 @@ use blueshift_graph::{Scope, Value};
 
 use crate::{
     Result,
-    blocks::{attention, decoder, gated_mlp, head_norms, heads, norm},
+    blocks::{Parts, attention, decoder, gated_mlp, head_norms, heads},
 };
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "embedding_norm", layer)
+    decoder(g, cfg, 1.0, "embedding_norm", &Parts { before: ["operator_norm", "ffn_norm"], ..Parts::new(mixer, mlp) })
 }
 
-fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let y = norm(g, cfg, "operator_norm", x)?;
-    let y = match cfg.layers[i] {
-        Layer::Conv { width } => short_conv(&mut g.scope("conv"), cfg, width, y)?,
-        _ => {
-            let g = &mut g.scope("self_attn");
-            let heads = head_norms(g, cfg, ["q_layernorm", "k_layernorm"], heads(cfg, i)?)?;
-            attention(g, cfg, heads, "out_proj", y)?
-        }
-    };
-    let x = g.add(x, y);
+fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+    if let Layer::Conv { width } = cfg.layers[i] {
+        return short_conv(&mut g.scope("conv"), cfg, width, x);
+    }
+    let g = &mut g.scope("self_attn");
+    let heads = head_norms(g, cfg, ["q_layernorm", "k_layernorm"], heads(cfg, i)?)?;
+    attention(g, cfg, heads, "out_proj", x)
+}
 
-    let y = norm(g, cfg, "ffn_norm", x)?;
-    let y = gated_mlp(&mut g.scope("feed_forward"), cfg, ["w1", "w3", "w2"], cfg.intermediate, y)?;
-    Ok(g.add(x, y))
+fn mlp(g: &mut Scope, cfg: &Config, _: usize, x: Value) -> Result<Value> {
+    gated_mlp(&mut g.scope("feed_forward"), cfg, ["w1", "w3", "w2"], cfg.intermediate, x)
 }
 
 /// A convolution with a gate before and after it. Remembers its last `width - 1` inputs per sequence.

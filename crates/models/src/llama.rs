@@ -6,14 +6,15 @@ use blueshift_graph::{Scope, Value};
 
 use crate::{
     Result,
-    blocks::{attention, decoder, heads, mlp_or_mixture, two_blocks},
+    blocks::{Parts, attention, decoder, heads, mlp},
 };
 
+pub const LAYER: Parts = Parts::new(mixer, mlp);
+
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "norm", layer)
+    decoder(g, cfg, 1.0, "norm", &LAYER)
 }
 
-pub fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let mixer = |g: &mut Scope, x| attention(&mut g.scope("self_attn"), cfg, heads(cfg, i)?, "o_proj", x);
-    two_blocks(g, cfg, x, mixer, |g, x| mlp_or_mixture(g, cfg, i, x))
+fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+    attention(&mut g.scope("self_attn"), cfg, heads(cfg, i)?, "o_proj", x)
 }

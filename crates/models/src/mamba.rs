@@ -1,6 +1,6 @@
 //! Mamba (Gu and Dao, 2023): no attention and no MLP, only a gated scan whose steps depend on its input.
 
-use blueshift_formats::{Config, Layer, Scan};
+use blueshift_formats::{Config, Layer, Scan, Stage};
 use blueshift_graph::{Activation, ScanInputs, Scope, Value};
 
 use crate::{
@@ -20,7 +20,9 @@ pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
 fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
     let Layer::Scan(scan) = cfg.layers[i] else { return Err(no_such_layer(cfg, &cfg.layers[i])) };
     let y = norm(g, cfg, "norm", x)?;
+    g.mark(Stage::PostInputNorm, y);
     let y = mixer(&mut g.scope("mixer"), cfg, scan, y)?;
+    g.mark(Stage::OProj, y);
     Ok(g.add(x, y))
 }
 

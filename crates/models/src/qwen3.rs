@@ -6,18 +6,15 @@ use blueshift_graph::{Scope, Value};
 
 use crate::{
     Result,
-    blocks::{attention, decoder, head_norms, heads, mlp_or_mixture, two_blocks},
+    blocks::{Parts, attention, decoder, head_norms, heads, mlp},
 };
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "norm", layer)
+    decoder(g, cfg, 1.0, "norm", &Parts::new(mixer, mlp))
 }
 
-fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let mixer = |g: &mut Scope, x| {
-        let g = &mut g.scope("self_attn");
-        let heads = head_norms(g, cfg, ["q_norm", "k_norm"], heads(cfg, i)?)?;
-        attention(g, cfg, heads, "o_proj", x)
-    };
-    two_blocks(g, cfg, x, mixer, |g, x| mlp_or_mixture(g, cfg, i, x))
+pub fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+    let g = &mut g.scope("self_attn");
+    let heads = head_norms(g, cfg, ["q_norm", "k_norm"], heads(cfg, i)?)?;
+    attention(g, cfg, heads, "o_proj", x)
 }

@@ -1,23 +1,22 @@
 //! Qwen 3.5, dense or with experts: most layers are gated delta nets, and the rest attention with a gate on its result.
 
-use blueshift_formats::{Config, DeltaNet, Layer};
+use blueshift_formats::{Config, DeltaNet, Layer, Stage};
 use blueshift_graph::{Activation, DeltaInputs, HeadOrder, Heads, Scope, Value};
 
 use crate::{
     Result,
-    blocks::{GATE_UP_DOWN, attend, attention, decoder, gated_mlp, head_norms, heads, mlp_or_mixture, two_blocks},
+    blocks::{self, GATE_UP_DOWN, Parts, attend, attention, decoder, gated_mlp, head_norms, heads},
 };
 
 pub fn model(g: &mut Scope, cfg: &Config) -> Result<Value> {
-    decoder(g, cfg, 1.0, "norm", layer)
+    decoder(g, cfg, 1.0, "norm", &Parts::new(mixer, mlp))
 }
 
-fn layer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let mixer = |g: &mut Scope, x| match cfg.layers[i] {
+fn mixer(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
+    match cfg.layers[i] {
         Layer::DeltaNet(net) => delta_net(&mut g.scope("linear_attn"), cfg, net, x),
         _ => gated_attention(&mut g.scope("self_attn"), cfg, heads(cfg, i)?, x),
-    };
-    two_blocks(g, cfg, x, mixer, |g, x| mlp(g, cfg, i, x))
+    }
 }
 
 fn gated_attention(g: &mut Scope, cfg: &Config, heads: Heads, x: Value) -> Result<Value> {
@@ -41,6 +40,8 @@ fn delta_net(g: &mut Scope, cfg: &Config, net: DeltaNet, x: Value) -> Result<Val
     let qkv = g.linear("in_proj_qkv", x, 2 * keys + values)?;
     let gate = g.linear("in_proj_z", x, values)?; // [tokens, heads, value_dim]
     let (interval, strength) = (g.linear("in_proj_a", x, heads)?, g.linear("in_proj_b", x, heads)?);
+    let (qkv, gate) = (g.mark(Stage::LinearQkvProj, qkv), g.mark(Stage::LinearZProj, gate));
+    let (interval, strength) = (g.mark(Stage::LinearAProj, interval), g.mark(Stage::LinearBProj, strength));
     let qkv = g.causal_conv("conv1d", qkv, net.conv_width, false)?;
     let [q, k, v] = g.activate(qkv, Activation::Silu).split([keys, keys, values]);
 
@@ -50,13 +51,15 @@ fn delta_net(g: &mut Scope, cfg: &Config, net: DeltaNet, x: Value) -> Result<Val
     // Unlike the model's other norms, this one is stored with no offset.
     let y = g.norm("norm", y, g.rms("norm", net.value_dim, cfg.norm_eps, 0.0)?);
     let y = g.gate(Activation::Silu, gate, y);
+    g.mark(Stage::LinearCoreOut, y);
     g.linear("out_proj", y, cfg.hidden)
 }
 
 /// Beside the routed experts there is one for every token, with a gate of its own.
 fn mlp(g: &mut Scope, cfg: &Config, i: usize, x: Value) -> Result<Value> {
-    let routed = mlp_or_mixture(g, cfg, i, x)?;
+    let routed = blocks::mlp(g, cfg, i, x)?;
     let Some(width) = cfg.experts_in(i).and_then(|experts| experts.shared_width) else { return Ok(routed) };
+    let g = &mut g.scope("mlp");
     let gate = g.linear("shared_expert_gate", x, 1)?;
     let shared = gated_mlp(&mut g.scope("shared_expert"), cfg, GATE_UP_DOWN, width, x)?;
     let shared = g.gate(Activation::Sigmoid, gate, shared);

@@ -62,6 +62,10 @@ pub enum Error {
     )]
     Transfer { what: String, cause: String },
 
+    /// A file in the cache is not what was downloaded.
+    #[error("{path} does not match its hash; delete the model with `remove`, and download it again")]
+    Damaged { path: String },
+
     /// What arrived is not what the server had described.
     #[error("{what} {problem}; run again, and if that stays so, tell whoever serves the model")]
     Mismatch { what: String, problem: String },

@@ -16,6 +16,7 @@ mod mmproj;
 mod parts;
 mod settings;
 mod site;
+mod small;
 
 use std::{path::Path, sync::Arc};
 
@@ -25,6 +26,7 @@ pub use error::{Error, Result};
 pub use memo::Memo;
 pub use mmproj::find_mmproj;
 pub use settings::{OnProgress, Progress, Settings};
+pub use small::read_small;
 
 /// A model's files.
 #[derive(Clone)]
@@ -106,6 +108,22 @@ pub fn find(model: &Path, settings: &Settings) -> Result<Option<Entry>> {
         Address::Hub(id) => hub::find(&id, settings),
         Address::Site(link) => Ok(site::find(&link, settings)),
     }
+}
+
+/// Compares a model's files in the Hub's cache with the hashes that they are stored under, and counts those.
+pub fn check_hashes(model: &Path, settings: &Settings) -> Result<usize> {
+    let files = match Address::parse(model)? {
+        Address::Hub(id) => hub::files(&id, settings)?,
+        Address::Path if model.is_dir() => disk::names(model)?.into_iter().map(|name| model.join(name)).collect(),
+        Address::Path => vec![model.into()],
+        Address::Site(_) => Vec::new(),
+    };
+    let mut hashed =
+        files.iter().filter_map(|path| Some((hub::key_of(path).filter(|key| download::is_hash(key))?, path)));
+    hashed.try_fold(0, |count, (key, path)| match download::is_sound_file(&key, path)? {
+        true => Ok(count + 1),
+        false => Err(Error::Damaged { path: path.display().to_string() }),
+    })
 }
 
 /// Deletes a model from its cache, but for the files that another revision uses. With `whole_repository`, a Hub id stands

@@ -124,6 +124,13 @@ impl Case {
         }
     }
 
+    /// Multiplies the tensors whose names have `part` in them. A power of two changes none of their digits.
+    #[must_use]
+    pub fn scaled(mut self, part: &str, factor: f32) -> Self {
+        self.recipe.scale(part, factor);
+        self
+    }
+
     /// The bound for fast paths, in either format.
     pub fn tolerance(&self) -> Tolerance {
         if self.recipe.is_quantized() { Tolerance::BLOCKS } else { Tolerance::FLOAT }

@@ -59,6 +59,12 @@ struct View {
 }
 
 impl Recipe {
+    pub fn scale(&mut self, part: &str, factor: f32) {
+        for tensor in self.tensors.iter_mut().filter(|tensor| tensor.name.contains(part)) {
+            (tensor.mean, tensor.deviation) = (tensor.mean * factor, tensor.deviation * factor);
+        }
+    }
+
     /// The rows of the embedding.
     pub(crate) fn vocab(&self) -> usize {
         self.tensors[0].shape[0]

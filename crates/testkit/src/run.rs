@@ -1,7 +1,8 @@
 //! Drives a back end directly, with no engine.
 
 use blueshift_graph::{
-    Backend, Graph, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token, sampling::Rules,
+    Backend, Graph, Launch, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token, Watch,
+    sampling::Rules,
 };
 
 use crate::{Expected, Tolerance};
@@ -114,4 +115,11 @@ impl Run<'_> {
         let ticket = self.backend.submit(&step).expect("the step is accepted");
         self.backend.finish(ticket).await.expect("the step runs").remove(0).logits.expect("logits were asked for")
     }
+}
+
+/// Runs a step, and gives its kernels.
+pub fn launches(backend: &mut dyn Backend, step: &Step) -> Vec<Launch> {
+    let mut watch = Watch::default();
+    pollster::block_on(backend.watch(&Step { is_profiled: true, ..step.clone() }, &mut watch)).expect("the step runs");
+    watch.launches
 }

@@ -58,7 +58,8 @@ impl Completion {
     /// Gives the `response` unless it was streamed, and the `result` of the first choice.
     pub async fn finish(mut self) -> Result<JsValue> {
         let response = if self.is_streamed { Value::Null } else { self.inner.finish_async().await? };
-        let result = self.inner.replies().next().map(reply::result);
-        Ok(to_js(&object(vec![("response", response), ("result", result.into())])))
+        let ending = to_js(&object(vec![("response", response)]));
+        _ = js_sys::Reflect::set(&ending, &"result".into(), &self.inner.replies().next().map(reply::result).into());
+        Ok(ending)
     }
 }

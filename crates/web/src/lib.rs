@@ -18,12 +18,14 @@ mod guides;
 mod host;
 mod input;
 mod loader;
+mod log;
 mod memory;
 mod model;
 mod quantized;
 mod reply;
 mod request;
 mod sequence;
+mod watch;
 
 pub use failure::Failure;
 use sha2::Digest;

@@ -1,23 +1,26 @@
 //! From a host's files to a model.
 
+use std::io;
+
 use blueshift::{
-    CacheType, Device, ModelInfo, Phase, Progress, Source, WeightType,
-    internal::{Conversion, Files, open_tokenizer_files, verified},
+    CacheType, Device, ModelInfo, Phase, Preset, Progress, Source, WeightType,
+    internal::{Conversion, Files, GivenPreset, open_tokenizer_files, verified},
 };
-use js_sys::Function;
+use js_sys::{Function, Promise, Uint8Array};
 use send_wrapper::SendWrapper;
 use serde_json::Value;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
 
 use crate::{
     Failure, Result,
     files::{self, HostFiles},
     host::{HOST, MEMORY_BYTES},
-    memory,
+    log, memory,
     model::Model,
     object,
     quantized::Quantized,
-    to_js,
+    to_js, watch,
 };
 
 #[wasm_bindgen]
@@ -32,28 +35,56 @@ struct Loader {
 impl Loader {
     /// For the CPU, unless it is then given a GPU.
     #[wasm_bindgen(constructor)]
-    pub fn new(
-        files: HostFiles,
-        threads: usize,
-        cache_type: &str,
-        context: Option<usize>,
-        memory_bytes: Option<f64>,
-    ) -> Self {
+    pub fn new(files: HostFiles, threads: usize, context: Option<usize>, memory_bytes: Option<f64>) -> Self {
         MEMORY_BYTES.set(memory_bytes.map(|bytes| bytes as u64));
         let (mmproj, files) = (files.mmproj().map(files::adopt), files::adopt(files));
         let source = mmproj.into_iter().fold(files.clone().into(), Source::mmproj);
-        let cache_type = match cache_type {
+        let inner = blueshift::Loader::with_host(source, HOST).device(Device::Cpu).threads(threads);
+        let inner = context.into_iter().fold(inner, blueshift::Loader::context);
+        Self { inner, files, cache_type: CacheType::default(), weight_type: None }
+    }
+
+    /// Applies a preset by its name, or else its `json`, and gives its values. It comes before the other settings.
+    /// `read(location)` promises the bytes there, or `undefined`, or a string that says why it has failed.
+    pub async fn preset(&mut self, name: String, json: Option<String>, read: Function) -> Result<JsValue> {
+        let read = |location: String| {
+            let answer = read.call1(&JsValue::NULL, &location.into()).unwrap_throw().unchecked_into::<Promise>();
+            Box::pin(async {
+                let answer = JsFuture::from(answer).await.unwrap_throw();
+                match answer.as_string() {
+                    Some(cause) => Err(io::Error::other(cause)),
+                    None => Ok(answer.dyn_into::<Uint8Array>().ok().map(|bytes| bytes.to_vec())),
+                }
+            }) as _
+        };
+        let given = json.as_deref().map_or(GivenPreset::Name(&name), |json| GivenPreset::Text { label: &name, json });
+        let preset = Preset::resolve(given, &read).await?;
+        preset.log_level().into_iter().for_each(|level| log::LEVEL.set(level));
+        (self.inner, self.cache_type) = (self.inner.clone().preset(&preset), preset.cache_type().unwrap_or_default());
+        let values = preset.values().into_iter().map(|own| {
+            object(vec![
+                ("key", own.key.into()),
+                ("value", own.value),
+                ("source", own.source.into()),
+                ("honoured", own.is_honoured.into()),
+            ])
+        });
+        Ok(to_js(&values.collect()))
+    }
+
+    #[wasm_bindgen(js_name = cacheType)]
+    pub fn cache_type(&mut self, name: &str) {
+        self.cache_type = match name {
             "f32" => CacheType::F32,
             "q8_0" => CacheType::Q8_0,
             _ => CacheType::F16,
         };
-        let inner = blueshift::Loader::with_host(source, HOST).device(Device::Cpu).threads(threads);
-        Self {
-            inner: context.into_iter().fold(inner.cache_type(cache_type), blueshift::Loader::context),
-            files,
-            cache_type,
-            weight_type: None,
-        }
+        self.inner = self.inner.clone().cache_type(self.cache_type);
+    }
+
+    #[wasm_bindgen(js_name = keepFiles)]
+    pub fn keep_files(&mut self) {
+        self.inner = self.inner.clone().keep_files(true);
     }
 
     pub fn budget(&mut self, bytes: f64) {
@@ -107,6 +138,15 @@ impl Loader {
 
     pub async fn load(&self, report: Function) -> Result<Model> {
         Ok(Model::new(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
+    }
+
+    pub async fn verify(&self, report: Function) -> Result<JsValue> {
+        Ok(watch::verification(&self.inner.clone().progress(reporter(report)).verify_async().await?))
+    }
+
+    #[wasm_bindgen(js_name = selfCheck)]
+    pub async fn self_check(&self) -> Result<JsValue> {
+        Ok(watch::verification(&self.inner.self_check_async().await?))
     }
 
     /// Checks the model's hashes, and gives the file that has the weights as loading would make them.

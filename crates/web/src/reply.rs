@@ -6,7 +6,7 @@ use blueshift::{FinishReason, Logprobs, Piece, Stream, ToolCall, ToolCallPiece};
 use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
-use crate::{Result, abort::Abort, object, to_js};
+use crate::{Result, abort::Abort, object, to_js, watch};
 
 #[wasm_bindgen]
 pub struct Reply {
@@ -53,7 +53,7 @@ impl Reply {
     }
 
     pub async fn finish(self) -> Result<JsValue> {
-        Ok(to_js(&result(&self.stream.finish_async().await?)))
+        Ok(result(&self.stream.finish_async().await?))
     }
 }
 
@@ -80,7 +80,7 @@ fn event(Piece { id, text, reasoning, tool_calls, logprobs, .. }: Piece) -> Valu
     event
 }
 
-pub fn result(reply: &blueshift::Reply) -> Value {
+pub fn result(reply: &blueshift::Reply) -> JsValue {
     let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| Value::from(time.as_secs_f64() * 1e3));
     let call = |ToolCall { id, name, arguments, .. }: &ToolCall| {
         object(vec![("id", id[..].into()), ("name", name[..].into()), ("arguments", arguments[..].into())])
@@ -106,7 +106,7 @@ pub fn result(reply: &blueshift::Reply) -> Value {
         ("tokensPerSecond", reply.decode_tokens_per_s().unwrap_or(0.0).into()),
         ("prefillTokensPerSecond", reply.prefill_tokens_per_s().unwrap_or(0.0).into()),
     ]);
-    object(vec![
+    let result = to_js(&object(vec![
         ("text", reply.text[..].into()),
         ("reasoning", reply.reasoning[..].into()),
         ("toolCalls", reply.tool_calls.iter().map(call).collect()),
@@ -115,5 +115,9 @@ pub fn result(reply: &blueshift::Reply) -> Value {
         ("usage", usage),
         ("performance", performance),
         ("seed", reply.seed.into()),
-    ])
+        ("warnings", reply.warnings[..].into()),
+        ("profile", reply.profile.as_ref().map(watch::profile).into()),
+    ]));
+    _ = js_sys::Reflect::set(&result, &"probes".into(), &watch::readings(&reply.readings));
+    result
 }

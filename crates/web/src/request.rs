@@ -5,7 +5,7 @@ use std::mem;
 use blueshift::{Constraint, Message, Options, Prompt, ToolChoice};
 use serde_json::{Map, Value};
 
-use crate::{Failure, Result, input::Input};
+use crate::{Failure, Result, input::Input, watch};
 
 pub struct Request {
     pub prompt: Prompt,
@@ -150,6 +150,9 @@ fn set(options: Options, field: &Field) -> Result<Options> {
         "ignoreEos" => options.ignore_eos(field.flag()?),
         "logprobs" => options.logprobs(field.whole()?),
         "constraint" => options.constraint(constraint(field)?),
+        "probes" => field.list(watch::probe)?.into_iter().fold(options, Options::probe),
+        "trace" => options.trace(watch::trace(field)?),
+        "profile" => options.profile(field.flag()?),
         _ => return Err(field.unknown()),
     })
 }

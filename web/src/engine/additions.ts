@@ -67,7 +67,7 @@ export function additionApi(use: Use, surroundings: Surroundings): AdditionApi {
     loadDraft: (own, call) =>
       withSource("model", own, call, async (source, main, closed) => {
         const { instance, device } = main.target;
-        const request = { ...main.request, context: undefined, ...own };
+        const request = { ...main.request, context: undefined, preset: undefined, keepFiles: false, ...own };
         const loading = new Loading(request, closed, reporter(call.emit));
         const first = await rehearse(request, leftOver(main), source, closed);
         // A thread serves one model for as long as that lives.

@@ -1,6 +1,7 @@
 // What the wasm module of `crates/web` exports. Its calls throw a `Failure`.
 
 import type { Failure } from "../errors.js";
+import type { PresetValue, Verification } from "../inspecting.js";
 import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
 import type { ChatCompletion, ChatCompletionChunk } from "../openai.js";
 import type { Rgba } from "../pictures/decode.js";
@@ -24,6 +25,10 @@ export interface Gpu {
 export type Report = (done: number, total: number, isVerifying: boolean) => void;
 
 export interface Loader {
+  /** It comes before the other settings. `read` gives a string if it has failed. */
+  preset(name: string, json: string | undefined, read: (location: string) => Promise<Uint8Array | string | undefined>): Promise<PresetValue[]>;
+  cacheType(type: string): void;
+  keepFiles(): void;
   useGpu(gpu: Gpu): void;
   budget(bytes: number): void;
   prefixCache(bytes: number): void;
@@ -33,6 +38,8 @@ export interface Loader {
   rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;
   load(report: Report): Promise<Model>;
+  verify(report: Report): Promise<Verification>;
+  selfCheck(): Promise<Verification>;
   quantized(report: Report): Promise<Quantized>;
 }
 
@@ -132,7 +139,7 @@ export interface GrammarBindings extends Starter {
 }
 
 export interface Bindings extends Starter {
-  Loader: new (files: Files, threads: number, cacheType: string, context?: number, memoryBytes?: number) => Loader;
+  Loader: new (files: Files, threads: number, context?: number, memoryBytes?: number) => Loader;
   isAdapter(files: Files): Promise<boolean>;
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
   /** In the `main` variant. */

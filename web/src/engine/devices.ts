@@ -2,7 +2,7 @@
 
 import { BlueshiftError, messageOf } from "../errors.js";
 import { node } from "../platform.js";
-import type { Request } from "../protocol.js";
+import type { Setup } from "../protocol.js";
 import type { DeviceInfo } from "../types.js";
 import type { Gpu } from "./bindings.js";
 import { Instance } from "./instance.js";
@@ -26,7 +26,7 @@ export interface Host {
   inWorker: boolean;
 }
 
-export async function startGpu({ device: wanted, assets }: Request, host: Host): Promise<Target> {
+export async function startGpu({ device: wanted, assets }: Setup, host: Host): Promise<Target> {
   const api = host.gpu ?? (globalThis as { navigator?: Partial<Navigator> }).navigator?.gpu;
   if (!api) throw new BlueshiftError("no-gpu", whyNoWebGpu());
   const adapter = await api.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
@@ -58,7 +58,7 @@ export async function startGpu({ device: wanted, assets }: Request, host: Host):
   return { instance, device: info, gpu, memoryBytes: mainMemory() };
 }
 
-export async function startCpu({ threads, assets }: Request, host: Host, reason: string): Promise<Target> {
+export async function startCpu({ threads, assets }: Setup, host: Host, reason: string): Promise<Target> {
   const memoryBytes = Math.min(mainMemory() ?? Infinity, WASM_BYTES);
   const target = (instance: Instance, features: string[], threads: number, more = ""): Target => {
     return { instance, memoryBytes, device: { kind: "cpu", name: "CPU", reason: reason + more, features, threads } };

@@ -15,6 +15,7 @@ import { reporter } from "./use.js";
 /** Of a reply that was aborted before it could start. */
 const NOTHING: Result = {
   ...{ text: "", reasoning: "", toolCalls: [], tokens: [], finishReason: "aborted", seed: 0 },
+  ...{ probes: [], profile: null, warnings: [] },
   usage: {
     ...{ promptTokens: 0, cachedTokens: 0, completionTokens: 0, reasoningTokens: 0 },
     ...{ draftedTokens: 0, acceptedTokens: 0, totalTokens: 0 },

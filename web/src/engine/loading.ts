@@ -2,15 +2,17 @@
 
 import { unless } from "../abort.js";
 import { BlueshiftError, withCode, type ErrorCode } from "../errors.js";
+import type { Verification } from "../inspecting.js";
 import { nextTask } from "../platform.js";
-import type { Loaded, Request } from "../protocol.js";
+import type { Loaded, Request, Setup } from "../protocol.js";
 import type { Report as DownloadReport } from "../sources/download.js";
 import type { Outcome, Quantized, Source } from "../sources/source.js";
 import type { Inspection, OnProgress, Phase } from "../types.js";
-import type { Model, Report } from "./bindings.js";
+import type { Files, Model, Report } from "./bindings.js";
 import { startCpu, startGpu, type Host, type Target } from "./devices.js";
 import { openModel, type Access } from "./files.js";
 import type { Instance } from "./instance.js";
+import { configure } from "./loader.js";
 import { rehearse, type Rehearsal } from "./rehearsal.js";
 
 /** The failures of a GPU after which `auto` goes on to the CPU. */
@@ -53,6 +55,31 @@ export function load(request: Request, surroundings: Surroundings, report: OnPro
   return onBestDevice(request, surroundings, (rehearsal) => loading.finish(rehearsal), loading);
 }
 
+/** A GPU that fails is the answer here, and only one that is absent is passed over. */
+export function verify(request: Request, surroundings: Surroundings, report: OnProgress): Promise<Verification> {
+  const loading = new Loading(request, surroundings.closed, report);
+  const work = async (first: Rehearsal) => {
+    const { run, loader, target } = await loading.fetch(first);
+    const onBytes: Report = (loaded, total, isHashing) => report(isHashing ? "verify" : "load", loaded / total, { loaded, total });
+    return naming(target, await run(() => loader.verify(onBytes)));
+  };
+  return onBestDevice(request, surroundings, work, loading, ["no-gpu"]);
+}
+
+export function selfCheck(setup: Setup, surroundings: Surroundings): Promise<Verification> {
+  const none: Files = { open: () => Promise.resolve(undefined), discard: () => Promise.resolve(false), sibling: () => none };
+  return onDevice(setup, surroundings, ["no-gpu"], async (target) => {
+    const { loader } = await configure(setup, target, none);
+    return naming(target, await target.instance.run(() => loader.selfCheck()));
+  });
+}
+
+/** The module learns little of an adapter from a browser. */
+function naming({ device }: Target, verification: Verification): Verification {
+  const host = (globalThis as { navigator?: Partial<Navigator> }).navigator?.userAgent ?? "Node";
+  return { ...verification, report: `${verification.report}\nHost       ${device.name}; ${host}` };
+}
+
 export function downloadReport(report: OnProgress): DownloadReport {
   return (detail) => report("download", detail.loaded / (detail.total || 1), detail);
 }
@@ -72,12 +99,13 @@ export class Loading {
     report("init", 0, {});
   }
 
-  async finish(first: Rehearsal): Promise<Ready> {
-    const { request, closed, report } = this;
-    const reportBytes = (phase: Phase, loaded: number, total: number) =>
-      report(phase, loaded / total, { loaded, total });
+  private readonly reportBytes = (phase: Phase, loaded: number, total: number) =>
+    this.report(phase, loaded / total, { loaded, total });
+
+  /** Downloads the model, and gives the rehearsal of what is then stored. */
+  async fetch(first: Rehearsal): Promise<Rehearsal> {
+    const { request, closed, report, reportBytes } = this;
     const { target, source } = first;
-    const { instance, device } = target;
     refuseUnfit(first);
     if (!this.isChecked) {
       if ((await source.measure()).downloadBytes > 0) await first.run(() => first.loader.checkTokenizer());
@@ -85,10 +113,16 @@ export class Loading {
       this.isChecked = true;
     }
     const download = () => source.download(downloadReport(report), () => quantized(first, reportBytes));
-    this.outcome ??= await unless(instance.ended, download);
-    const { storage, warning, successor } = this.outcome;
+    this.outcome ??= await unless(target.instance.ended, download);
+    const { successor } = this.outcome;
     const last = successor && successor !== source ? await rehearse(request, target, successor, closed) : first;
     refuseUnfit(last);
+    return last;
+  }
+
+  async finish(first: Rehearsal): Promise<Ready> {
+    const [{ request, report, reportBytes }, { target }, last] = [this, first, await this.fetch(first)];
+    const { storage, warning } = this.outcome ?? {};
 
     // What follows the last weight is the building of kernels and of the tokenizer.
     let warming = false;
@@ -104,8 +138,9 @@ export class Loading {
     const [plan, loadTimeline] = [model.plan(), model.timeline()];
     if (!plan.whole) warnings.push(`The model does not fit its device, and so runs more slowly: ${plan.summary}.`);
     if (first.info.sees && !last.info.sees) warnings.push(NO_TOWER);
-    const facts = { info: last.info, device, contextLength: plan.contextLength, plan, loadTimeline, storage, warnings };
-    this.readsOn = plan.cachedExperts !== null || last.info.sees;
+    const [{ info, preset }, { device }, { contextLength }] = [last, target, plan];
+    const facts = { info, device, contextLength, plan, loadTimeline, storage, warnings, preset };
+    this.readsOn = plan.cachedExperts !== null || info.sees || last.keepsFiles;
     return { request, target, model, facts, takeCause: last.takeCause };
   }
 }
@@ -131,40 +166,53 @@ async function quantized(
   return { size, read };
 }
 
-/** Does some work on the GPU, and if that fails and the request allows it, again on the CPU. */
+/** Rehearses a model on a device, and does some work with it. */
 async function onBestDevice<T>(
   request: Request,
   surroundings: Surroundings,
   work: (rehearsal: Rehearsal) => Promise<T>,
   loading?: Loading,
+  passedOver = GPU_FAILURES,
 ): Promise<T> {
-  const { closed } = surroundings;
   let source: Source | undefined;
   let current: Instance;
-  const attempt = async (starting: Promise<Target>): Promise<T> => {
-    const target = await starting;
-    const instance = (current = target.instance);
-    closed.addEventListener("abort", () => instance.end(closed.reason as BlueshiftError));
-    try {
-      closed.throwIfAborted();
-      source ??= await openModel(request, surroundings, () => new current.bindings.Sha256());
-      return await work(await rehearse(request, target, loading?.outcome?.successor ?? source, closed));
-    } catch (error) {
-      instance.end(withCode(error, "internal"));
-      throw error;
-    }
-  };
   try {
-    if (request.device === "cpu") return await attempt(startCpu(request, surroundings, "The CPU was asked for."));
-    return await attempt(startGpu(request, surroundings)).catch((error: BlueshiftError) => {
-      if (request.device === "auto" && GPU_FAILURES.includes(error.code)) {
-        const cause = error.message.replace(/; (use|load) [^;]*$/, "");
-        return attempt(startCpu(request, surroundings, `The GPU was passed over: ${cause}.`));
-      }
-      throw error.code === "no-gpu" ? new BlueshiftError("no-gpu", `${error.message}; use the device "auto"`) : error;
+    return await onDevice(request, surroundings, passedOver, async (target) => {
+      current = target.instance;
+      source ??= await openModel(request, surroundings, () => new current.bindings.Sha256());
+      return work(await rehearse(request, target, loading?.outcome?.successor ?? source, surroundings.closed));
     });
   } finally {
     if (source && loading?.readsOn) surroundings.closeLater(source);
     else await source?.close();
   }
+}
+
+/** Does some work on the GPU, and if that fails in one of some ways and the request allows it, again on the CPU. */
+async function onDevice<T>(
+  setup: Setup,
+  surroundings: Surroundings,
+  passedOver: ErrorCode[],
+  work: (target: Target) => Promise<T>,
+): Promise<T> {
+  const { closed } = surroundings;
+  const attempt = async (starting: Promise<Target>): Promise<T> => {
+    const target = await starting;
+    closed.addEventListener("abort", () => target.instance.end(closed.reason as BlueshiftError));
+    try {
+      closed.throwIfAborted();
+      return await work(target);
+    } catch (error) {
+      target.instance.end(withCode(error, "internal"));
+      throw error;
+    }
+  };
+  if (setup.device === "cpu") return attempt(startCpu(setup, surroundings, "The CPU was asked for."));
+  return attempt(startGpu(setup, surroundings)).catch((error: BlueshiftError) => {
+    if (setup.device === "auto" && passedOver.includes(error.code)) {
+      const cause = error.message.replace(/; (use|load) [^;]*$/, "");
+      return attempt(startCpu(setup, surroundings, `The GPU was passed over: ${cause}.`));
+    }
+    throw error.code === "no-gpu" ? new BlueshiftError("no-gpu", `${error.message}; use the device "auto"`) : error;
+  });
 }

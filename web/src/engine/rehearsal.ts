@@ -5,15 +5,14 @@ import type { MemoryPlan } from "../memory.js";
 import type { Request } from "../protocol.js";
 import type { Source } from "../sources/source.js";
 import type { ModelInfo } from "../types.js";
-import type { Loader } from "./bindings.js";
 import type { Target } from "./devices.js";
 import { show, type Shown } from "./files.js";
+import { configure, type Configured } from "./loader.js";
 
 /** A model whose headers are read, and a device that it was tried on. */
-export interface Rehearsal extends Omit<Shown, "files"> {
+export interface Rehearsal extends Omit<Shown, "files">, Configured {
   target: Target;
   source: Source;
-  loader: Loader;
   info: ModelInfo;
   /** There is one of these two. */
   plan?: MemoryPlan;
@@ -26,16 +25,9 @@ export async function rehearse(
   source: Source,
   closed: AbortSignal,
 ): Promise<Rehearsal> {
-  const { instance, device, gpu, memoryBytes } = target;
-  const { files, run, takeCause } = await show(source, instance, closed);
-  const { context, cacheType, quantize, memory, prefixCache, deterministic } = request;
-  const loader = new instance.bindings.Loader(files, device.threads ?? 1, cacheType, context, memoryBytes);
-  loader.pictureTokens(request.pictureTokens);
-  if (gpu) loader.useGpu(gpu);
-  if (memory) loader.budget(memory);
-  if (prefixCache !== undefined) loader.prefixCache(prefixCache);
-  if (deterministic) loader.deterministic();
-  if (quantize && !source.isQuantized) loader.quantize(quantize);
-  const { model: info, plan, problem } = await run(() => loader.rehearse());
-  return { target, source, loader, run, takeCause, info, plan, problem };
+  const { files, run, takeCause } = await show(source, target.instance, closed);
+  const configured = await configure(request, target, files);
+  if (request.quantize && !source.isQuantized) configured.loader.quantize(request.quantize);
+  const { model: info, plan, problem } = await run(() => configured.loader.rehearse());
+  return { ...configured, target, source, run, takeCause, info, plan, problem };
 }

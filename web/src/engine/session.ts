@@ -1,4 +1,4 @@
-// Answers the calls of one caller: one `inspect`, or one `load` and all that is then asked of the model.
+// Answers the calls of one caller: one `inspect` or `verify`, or one `load` and all that is then asked of the model.
 
 import { heeding } from "../abort.js";
 import { aborted, BlueshiftError } from "../errors.js";
@@ -10,7 +10,7 @@ import { additionApi } from "./additions.js";
 import type { Aborted, Model } from "./bindings.js";
 import { complete, generate } from "./generation.js";
 import { handleApi, Handles } from "./handles.js";
-import { inspect, load, type Ready, type Surroundings } from "./loading.js";
+import { inspect, load, selfCheck, verify, type Ready, type Surroundings } from "./loading.js";
 import { withPixels } from "./pictures.js";
 import { memory, reporter, type Use } from "./use.js";
 
@@ -41,6 +41,8 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
     ...handleApi(use, handles),
     ...additionApi(use, surroundings),
     inspect: (request) => (opening = inspect(request, surroundings)),
+    verify: (request, { emit }) => (opening = verify(request, surroundings, reporter(emit))),
+    selfCheck: (setup) => (opening = selfCheck(setup, surroundings)),
     async load(request, { emit }) {
       ready = await (opening = load(request, surroundings, reporter(emit)));
       return { ...ready.facts, memory: memory(ready) };

@@ -44,7 +44,9 @@ impl Task {
             engine.draft(*id).await;
             engine.work(*id, |scheduler| scheduler.has_news(*id)).await;
         }
-        engine.books().scheduler.news(*id)
+        let news = engine.books().scheduler.news(*id);
+        news.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        news
     }
 
     /// Runs a request that reads, and gives `each` its rows. It asks `go_on` before each step, and says whether it got

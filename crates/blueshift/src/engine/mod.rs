@@ -8,6 +8,7 @@ mod drafting;
 mod handles;
 mod looking;
 mod transfer;
+mod watching;
 
 use std::{
     collections::VecDeque,
@@ -17,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use blueshift_graph::{Backend, BackendError, Ticket};
+use blueshift_graph::{Backend, BackendError, Outcome, Ticket};
 pub use drafting::Drafter;
 use drafting::Drafters;
 use event_listener::Event;
@@ -26,9 +27,10 @@ pub use transfer::Parcel;
 
 use crate::{
     Error, Result,
-    cache::{Cache, Pool},
-    schedule::{Activity, Errand, JobId, Scheduler},
+    cache::Pool,
+    schedule::{Activity, Errand, Interest, JobId, Scheduler},
     vision::Vision,
+    watch::Anatomy,
 };
 
 pub struct Engine {
@@ -37,6 +39,7 @@ pub struct Engine {
     drafters: Drafters,
     /// Set once the model has loaded, if its family sees.
     pub vision: OnceLock<Vision>,
+    pub anatomy: Anatomy,
     /// The device or the tower has become free, or a request was cancelled.
     changed: Event,
     now: fn() -> Duration,
@@ -58,11 +61,11 @@ struct Books {
 }
 
 impl Engine {
-    pub fn new(backend: Box<dyn Backend>, cache: Cache, now: fn() -> Duration) -> Self {
-        let books = Books { scheduler: Scheduler::new(cache), adapters: Pool::default(), retired: Vec::new(), ids: 0 };
+    pub fn new(backend: Box<dyn Backend>, scheduler: Scheduler, anatomy: Anatomy, now: fn() -> Duration) -> Self {
+        let books = Books { scheduler, adapters: Pool::default(), retired: Vec::new(), ids: 0 };
         let device = Device { backend, tickets: VecDeque::new() }.into();
         let (drafters, vision) = Default::default();
-        Self { device, books: books.into(), drafters, vision, changed: Event::new(), now }
+        Self { device, books: books.into(), drafters, vision, anatomy, changed: Event::new(), now }
     }
 
     /// Frees what finished requests have left.
@@ -117,6 +120,15 @@ impl Engine {
         }
         loop {
             let Some(step) = self.books().scheduler.plan(&mut **backend, (self.now)()) else { break };
+            let mut interests = self.books().scheduler.interests();
+            if interests.iter().any(Interest::is_any) {
+                let outcomes = self.watch(&mut **backend, &step, &mut interests).await;
+                let mut books = self.books();
+                books.scheduler.report(interests);
+                outcomes.iter().for_each(|_| books.scheduler.cache.stock.confirm());
+                drop(books);
+                return self.conclude(outcomes);
+            }
             match backend.submit(&step) {
                 Ok(ticket) => {
                     tickets.push_back(ticket);
@@ -129,17 +141,21 @@ impl Engine {
             }
         }
         if let Some(ticket) = tickets.pop_front() {
-            let outcomes = backend.finish(ticket).await;
-            let mut books = self.books();
-            let mut errands = books.scheduler.lend_guides(outcomes.as_deref().unwrap_or_default());
-            if !errands.is_empty() {
-                drop(books);
-                errands.iter_mut().for_each(Errand::run);
-                books = self.books();
-                books.scheduler.take_back(errands);
-            }
-            books.scheduler.conclude(outcomes, (self.now)());
+            self.conclude(backend.finish(ticket).await);
         }
+    }
+
+    /// Hands in the outcomes of the oldest step.
+    fn conclude(&self, outcomes: std::result::Result<Vec<Outcome>, BackendError>) {
+        let mut books = self.books();
+        let mut errands = books.scheduler.lend_guides(outcomes.as_deref().unwrap_or_default());
+        if !errands.is_empty() {
+            drop(books);
+            errands.iter_mut().for_each(Errand::run);
+            books = self.books();
+            books.scheduler.take_back(errands);
+        }
+        books.scheduler.conclude(outcomes, (self.now)());
     }
 }
 

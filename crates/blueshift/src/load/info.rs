@@ -57,7 +57,7 @@ pub struct ModelInfo {
     pub weight_bytes: u64,
     /// The rows of its table of positions, if it has one.
     positions: Option<usize>,
-    /// The graph less its nodes, which would keep the files open.
+    /// The graph less its nodes and taps, which would keep the files open.
     pub(crate) state: Graph,
 }
 
@@ -184,7 +184,7 @@ impl ModelInfo {
             tensors,
             weight_bytes: graph.weight_bytes(),
             positions: graph.positions(),
-            state: Graph { nodes: Vec::new(), ..graph.clone() },
+            state: Graph { nodes: Vec::new(), taps: Vec::new(), ..graph.clone() },
         }
     }
 

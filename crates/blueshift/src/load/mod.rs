@@ -4,6 +4,7 @@ mod device;
 mod encoder;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
+mod hashes;
 mod info;
 mod open;
 mod plan;
@@ -20,6 +21,7 @@ use blueshift_graph::{Backend, Scope, Value};
 #[cfg(feature = "native")]
 pub use device::devices;
 pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
+pub use hashes::verified;
 pub use info::{LayerKind, ModelInfo, TensorInfo};
 #[cfg(feature = "native")]
 pub(crate) use open::checkpoint;
@@ -28,10 +30,9 @@ use serde::de::DeserializeOwned;
 pub use source::{ByteSource, Files, Source};
 use start::{Start, Started};
 pub(crate) use tower::TowerLoader;
-pub use verify::verified;
 
 use crate::{
-    Error, ErrorKind, MemoryPlan, Model, Progress, Result, Tokenizer, WeightType,
+    Error, ErrorKind, MemoryPlan, Model, Preset, Progress, Result, Tokenizer, WeightType,
     adapter::Adapters,
     family,
     host::{Host, alongside},
@@ -74,6 +75,8 @@ pub struct Loader {
     prefix_cache_bytes: u64,
     deterministic: bool,
     picture_tokens: Option<usize>,
+    preset: Preset,
+    keeps_files: bool,
     report: Report,
     families: Families,
     host: Host,
@@ -180,6 +183,25 @@ impl Loader {
         Self { picture_tokens: Some(most), ..self }
     }
 
+    /// Applies a preset to the model, and to each of its replies where their [`Options`](crate::Options) are silent.
+    /// Calls on this loader that come later win over it.
+    pub fn preset(self, preset: &Preset) -> Self {
+        let settings = preset.settings();
+        Self {
+            cache_type: preset.cache_type().unwrap_or(self.cache_type),
+            verify_hashes: settings.verify_hashes.unwrap_or(self.verify_hashes),
+            keeps_files: self.keeps_files || !settings.probes.is_empty(),
+            preset: preset.clone(),
+            ..self
+        }
+    }
+
+    /// Keeps the model's files open once it is loaded, which a GPU does not need. [`Stage::FfnGate`](crate::Stage::FfnGate)
+    /// and [`Stage::FfnUp`](crate::Stage::FfnUp) can be probed only then, since they are worked out from the weights.
+    pub fn keep_files(self, keep: bool) -> Self {
+        Self { keeps_files: keep, ..self }
+    }
+
     /// Calls `report` as files are downloaded and weights are loaded. A tokenizer's files are fetched by another
     /// thread while the weights load, so the phases can overlap. An `mmproj` file is downloaded with the first picture.
     pub fn progress(self, report: impl FnMut(Progress<'_>) + Send + 'static) -> Self {
@@ -215,6 +237,8 @@ impl Loader {
             prefix_cache_bytes: PREFIX_CACHE_BYTES,
             deterministic: false,
             picture_tokens: None,
+            preset: Preset::default(),
+            keeps_files: false,
             report: Arc::new(|_| {}),
             families: Families::default(),
             host,
@@ -261,7 +285,8 @@ impl Loader {
                 }
             }
         };
-        tokenizer.await.map_err(|error| error.about(&self.source.name()))
+        let tokenizer = tokenizer.await.map_err(|error| error.about(&self.source.name()))?;
+        Ok(tokenizer.map(|tokenizer| tokenizer.under(&self.preset)))
     }
 }
 
@@ -290,7 +315,8 @@ impl Loader {
 
     async fn open(&self, files: &Files) -> Result<Opened> {
         let quantize = self.weight_type.map(|weight_type| (weight_type.mix(), self.thread_count()));
-        let mut opened = self.families.open(files, quantize).await?;
+        let mut opened = self.families.open(files, quantize, &self.preset.settings().overrides).await?;
+        opened.info.pooling = self.preset.settings().pooling.unwrap_or(opened.info.pooling);
         opened.vision = self.vision(files, opened.config.as_ref()).await;
         opened.info.sees = opened.vision.as_ref().is_some_and(Vision::is_present);
         Ok(opened)
@@ -307,7 +333,7 @@ impl Loader {
             if opened.info.weight_bytes > QUICKLY_HASHED_BYTES {
                 Start::new(self, &opened.graph, &opened.info, began).plan().await?;
             }
-            if verify::mend(&files, &opened.checks, self.thread_count(), &*self.report).await?.is_some() {
+            if hashes::mend(&files, &opened.checks, self.thread_count(), &*self.report).await?.is_some() {
                 opened = self.open(&files).await?;
             }
         }
@@ -322,20 +348,24 @@ impl Loader {
         // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
         let tokenizer = tokenizer.await;
         let (Started { engine, encoding, plan, meters, timeline, fallback, caches_halves }, mut tokenizer) =
-            (started?, tokenizer?);
+            (started?, tokenizer?.map(|tokenizer| tokenizer.under(&self.preset)));
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());
         }
-        let (fingerprint, final_norm) =
-            (samples.fingerprint(&info.tensors, &graph).await?, FinalNorm::of(&graph).await?);
+        let (fingerprint, final_norm) = (
+            samples.fingerprint(&info.tensors, &graph, &self.preset.settings().overrides).await?,
+            FinalNorm::of(&graph).await?,
+        );
         let adapters = Adapters::new(config, &graph);
         if let Some(mut vision) = vision {
             vision.loader.follow(&plan.device);
             _ = engine.vision.set(vision);
         }
+        tracing::info!("loaded a {} model on {}: {plan}", info.family, plan.device);
         Ok(Model(
             Loaded {
+                preset: self.preset.options(),
                 engine,
                 encoding,
                 readout: readout.read().await?,

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use blueshift_formats::{
-    Checkpoint, Config, Generation, Mix, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata, rdrr::Check,
+    Checkpoint, Config, Generation, Mix, Overrides, Quantizer, Raw, Target, adapter::PEFT_SETTINGS, gguf::Metadata,
+    rdrr::Check,
 };
 use blueshift_graph::{Graph, Scope, Value};
 use serde::de::DeserializeOwned;
@@ -49,7 +50,7 @@ impl Families {
     }
 
     /// `quantize` has the types to give the weights, and the threads that encode them.
-    pub async fn open(&self, files: &Files, quantize: Option<(Mix, usize)>) -> Result<Opened> {
+    pub async fn open(&self, files: &Files, quantize: Option<(Mix, usize)>, overrides: &Overrides) -> Result<Opened> {
         let wanted = |architecture: &str| self.0.contains_key(architecture);
         let raw = match files {
             _ if self.0.is_empty() => Ok(None),
@@ -57,8 +58,13 @@ impl Families {
             Files::Gguf(parts) => Raw::from_gguf_parts(parts, &wanted).await,
         };
         let Some(mut raw) = raw.map_err(Error::formats)? else {
-            return built_in(checkpoint(files).await?, quantize);
+            return built_in(checkpoint(files).await?.overridden(overrides).map_err(Error::formats)?, quantize);
         };
+        if !overrides.is_empty() {
+            let message =
+                "the preset changes the model, and that takes a built-in family; leave out its overrides and plan";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let samples = Samples::of(raw.tensors());
         if let Some((mix, threads)) = quantize {
             let quantizer = Quantizer::new(&mut raw.tensors(), Some(mix), Target::Memory).threads(threads);

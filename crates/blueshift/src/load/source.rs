@@ -145,6 +145,15 @@ impl Source {
         self.open_for(true, report)
     }
 
+    /// Compares the files that the Hub's cache has of it with their hashes, and counts those.
+    pub(super) fn check_hashes(&self) -> Result<usize> {
+        match &self.origin {
+            #[cfg(feature = "native")]
+            Origin::Named(path) => crate::store::check_hashes(path),
+            Origin::Given(_) => Ok(0),
+        }
+    }
+
     pub(crate) fn open_adapter(&self) -> Result<Files> {
         match &self.origin {
             #[cfg(feature = "native")]

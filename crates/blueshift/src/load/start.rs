@@ -12,12 +12,14 @@ use super::{
     plan::{Bound, Plan, Planner, Side, Source, TYPICAL_LIMITS, stored_size},
 };
 use crate::{
-    CacheType, Device, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
+    CacheType, Device, DeviceInfo, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
     cache::{Cache, Stock},
     embedding::{Encoding, STEP_ROWS},
     engine::Engine,
     host::Machine,
     memory::Meters,
+    schedule::{Policy, Scheduler},
+    watch::Anatomy,
 };
 
 /// The most samples in a timeline while the weights load.
@@ -66,6 +68,22 @@ impl<'a> Start<'a> {
         Ok(Started { fallback, ..started })
     }
 
+    /// The back end alone, with its device and what a CPU would need to be like it. It never falls back to the CPU.
+    pub async fn bare(&self) -> Result<(Box<dyn Backend>, DeviceInfo, blueshift_cpu::Options)> {
+        let (loader, meters) = (&*self.loader, Meters::default());
+        let load = async |gpu: Option<&Gpu>| {
+            let plan = self.plan_on(gpu).await?;
+            let mut progress = |done| (loader.report)(Progress::new(Phase::Load, done, self.info.weight_bytes));
+            let backend: Box<dyn Backend> = match self.graph.is_encoder {
+                true => loader.encoder_part(gpu, self.graph, STEP_ROWS, &meters, &mut progress).await?,
+                false => self.load(gpu, &plan, &meters, &mut progress).await?,
+            };
+            Ok(((loader.wrap)(backend), plan.shown.device, loader.cpu_options()?))
+        };
+        let (loaded, fallback) = self.anywhere(load).await?;
+        fallback.map_or(Ok(loaded), Err)
+    }
+
     /// Does some work on the device that was asked for. Also gives the reason, if a GPU was passed over.
     async fn anywhere<T>(&self, work: impl AsyncFn(Option<&Gpu>) -> Result<T>) -> Result<(T, Option<Error>)> {
         let Loader { device, gpu_baseline, .. } = &*self.loader;
@@ -99,7 +117,7 @@ impl<'a> Start<'a> {
             graph,
             cache_type: cpu.cache_type,
             wanted_context: loader.context,
-            own_context: info.context,
+            own_context: info.context.min(loader.preset.settings().context.unwrap_or(usize::MAX)),
             device: cpu_info(machine, cpu.isa, cpu.threads),
             limits: TYPICAL_LIMITS,
             size: stored_size,
@@ -160,9 +178,13 @@ impl<'a> Start<'a> {
         progress(all_bytes);
         timeline.push(sample("ready", all_bytes));
         let stock = Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes);
-        let engine =
-            Engine::new(backend, Cache::new(stock, self.loader.prefix_cache_bytes), self.loader.host.now).into();
-        let caches_halves = self.loader.cpu_options()?.cache_type == graph::CacheType::F16;
+        let (loader, cache_type) = (&*self.loader, self.loader.cpu_options()?.cache_type);
+        let policy = Policy { is_cache_wide: cache_type == graph::CacheType::F32, ..loader.preset.policy() };
+        let scheduler = Scheduler::new(Cache::new(stock, loader.prefix_cache_bytes), policy);
+        let anatomy =
+            Anatomy::of(self.graph, cache_type, loader.keeps_files).await.map_err(|error| Error::read(&error))?;
+        let engine = Engine::new(backend, scheduler, anatomy, loader.host.now).into();
+        let caches_halves = cache_type == graph::CacheType::F16;
         Ok(Started { engine, encoding, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
     }
 

@@ -1,79 +1,86 @@
-//! Opens a checkpoint and compares its weights with their hashes. A damaged shard that was downloaded is fetched again.
+//! Puts a graph on a device and on the oracle, to try one against the other.
 
-use std::sync::{
-    Mutex, PoisonError,
-    atomic::{AtomicUsize, Ordering},
+use blueshift_cpu::{Cpu, Isa};
+use blueshift_graph::{Adapter, Backend, Graph};
+
+use super::{Loader, ModelInfo, hashes, open::Opened, start::Start};
+use crate::{
+    DeviceKind, Error, Result, Verification,
+    verify::{Pass, Trial, every_kernel},
 };
 
-use blueshift_formats::{self as formats, Checkpoint, rdrr::Check};
+/// The oracle multiplies about a billion weights in a second, on each thread. A large model gets fewer rows.
+const ORACLE_PRODUCTS: u64 = 30_000_000_000;
 
-use super::{Files, open::checkpoint};
-use crate::{Error, Phase, Progress, Result};
+#[cfg(feature = "native")]
+impl Loader {
+    /// Compares the model's files with their hashes, and then each op of it on the device with the scalar oracle. A damaged
+    /// file is an error, and a wrong result is in the report. It takes as much memory as the model does on a CPU, too.
+    pub fn verify(&self) -> Result<Verification> {
+        pollster::block_on(self.verify_async())
+    }
 
-const ATTEMPTS: usize = 3;
-
-/// The checkpoint in `files`, once every hash that its format has is found right. That reads all its weights.
-pub async fn verified(files: &Files, threads: usize, report: &(dyn Fn(Progress<'_>) + Sync)) -> Result<Checkpoint> {
-    let first = checkpoint(files).await?;
-    Ok(mend(files, first.checks(), threads, report).await?.unwrap_or(first))
-}
-
-/// Runs the checks of an open checkpoint. If a shard had to be fetched again, it gives the one that takes its place.
-pub async fn mend(
-    files: &Files,
-    checks: &[Check],
-    threads: usize,
-    report: &(dyn Fn(Progress<'_>) + Sync),
-) -> Result<Option<Checkpoint>> {
-    let Files::Folder(folder) = files else { return Ok(None) };
-    let (mut attempts, mut newer) = (0, None);
-    loop {
-        let checks = newer.as_ref().map_or(checks, Checkpoint::checks);
-        let mut failures = run(checks, threads, report).await;
-        if failures.is_empty() {
-            return Ok(newer);
-        }
-        // Even the last attempt leaves no damaged copy behind.
-        let mut may_heal = false;
-        for (index, _) in failures.iter().filter(|(_, error)| matches!(error, formats::Error::Damaged { .. })) {
-            may_heal |= checks[*index].discard(&**folder).await.map_err(Error::formats)?;
-        }
-        attempts += 1;
-        if !may_heal || attempts == ATTEMPTS {
-            let first = (0..failures.len()).min_by_key(|&i| failures[i].0).expect("there is a failure");
-            return Err(Error::formats(failures.swap_remove(first).1));
-        }
-        newer = Some(checkpoint(files).await?);
+    /// The same for every kernel of the device, on seeded weights. The loader's source is not opened.
+    pub fn self_check(&self) -> Result<Verification> {
+        pollster::block_on(self.self_check_async())
     }
 }
 
-/// The checks that fail, each by its index.
-async fn run(checks: &[Check], threads: usize, report: &(dyn Fn(Progress<'_>) + Sync)) -> Vec<(usize, formats::Error)> {
-    let total_bytes = checks.iter().map(Check::size).sum();
-    let (next, results) = (AtomicUsize::new(0), Mutex::new((0, Vec::new())));
-    let work = async || loop {
-        let index = next.fetch_add(1, Ordering::Relaxed);
-        let Some(check) = checks.get(index) else { break };
-        let verdict = check.run().await;
-        let (done_bytes, failures) = &mut *results.lock().unwrap_or_else(PoisonError::into_inner);
-        failures.extend(verdict.err().map(|error| (index, error)));
-        *done_bytes += check.size();
-        report(Progress::new(Phase::Verify, *done_bytes, total_bytes));
-    };
-    help(threads.min(checks.len()), &work);
-    work().await;
-    results.into_inner().unwrap_or_else(PoisonError::into_inner).1
+/// For hosts that cannot block.
+#[doc(hidden)]
+impl Loader {
+    pub async fn verify_async(&self) -> Result<Verification> {
+        self.check()?;
+        let files = self.source.open(&self.report)?;
+        let verified = async {
+            let stored = self.source.check_hashes()?;
+            let checks = self.open(&files).await?.checks;
+            hashes::mend(&files, &checks, self.thread_count(), &*self.report).await?;
+            let Opened { graph, info, .. } = self.open(&files).await?;
+            let longest = (ORACLE_PRODUCTS / info.parameters.max(1)).clamp(10, 70) as usize;
+            let rows = [longest, 5, 1].into_iter().filter(|&rows| rows == 1 || longest + 6 <= info.most_context());
+            let passes = Vec::from_iter(rows.map(|rows| Pass { rows, ..Pass::default() }));
+            let name = Some(self.source.name()).filter(|name| !name.is_empty()).map(|name| name + ": ");
+            let model = format!("{}{} in {}", name.unwrap_or_default(), info.family, info.format);
+            let verification = self.try_out(&graph, &info, None, &|_| passes.clone()).await?;
+            Ok(Verification { model: Some(model), hashes: stored + checks.len(), ..verification })
+        };
+        verified.await.map_err(|error: Error| error.about(&self.source.name()))
+    }
+
+    pub async fn self_check_async(&self) -> Result<Verification> {
+        self.check()?;
+        let (graph, adapter, passes) = every_kernel();
+        let info = ModelInfo::of_graph("", &graph, std::iter::empty(), false);
+        // Compiling takes an emulator many seconds, and wide kernels are among those that a baseline GPU has anyway.
+        let on =
+            |kind| passes.iter().copied().filter(|pass| !pass.is_wide || kind != DeviceKind::SoftwareGpu).collect();
+        Self { context: Some(1024), ..self.clone() }.try_out(&graph, &info, Some(&adapter), &on).await
+    }
 }
 
-/// Runs `work` to its end on so many threads, or on as many as can be started.
-#[cfg(feature = "native")]
-fn help(threads: usize, work: &(impl AsyncFn() + Sync)) {
-    std::thread::scope(|scope| {
-        for _ in (0..threads).filter(|_| threads > 1) {
-            _ = std::thread::Builder::new().spawn_scoped(scope, || pollster::block_on(work()));
-        }
-    });
+impl Loader {
+    async fn try_out(
+        &self,
+        graph: &Graph,
+        info: &ModelInfo,
+        adapter: Option<&Adapter>,
+        passes: &dyn Fn(DeviceKind) -> Vec<Pass>,
+    ) -> Result<Verification> {
+        let start = Start::new(self, graph, info, (self.host.now)());
+        let (mut backend, device, options) = start.bare().await?;
+        let checks = async {
+            let options = blueshift_cpu::Options { isa: Isa::Scalar, ..options };
+            let mut oracle = Cpu::load(graph, options, &mut |_| {}).await?;
+            if let Some(adapter) = adapter {
+                backend.load_adapter(0, adapter).await?;
+                oracle.load_adapter(0, adapter).await?;
+            }
+            Trial { graph, device: &mut *backend, oracle: &mut oracle, now: self.host.now }
+                .run(&passes(device.kind))
+                .await
+        };
+        let checks = checks.await.map_err(Error::backend)?;
+        Ok(Verification { device, model: None, hashes: 0, checks })
+    }
 }
-
-#[cfg(not(feature = "native"))]
-fn help(_threads: usize, _work: &impl AsyncFn()) {}

@@ -15,11 +15,13 @@ use blueshift_graph::{self as graph, Adapted, Outcome, Output, PAGE_TOKENS, Samp
 use blueshift_text::Mask;
 
 use super::{
-    Drawn, Ending, Goal, Guidance, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want, pictures::Pictures,
+    Drawn, Ending, Goal, Guidance, JobId, MOST_GUESSES, News, Pace, Request, Reuse, Tally, Want, guard::Guard,
+    pictures::Pictures,
 };
 use crate::{
     Error, ErrorKind, Logprobs, Result,
     cache::{History, Layout, Pool, Purpose, Query, Stock, common_len},
+    watch::Watcher,
 };
 
 /// After a wrong guess a recurrent model reads the right ones again. Beyond so many, it first catches up.
@@ -31,7 +33,11 @@ pub const FEW_ROWS: usize = MOST_UNREAD + MOST_GUESSES;
 pub struct Job {
     pub history: History,
     pub reuse: Reuse,
+    /// Whether it computes all its tokens itself, whatever others hold of them.
+    pub is_cold: bool,
     pub goal: Goal,
+    pub watcher: Option<Arc<Watcher>>,
+    pub guard: Guard,
     pub marks: Vec<usize>,
     /// The prompt, and as much of the reply as the host has seen.
     pub tokens: Vec<u32>,
@@ -77,10 +83,16 @@ impl Share {
 }
 
 impl Job {
-    pub fn new(Request { tokens, pictures, marks, origin, adapter, reuse, goal }: Request, layout: &Layout) -> Self {
+    pub fn new(
+        Request { tokens, pictures, marks, origin, adapter, reuse, goal, watcher }: Request,
+        layout: &Layout,
+    ) -> Self {
         Self {
             history: History::new(layout, origin),
             prompt_len: tokens.len() - usize::from(matches!(goal, Goal::Read { want: Want::Score, .. })),
+            is_cold: reuse == Reuse::Never || watcher.is_some(),
+            watcher,
+            guard: Guard::default(),
             marks,
             reuse,
             goal,
@@ -241,6 +253,8 @@ impl Job {
         let (first_row, known) = (step.rows.len(), self.tokens.len() + self.cells.len());
         let (rows, length) = (first_row..first_row + indices.len(), self.prompt_len.max(indices.end));
         step.sequences.push(graph::Sequence { rows, length, pages, slots, adapter: self.adapter });
+        step.is_wide |= self.guard.is_wide;
+        step.is_profiled |= self.watcher.as_ref().is_some_and(|watcher| watcher.is_due(self.tokens.len()).1);
 
         let token = |index: usize| match self.tokens.get(index) {
             Some(&id) => Token::Id(id),
@@ -359,7 +373,7 @@ impl Job {
         // An error comes by itself, after the tokens before it.
         let is_due = |ending: &Result<_>| self.drawn.is_empty() && (ending.is_ok() || drawn.is_none());
         let ending = self.ending.clone().filter(is_due);
-        News { tally: self.tally, drawn, rows, ending }
+        News { tally: self.tally, drawn, rows, warnings: mem::take(&mut self.guard.warnings), ending }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Requests join and leave between steps. Older ones go first, for rows and for memory.
 
 mod activity;
+mod guard;
 mod guidance;
 mod job;
 mod pictures;
@@ -25,6 +26,7 @@ use std::{
 
 pub use activity::Activity;
 use blueshift_graph::{BackendError, Limits, Outcome, PAGE_TOKENS};
+pub use guard::{Fault, Interest};
 pub use guidance::{Errand, Guidance};
 use job::{FEW_ROWS, Job};
 pub use request::{Drawn, Ending, Goal, News, Request, Reuse, Tally, Text, Want, Writing};
@@ -37,8 +39,27 @@ use crate::{
 
 pub type JobId = u64;
 
+/// What a model is loaded with, and a preset may change.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// The most steps in flight.
+    pub steps_ahead: usize,
+    pub most_guesses: usize,
+    /// Whether the finiteness guard is on.
+    pub is_guarded: bool,
+    /// Whether keys and values are stored as f32.
+    pub is_cache_wide: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { steps_ahead: usize::MAX, most_guesses: MOST_GUESSES, is_guarded: true, is_cache_wide: false }
+    }
+}
+
 pub struct Scheduler {
     pub cache: Cache,
+    policy: Policy,
     /// The job whose caller runs the steps, and hears of nothing during one.
     pub driver: Option<JobId>,
     /// The requests at work, oldest first.
@@ -69,12 +90,15 @@ struct Part {
     epoch: u32,
     rows: usize,
     outputs: usize,
+    /// What the guard has found in its rows.
+    fault: Option<Fault>,
 }
 
 impl Scheduler {
-    pub fn new(cache: Cache) -> Self {
+    pub fn new(cache: Cache, policy: Policy) -> Self {
         Self {
             cache,
+            policy,
             driver: None,
             jobs: BTreeMap::new(),
             ended: BTreeMap::new(),
@@ -90,7 +114,7 @@ impl Scheduler {
     /// Takes a request, which starts from the most that is computed of it.
     pub fn submit(&mut self, request: Request) -> JobId {
         let mut job = Job::new(request, &self.cache.stock.layout);
-        if job.reuse != Reuse::Never {
+        if !job.is_cold {
             let found = self.cache.resume(&job.query(), reusable(&self.jobs), 0);
             job.adopt(&mut self.cache.stock, found.history);
             // Where two prompts have parted, a third is likely to.
@@ -209,7 +233,8 @@ impl Scheduler {
 
     fn pace(&self, limits: Limits) -> Pace {
         let share = limits.outputs.min(limits.rows) / self.jobs.len().max(1);
-        Pace { runs_ahead: limits.steps_in_flight > 1, most_guesses: share.saturating_sub(1) }
+        let most_guesses = self.policy.most_guesses.min(share.saturating_sub(1));
+        Pace { runs_ahead: limits.steps_in_flight.min(self.policy.steps_ahead) > 1, most_guesses }
     }
 
     /// The guesses that follow `len` tokens of a job. With none, it goes on unaided for a while.
@@ -241,8 +266,11 @@ impl Scheduler {
         };
         self.cells.give(flight.cells);
         for part in flight.parts {
-            let own = outcomes.by_ref().take(part.outputs).collect();
-            let Some(job) = self.jobs.get_mut(&part.job).filter(|job| job.epoch == part.epoch) else { continue };
+            let mut own = outcomes.by_ref().take(part.outputs).collect();
+            if self.jobs.get(&part.job).is_none_or(|job| job.epoch != part.epoch) || !self.vet(&part, &mut own) {
+                continue;
+            }
+            let job = self.jobs.get_mut(&part.job).expect("it is at work");
             if let Some(ending) = job.commit(&mut self.cache.stock, own, now).transpose() {
                 self.end(part.job, ending);
             }

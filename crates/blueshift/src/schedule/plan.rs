@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use blueshift_graph::{Backend, Limits, PAGE_TOKENS, Step};
 
-use super::{Ending, Flight, JobId, Part, Reuse, Scheduler, job::Job, reusable};
+use super::{Ending, Flight, JobId, Part, Scheduler, job::Job, reusable};
 use crate::{Error, cache::CHUNKS_IN_FLIGHT};
 
 /// The rows of prompts in a step that also serves running replies, which wait for all of it.
@@ -28,7 +28,9 @@ impl Scheduler {
     pub fn plan(&mut self, backend: &mut dyn Backend, now: Duration) -> Option<Step> {
         let limits = backend.limits();
         self.limits = Some(limits);
-        if self.flights.len() >= limits.steps_in_flight.max(1) {
+        let is_watched = self.jobs.values().any(|job| job.interest().is_any());
+        let ahead = if is_watched { 1 } else { limits.steps_in_flight.min(self.policy.steps_ahead) };
+        if self.flights.len() >= ahead.max(1) {
             return None;
         }
         let (due, pace) = (self.due(&limits), self.pace(limits));
@@ -65,7 +67,7 @@ impl Scheduler {
             job.join(&mut step, share, &mut self.cache.stock, &mut self.cells);
             let outputs = step.outputs.len() - earlier_outputs;
             spare.spend(flows, rows, outputs);
-            parts.push(Part { job: id, epoch: job.epoch, rows, outputs });
+            parts.push(Part { job: id, epoch: job.epoch, rows, outputs, fault: None });
         }
         self.jobs.values_mut().for_each(|job| job.is_stalled = job.history.in_flight() == 0);
         while let Some((&id, _)) = self.jobs.iter().find(|(_, job)| job.is_cancelled && job.is_stalled) {
@@ -102,7 +104,7 @@ impl Scheduler {
     /// Lets a job skip what others have computed since it came.
     fn catch_up(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(&id) else { return };
-        if job.reuse == Reuse::Never || job.history.in_flight() > 0 || job.unread() < PAGE_TOKENS {
+        if job.is_cold || job.history.in_flight() > 0 || job.unread() < PAGE_TOKENS {
             return;
         }
         let found = self.cache.resume(&job.query(), reusable(&self.jobs), job.history.len() + PAGE_TOKENS).history;

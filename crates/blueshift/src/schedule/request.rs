@@ -1,6 +1,6 @@
 //! What the scheduler is asked to do, and what it answers.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use blueshift_graph::Adapted;
 
@@ -10,6 +10,7 @@ use crate::{
     cache::{Origin, PinId},
     sampling::Sampler,
     vision::Placed,
+    watch::Watcher,
 };
 
 /// Some tokens, and the pictures that some of them stand for.
@@ -36,13 +37,23 @@ pub struct Request {
     pub adapter: Option<Adapted>,
     pub reuse: Reuse,
     pub goal: Goal,
+    pub watcher: Option<Arc<Watcher>>,
 }
 
 impl Request {
     /// With no adapter and no marks.
     pub fn new(text: impl Into<Text>, reuse: Reuse, goal: Goal) -> Self {
         let Text { tokens, pictures } = text.into();
-        Self { tokens, pictures, marks: Vec::new(), origin: Origin::default(), adapter: None, reuse, goal }
+        Self {
+            tokens,
+            pictures,
+            marks: Vec::new(),
+            origin: Origin::default(),
+            adapter: None,
+            reuse,
+            goal,
+            watcher: None,
+        }
     }
 }
 
@@ -123,6 +134,8 @@ pub struct News {
     pub drawn: Option<Drawn>,
     /// What a [`Goal::Read`] has given since the last news.
     pub rows: Vec<Vec<f32>>,
+    /// What the guard has done since the last news.
+    pub warnings: Vec<String>,
     /// Set once nothing is left to tell.
     pub ending: Option<Result<Ending>>,
 }

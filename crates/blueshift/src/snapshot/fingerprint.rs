@@ -1,6 +1,6 @@
 //! Tells models apart without reading all their weights. Saved snapshots store the result, so it must never change.
 
-use blueshift_formats::{Extent, Tensor};
+use blueshift_formats::{Extent, Overrides, Tensor};
 use blueshift_graph::Graph;
 use sha2::{Digest, Sha256};
 
@@ -27,7 +27,12 @@ impl Samples {
     }
 
     /// Hashes them with the names, types and shapes of all tensors, and the settings that no tensor shows.
-    pub async fn fingerprint(&self, tensors: &[crate::TensorInfo], graph: &Graph) -> Result<[u8; 32]> {
+    pub async fn fingerprint(
+        &self,
+        tensors: &[crate::TensorInfo],
+        graph: &Graph,
+        overrides: &Overrides,
+    ) -> Result<[u8; 32]> {
         let mut hash = Sha256::new();
         let mut numbers: Vec<_> = graph.windows.iter().map(|window| window.unwrap_or(0) as i64).collect();
         // Coarse, since a power is rounded differently from one platform to the next.
@@ -40,6 +45,9 @@ impl Samples {
             numbers.extend(tensor.shape.iter().map(|&axis| axis as i64));
         }
         numbers.into_iter().for_each(|number| hash.update(number.to_le_bytes()));
+        if !overrides.is_empty() {
+            hash.update(overrides.to_string());
+        }
         for piece in &self.0 {
             hash.update(piece.bytes().await.map_err(|error| Error::read(&error))?);
         }

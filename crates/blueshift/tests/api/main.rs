@@ -10,12 +10,15 @@ mod conversations;
 mod converting;
 mod embeddings;
 mod families;
+mod faults;
 mod loading;
 mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
 mod openai;
 mod pictures;
+mod presets;
+mod probes;
 mod rdrr;
 mod reference;
 mod replies;

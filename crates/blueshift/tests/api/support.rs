@@ -6,9 +6,8 @@ use std::{
 };
 
 use blueshift::{Device, DeviceKind, ErrorKind, Loader, Model, Options, Result, Source};
-use blueshift_formats::Pending;
-use blueshift_graph::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket, Token};
-use blueshift_testkit::{Files, Missing, Rng, case, skip};
+use blueshift_graph::{self as graph, Backend, BackendError, Limits, Step, Ticket, Token};
+use blueshift_testkit::{Files, Meddler, Missing, Outcomes, Rng, case, skip};
 
 /// A dense model, two with sliding windows shorter and longer than a page, and one for each kind of recurrent state.
 pub const KINDS: [&str; 6] = ["llama", "gemma3", "gemma3-overflow", "lfm2", "qwen35", "mamba"];
@@ -59,6 +58,11 @@ pub fn gpu_kind() -> Option<DeviceKind> {
     kind
 }
 
+/// The CPU, and the GPU if there is one.
+pub fn devices() -> Vec<Device> {
+    [Device::Cpu].into_iter().chain(gpu_kind().map(|_| Device::Gpu)).collect()
+}
+
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, words: &str) {
     let Err(error) = result else { panic!("no error, where one about {words:?} is due") };
@@ -79,6 +83,8 @@ pub struct Watch {
     /// Tickets that are not finished.
     pub open: usize,
     pub most_open: usize,
+    /// Steps that were stopped to be looked into.
+    pub watched: usize,
 }
 
 impl Watch {
@@ -98,7 +104,7 @@ impl Spy {
     pub fn on(loader: Loader, watch: Watch) -> Result<(Model, Self)> {
         let spy = Self(Arc::new(watch.into()));
         let copy = spy.clone();
-        Ok((loader.wrap_backend(move |inner| Box::new(Spied(inner, copy.clone()))).load()?, spy))
+        Ok((loader.wrap_backend(move |inner| copy.clone().around(inner)).load()?, spy))
     }
 
     pub fn watch(&self) -> MutexGuard<'_, Watch> {
@@ -111,17 +117,15 @@ pub fn spied(name: &str, steps_in_flight: usize) -> (Model, Spy) {
     Spy::on(tiny(name), Watch { rows: Some(64), steps_in_flight: Some(steps_in_flight), ..Watch::default() }).unwrap()
 }
 
-struct Spied(Box<dyn Backend>, Spy);
-
-impl Backend for Spied {
-    fn limits(&self) -> Limits {
-        let (limits, watch) = (self.0.limits(), self.1.watch());
+impl Meddler for Spy {
+    fn limits(&self, inner: &dyn Backend) -> Limits {
+        let (limits, watch) = (inner.limits(), Spy::watch(self));
         let steps_in_flight = watch.steps_in_flight.unwrap_or(limits.steps_in_flight);
         Limits { rows: watch.rows.unwrap_or(limits.rows), steps_in_flight, ..limits }
     }
 
-    fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {
-        let mut watch = self.1.watch();
+    fn submit(&mut self, inner: &mut dyn Backend, step: &Step) -> Result<Ticket, BackendError> {
+        let mut watch = Spy::watch(self);
         let mut pages = step.sequences.iter().flat_map(|sequence| &sequence.pages).flat_map(|table| &table.pages);
         if watch.page_limit.is_some_and(|limit| pages.any(|&page| page >= limit)) {
             return Err(BackendError::OutOfMemory("the cache".into()));
@@ -129,13 +133,13 @@ impl Backend for Spied {
         watch.steps.push(step.clone());
         watch.open += 1;
         watch.most_open = watch.most_open.max(watch.open);
-        self.0.submit(step)
+        inner.submit(step)
     }
 
-    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>> {
+    fn finish<'a>(&'a mut self, inner: &'a mut dyn Backend, ticket: Ticket) -> Outcomes<'a> {
         Box::pin(async move {
-            let mut outcomes = self.0.finish(ticket).await?;
-            let mut watch = self.1.watch();
+            let mut outcomes = inner.finish(ticket).await?;
+            let mut watch = Spy::watch(self);
             watch.open -= 1;
             for token in outcomes.iter_mut().filter_map(|outcome| outcome.token.as_mut()) {
                 *token = watch.script.pop_front().unwrap_or(*token);
@@ -144,27 +148,13 @@ impl Backend for Spied {
         })
     }
 
-    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
-        self.0.copy_page(kind, from, to)
-    }
-
-    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
-        self.0.read_state(place)
-    }
-
-    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<(), BackendError> {
-        self.0.write_state(place, values)
-    }
-
-    fn forget(&mut self) -> Result<(), BackendError> {
-        self.0.forget()
-    }
-
-    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
-        self.0.load_adapter(number, adapter)
-    }
-
-    fn unload_adapter(&mut self, number: u32) {
-        self.0.unload_adapter(number);
+    fn watch<'a>(
+        &'a mut self,
+        inner: &'a mut dyn Backend,
+        step: &'a Step,
+        watch: &'a mut graph::Watch<'_>,
+    ) -> Outcomes<'a> {
+        Spy::watch(self).watched += 1;
+        inner.watch(step, watch)
     }
 }

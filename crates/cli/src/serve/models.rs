@@ -63,6 +63,7 @@ impl CatalogArgs {
 
     pub fn into_catalog(self) -> Result<Catalog> {
         let Self { models, loading, mut lora, mut draft } = self;
+        loading.preset()?;
         let lookup = draft.take_if(|draft| draft.as_os_str() == LOOKUP);
         let offers = models.into_iter().map(|(name, path)| {
             let is_own = |adapter: &mut Adapter| adapter.base.as_ref().is_none_or(|base| *base == name);
@@ -99,7 +100,7 @@ impl Recipe for Served {
         Ok(match &self.origin {
             Origin::Named(path) => self.loading.loader(path),
             Origin::Stored(model) => self.loading.loader(model.open()?),
-        })
+        }?)
     }
 
     fn load(&self, loader: &Loader) -> Result<Loaded, Failure> {

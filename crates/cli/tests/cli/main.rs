@@ -7,6 +7,7 @@ mod commands;
 mod constraints;
 mod convert;
 mod embed;
+mod inspecting;
 mod memory;
 mod pictures;
 mod requests;
@@ -53,7 +54,10 @@ impl Desk {
         command.args(line.split(' ')).current_dir(&self.directory);
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("cache"));
         command.env("HF_ASSETS_CACHE", self.path("assets")).env_remove("BLUESHIFT_API_KEY");
-        if !["devices", "pull", "list", "remove", "completions", "convert"].iter().any(|name| line.starts_with(name)) {
+        if !["devices", "pull", "list", "remove", "completions", "convert", "preset"]
+            .iter()
+            .any(|name| line.starts_with(name))
+        {
             command.args(["--device=cpu", "--threads=1"]);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

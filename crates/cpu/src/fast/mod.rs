@@ -77,6 +77,14 @@ impl<S: Simd> Kernels for Fast<S> {
         product::Job { simd: self.simd, operands, tasks: &self.tasks, input, up }.run(pool, &mut self.scratch, out);
     }
 
+    fn last_product(&self) -> (&'static str, &'static str) {
+        match (self.tasks.has_tiles(), self.deterministic) {
+            (true, _) => ("tiles", "enough rows share the weights to pay for unpacking them"),
+            (false, true) => ("stream", "deterministic mode has one kernel for all steps"),
+            (false, false) => ("stream", "few rows meet the weights where they lie"),
+        }
+    }
+
     fn attend(&mut self, pool: &mut Pool, layer: &Layer, out: &mut [f32]) {
         self.attention.run(self.simd, pool, &mut self.scratch, layer, !self.deterministic, out);
     }

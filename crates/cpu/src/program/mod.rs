@@ -109,6 +109,23 @@ pub enum Op {
     Supplied,
 }
 
+impl Op {
+    /// What a profile calls the code that computes it.
+    pub fn kernel(&self) -> &'static str {
+        match self {
+            Self::Embed { .. } => "embed",
+            Self::Norm { .. } | Self::LayerNorm { .. } => "norm",
+            Self::Route { .. } => "route",
+            Self::Mix { .. } => "mix",
+            Self::Attention(_) => "attention",
+            Self::Conv(_) => "conv",
+            Self::Delta(_) => "delta",
+            Self::Scan(_) => "scan",
+            _ => "elementwise",
+        }
+    }
+}
+
 pub struct Norm {
     pub factors: Vec<f32>,
     pub eps: f32,

@@ -82,19 +82,25 @@ impl Lowering<'_> {
         let tiled = |lowering: &mut Self, runs: fn(&Shape) -> bool| {
             let kernel = over_heads("store").with(context! { threads => THREADS });
             lowering.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), step.rows, runs(step).into()]);
-            let units = tuning.matrix_units.filter(|_| lowering.cache_type == CacheType::F16);
-            let (kernel, tile) = match units.and_then(|units| units.prefill_tile(group, head_dim)) {
-                Some((tile, round)) => {
-                    (over_heads("prefill_units").on_matrix_units().with(context! { round }), Some(tile))
-                }
-                None => (over_heads("prefill"), tuning.prefill_tile(group, quads)),
-            };
-            let AttentionTile { threads, rows, heads: tile_heads } = tile.ok_or(lowering.unsupported(TOO_LARGE))?;
-            let kernel = kernel.with(context! { threads, tile_rows => rows, tile_heads }).output(out);
-            lowering.push(kernel, move |step| {
-                [heads / tile_heads, step.sequences + step.attending.len().div_ceil(rows), runs(step).into()]
-            });
-            Ok(())
+            lowering.narrow_and_wide(&|lowering| {
+                let units = lowering.tuning.matrix_units.filter(|_| lowering.cache_type == CacheType::F16);
+                let (kernel, tile) = match units.and_then(|units| units.prefill_tile(group, head_dim)) {
+                    Some((tile, round)) => {
+                        let kernel = over_heads("prefill_units").on_matrix_units().with(context! { round });
+                        (kernel.chosen(cache, "several rows of a sequence, on matrix units"), Some(tile))
+                    }
+                    None => (
+                        over_heads("prefill").chosen(cache, "several rows of a sequence"),
+                        tuning.prefill_tile(group, quads),
+                    ),
+                };
+                let AttentionTile { threads, rows, heads: tile_heads } = tile.ok_or(lowering.unsupported(TOO_LARGE))?;
+                let kernel = kernel.with(context! { threads, tile_rows => rows, tile_heads }).output(out);
+                lowering.push(kernel, move |step| {
+                    [heads / tile_heads, step.sequences + step.attending.len().div_ceil(rows), runs(step).into()]
+                });
+                Ok(())
+            })
         };
         if self.graph.is_encoder {
             return tiled(self, |_| true);
@@ -121,13 +127,15 @@ impl Lowering<'_> {
 
         let tile = tuning.decode_tile(tuning.short_threads, 1, quads).ok_or(too_large.clone())?;
         let short = over_heads("decode").with(context! { threads => tile.threads, tile_heads => 1, splits => 0 });
-        let short = short.with(before_edge).output(out);
+        let short =
+            short.with(before_edge).output(out).chosen(cache, "one row over few keys: a workgroup for each head");
 
         let split_rows = if by_row { self.max_rows } else { SPLIT_ROWS };
         let partial = self.scratch("attention", split_rows * partial_words(heads, head_dim, tuning))?;
         let tile = tuning.decode_tile(tuning.split_threads, group, quads).ok_or(too_large)?;
         let split = over_heads("decode").with(context! { threads => tile.threads, tile_heads => tile.heads, splits });
         let split = split.with(from_edge.clone()).writes("partial", "vec4f", &partial);
+        let split = split.chosen(format!("{cache} split"), "one row over many keys: workgroups along the cache");
 
         let decoders = [(short, Arrangement::Short, heads, 1), (split, Arrangement::Split, heads / tile.heads, splits)];
         for (kernel, arrangement, across, _) in decoders.iter().filter(|_| by_row).cloned() {

@@ -20,7 +20,7 @@ use minijinja::context;
 pub use vectors::{Vectors, row_biases};
 
 use crate::{
-    Device, Result, Setup,
+    Device, Result, Setup, Tuning,
     kernel::{Kernel, Operand, float},
     pace::{Pace, products},
     replay::{Dispatch, Grid, Replay},
@@ -104,8 +104,13 @@ pub fn lower(
     let max_outputs = fitting(Rows::Outputs, MAX_OUTPUTS).max(1);
     let streamed_rows = if deterministic { max_rows.max(max_outputs) } else { tuning.matvec_up_to };
     let mail = Mail::new(graph, streamed_rows, tuning.patience.filter(|_| !deterministic));
+    // Other kernels for one request would change the bits of its neighbours.
+    let wide = Some(tuning.widened()).filter(|wide| wide != tuning && !deterministic && !graph.is_encoder);
     let mut lowering = Lowering {
         device,
+        tuning,
+        wide: wide.as_ref(),
+        if_wide: None,
         graph,
         weights,
         encoder,
@@ -121,7 +126,7 @@ pub fn lower(
         seats: HashMap::new(),
         sites: Vec::new(),
         mail,
-        name: "",
+        node: 0,
     };
     let buffer =
         |&(rows, width): &(Rows, usize)| device.storage("activations", 4 * (lowering.capacity(rows) * width) as u64);
@@ -173,6 +178,12 @@ fn products_per_row(graph: &Graph) -> u64 {
 
 struct Lowering<'a> {
     device: &'a Device,
+    /// That of the steps whose kernels are being chosen.
+    tuning: &'a Tuning,
+    /// That of wide steps, if it differs.
+    wide: Option<&'a Tuning>,
+    /// See [`Dispatch::if_wide`].
+    if_wide: Option<bool>,
     graph: &'a Graph,
     weights: &'a Weights,
     encoder: &'a Encoder,
@@ -191,12 +202,12 @@ struct Lowering<'a> {
     sites: Vec<Site>,
     mail: Mail,
     /// The node being lowered.
-    name: &'a str,
+    node: usize,
 }
 
 impl<'a> Lowering<'a> {
     fn node(&mut self, index: usize, node: &'a Node, vectors: &Vectors) -> Result<()> {
-        self.name = &node.name;
+        self.node = index;
         let out = self.result(index);
         match &node.op {
             Op::Embed { table, scale, by_position } => self.embed(&node.op, table, *scale, *by_position, &out),
@@ -234,7 +245,22 @@ impl<'a> Lowering<'a> {
     }
 
     fn push(&mut self, kernel: Kernel, grid: impl Grid) {
-        self.dispatches.push(Dispatch::new(self.name, kernel, grid));
+        self.dispatches.push(Dispatch { node: self.node, kernel, grid: Box::new(grid), if_wide: self.if_wide });
+    }
+
+    /// Lowers something that may round its input: for the usual steps, and again for wide ones.
+    fn narrow_and_wide(&mut self, lower: &dyn Fn(&mut Self) -> Result<()>) -> Result<()> {
+        let (narrow, Some(wide)) = (self.tuning, self.wide) else { return lower(self) };
+        for (if_wide, tuning) in [(false, narrow), (true, wide)] {
+            (self.if_wide, self.tuning) = (Some(if_wide), tuning);
+            lower(self)?;
+        }
+        (self.if_wide, self.tuning) = (None, narrow);
+        Ok(())
+    }
+
+    fn name(&self) -> &'a str {
+        &self.graph.nodes[self.node].name
     }
 
     fn capacity(&self, rows: Rows) -> usize {
@@ -262,13 +288,13 @@ impl<'a> Lowering<'a> {
         if values.is_empty() {
             return Ok(None);
         }
-        let buffer = self.device.storage(self.name, size_of_val(values) as u64)?;
+        let buffer = self.device.storage(self.name(), size_of_val(values) as u64)?;
         self.device.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(values));
         Ok(Some(buffer))
     }
 
     fn unsupported(&self, problem: &str) -> BackendError {
-        BackendError::Device(format!("{}: {problem}; use the CPU", self.name))
+        BackendError::Device(format!("{}: {problem}; use the CPU", self.name()))
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     experts::most_tiles,
     light::gated,
     norm_params,
-    tiles::{Product, Tiled},
+    tiles::{Product, Tiled, activations},
 };
 use crate::{
     Result,
@@ -74,56 +74,72 @@ impl Lowering<'_> {
         let variants = self.variants(node, linear, [factors.clone(), bias.clone()], few);
 
         let product = Product { node, linear, x: &x, factors: factors.as_ref() };
-        let tilings = if self.deterministic { Vec::new() } else { self.tilings(product)? };
-        let mut taken = streamed;
-        for Tiled { up_to, scaling, kernel, tile, rows_first } in tilings {
-            let count = between(taken, up_to);
-            taken = taken.max(up_to);
-            let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
-            if let Some((kernel, across)) = scaling {
-                self.push(kernel, move |step| [across, count(step), 1]);
-            }
-            let mut tiled = kernel.with(context! { tile_rows, each_n, each_m, rows_first, count => count_name(node) });
-            if let Some(bank) = &bank {
-                tiled = self.sort(node, bank, tile_rows, count, tiled)?;
-            }
-            let tiles =
-                move |rows: usize| bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows));
-            for part in parts {
-                for variant in &variants {
-                    let ((kernel, blocks), runs) = (over(tiled.clone(), variant, part, block_rows), variant.runs());
-                    self.push(variant.tiled(kernel), move |step| {
-                        grid(rows_first, blocks, tiles(count(step)), runs(step))
-                    });
+        if !self.deterministic {
+            self.narrow_and_wide(&|lowering| {
+                let tilings = lowering.tilings(product)?;
+                let mut taken = streamed;
+                for Tiled { up_to, scaling, kernel, tile, rows_first } in tilings {
+                    let count = between(taken, up_to);
+                    taken = taken.max(up_to);
+                    let Tile { size: [block_rows, tile_rows], each: [each_n, each_m] } = tile;
+                    if let Some((kernel, across)) = scaling {
+                        lowering.push(kernel, move |step| [across, count(step), 1]);
+                    }
+                    let mut tiled =
+                        kernel.with(context! { tile_rows, each_n, each_m, rows_first, count => count_name(node) });
+                    if let Some(bank) = &bank {
+                        tiled = lowering.sort(node, bank, tile_rows, count, tiled)?;
+                    }
+                    let tiles = move |rows: usize| {
+                        bank.map_or(rows.div_ceil(tile_rows), |bank| most_tiles(&bank, rows, tile_rows))
+                    };
+                    for part in parts {
+                        for variant in &variants {
+                            let ((kernel, blocks), runs) =
+                                (over(tiled.clone(), variant, part, block_rows), variant.runs());
+                            lowering.push(variant.tiled(kernel), move |step| {
+                                grid(rows_first, blocks, tiles(count(step)), runs(step))
+                            });
+                        }
+                    }
                 }
-            }
+                Ok(())
+            })?;
         }
 
-        for (number, part) in parts.iter().enumerate() {
-            let Matvec { integer, lanes, teams, team_rows, steps, ahead } = tuning.matvec(
-                bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
-                part.runs[0].layout.groups,
-                part.runs.iter().map(|run| run.layout.quads).max().unwrap_or(1),
-                part.may_round(cols),
-            );
-            let norm = norm_params(linear.norm.as_ref());
-            let kernel = Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
-            for variant in &variants {
-                // Workgroups that post an adapter's ranks must come first.
-                let rows_first = self.deterministic || matches!(variant, Variant::Plain(Some(_)));
-                let kernel = kernel.clone().with(context! { rows_first }).input_quads(&x).may_read(
-                    "factors",
-                    "vec4f",
-                    variant.unshelved(&factors),
+        let why = match self.deterministic {
+            true => "deterministic mode has one kernel for all steps",
+            false => "so few rows are bound by how fast the weights stream in",
+        };
+        self.narrow_and_wide(&|lowering| {
+            for (number, part) in parts.iter().enumerate() {
+                let Matvec { integer, lanes, teams, team_rows, steps, ahead } = lowering.tuning.matvec(
+                    bank.map_or(part.runs.iter().map(|run| run.rows).sum(), |_| picks * matrix_rows),
+                    part.runs[0].layout.groups,
+                    part.runs.iter().map(|run| run.layout.quads).max().unwrap_or(1),
+                    part.may_round(cols),
                 );
+                let norm = norm_params(linear.norm.as_ref());
                 let kernel =
-                    kernel.input("routes", bank.and_then(|bank| bank.routes).map(|routes| self.operand(routes)));
-                let ((kernel, blocks), runs) = (over(kernel, variant, part, teams * team_rows), variant.runs());
-                let (kernel, across) = variant.streaming(kernel, blocks, number == 0);
-                self.push(kernel, move |step| grid(rows_first, across(step), few(step) * picks, runs(step)));
+                    Kernel::new("matvec").with(context! { integer, lanes, teams, team_rows, steps, ahead, norm });
+                let kernel = kernel.chosen(activations(integer), why);
+                for variant in &variants {
+                    // Workgroups that post an adapter's ranks must come first.
+                    let rows_first = lowering.deterministic || matches!(variant, Variant::Plain(Some(_)));
+                    let kernel = kernel.clone().with(context! { rows_first }).input_quads(&x).may_read(
+                        "factors",
+                        "vec4f",
+                        variant.unshelved(&factors),
+                    );
+                    let kernel = kernel
+                        .input("routes", bank.and_then(|bank| bank.routes).map(|routes| lowering.operand(routes)));
+                    let ((kernel, blocks), runs) = (over(kernel, variant, part, teams * team_rows), variant.runs());
+                    let (kernel, across) = variant.streaming(kernel, blocks, number == 0);
+                    lowering.push(kernel, move |step| grid(rows_first, across(step), few(step) * picks, runs(step)));
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

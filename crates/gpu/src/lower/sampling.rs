@@ -11,7 +11,7 @@ const STRIPES: usize = 2048;
 impl Lowering<'_> {
     /// Gives the buffer that receives the tokens.
     pub(super) fn sampling(&mut self, logits: &wgpu::Buffer) -> Result<wgpu::Buffer> {
-        self.name = "sampling";
+        self.node = self.graph.nodes.len();
         let vocab = self.graph.vocab();
         let stripes = vocab.div_ceil(16).min(STRIPES);
         let depth = vocab.div_ceil(stripes);

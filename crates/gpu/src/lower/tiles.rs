@@ -37,7 +37,7 @@ impl Lowering<'_> {
     /// The ways for ever more rows. There is none that no step would take.
     pub(super) fn tilings(&mut self, product: Product) -> Result<Vec<Tiled>> {
         let Product { node, linear, .. } = product;
-        let (tuning, capacity) = (&self.device.tuning, self.capacity(node.rows));
+        let (tuning, capacity) = (self.tuning, self.capacity(node.rows));
         let units = tuning.matrix_units.filter(|_| self.weights.get(&node.op, &linear.weight).fits_f16);
         if let Some(bank) = &linear.bank {
             let tile = units.map(|units| units.bank_tile(capacity * bank.picks() / bank.matrices));
@@ -59,7 +59,7 @@ impl Lowering<'_> {
     }
 
     fn thin(&mut self, Product { node, linear, x, factors }: Product, up_to: usize) -> Result<Tiled> {
-        let (tuning, groups, norm) = (&self.device.tuning, x.width.div_ceil(GROUP), linear.norm.as_ref());
+        let (tuning, groups, norm) = (self.tuning, x.width.div_ceil(GROUP), linear.norm.as_ref());
         let parts = &self.weights.get(&node.op, &linear.weight).parts;
         let integer = tuning.integer_dots && parts.iter().all(|part| part.may_round(x.width));
         let (lanes, tile) = tuning.thin_tile(linear.weight.rows(), groups);
@@ -74,6 +74,7 @@ impl Lowering<'_> {
         let scaling = scaling.input_quads(x).may_read("factors", "vec4f", factors).writes("out", "vec4u", &planes);
         let scaling = row_scales.iter().fold(scaling, |kernel, scales| kernel.writes("row_scales", "f32", scales));
         let kernel = Kernel::new("matmul_thin").with(params).with(context! { lanes });
+        let kernel = kernel.chosen(activations(integer), "a few rows share one pass over the weights");
         let kernel = kernel.reads("x", "vec4u", &planes).may_read("row_scales", "f32", row_scales.as_ref());
         Ok(Tiled { up_to, scaling: Some((scaling, across)), kernel, tile, rows_first: true })
     }
@@ -88,7 +89,8 @@ impl Lowering<'_> {
                 input = Operand::packed(self.scratch("scaled rows", capacity * x.width)?, x.width);
                 scaling = Some((Self::scaling(x, norm, factors, 0).output(&input), picks));
             }
-            let (kernel, tile) = (Kernel::new("matmul").input_quads(&input), self.device.tuning.matmul);
+            let (kernel, tile) = (Kernel::new("matmul").input_quads(&input), self.tuning.matmul);
+            let kernel = kernel.chosen(sides(tile), "many rows, and no matrix units for them");
             return Ok(Tiled { up_to, scaling, kernel, tile, rows_first: false });
         };
         let rounds = x.width.div_ceil(depth * GROUP);
@@ -98,6 +100,7 @@ impl Lowering<'_> {
             (self.scratch("scaled rows", capacity * halves / 2)?, self.scratch("row scales", capacity)?);
         let scaling = Self::scaling(x, norm, factors, halves).writes("out", "vec2u", &scaled);
         let kernel = Kernel::new("matmul_units").on_matrix_units().with(context! { halves, depth, deep, ahead });
+        let kernel = kernel.chosen(sides(tile), "many rows on matrix units, in the largest tile that fills the device");
         Ok(Tiled {
             up_to,
             scaling: Some((scaling.writes("row_scales", "f32", &row_scales), picks)),
@@ -106,4 +109,13 @@ impl Lowering<'_> {
             rows_first: linear.bank.is_none(),
         })
     }
+}
+
+/// What a kernel multiplies its weights by.
+pub fn activations(integer: bool) -> &'static str {
+    if integer { "int8" } else { "f32" }
+}
+
+fn sides(Tile { size: [weights, rows], .. }: Tile) -> String {
+    format!("{weights}×{rows}")
 }

@@ -20,10 +20,12 @@ fn unpack(bits: Cached) -> vec4f { return unpack4x8snorm(bits.x) * bitcast<f32>(
 {% elif cache == "f16" %}
 const HEAD_LEN = PAGE * QUADS;
 alias Cached = vec2u;
+// What f16 cannot hold becomes NaN, which reaches the logits.
 fn pack(values: vec4f) -> Cached {
-    let finite = (bitcast<vec4u>(values) & vec4u(0x7f800000u)) != vec4u(0x7f800000u);
-    let bounded = select(values, clamp(values, vec4f(-65504.0), vec4f(65504.0)), finite);
-    return vec2u(pack2x16float(bounded.xy), pack2x16float(bounded.zw));
+    let beyond = (bitcast<vec4u>(values) & vec4u(0x7fffffffu)) > vec4u(0x477fe000u);
+    let held = select(values, vec4f(), beyond);
+    let nan = select(vec4u(), vec4u(0x7e00u, 0x7e000000u, 0x7e00u, 0x7e000000u), beyond);
+    return vec2u(pack2x16float(held.xy), pack2x16float(held.zw)) | nan.xz | nan.yw;
 }
 fn unpack(bits: Cached) -> vec4f { return vec4f(unpack2x16float(bits.x), unpack2x16float(bits.y)); }
 {% else %}

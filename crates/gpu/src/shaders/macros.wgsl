@@ -85,7 +85,8 @@ fn gelu_tanh(x: f32) -> f32 {
     return x / (1.0 + exp(min(-1.5957691 * (near + 0.044715 * near * near * near), 80.0)));
 }
 
+// The clamp would turn NaN into a number.
 fn soft_cap(x: f32, cap: f32) -> f32 {
-    return cap * tanh(clamp(x / cap, -15.0, 15.0));
+    return select(cap * tanh(clamp(x / cap, -15.0, 15.0)), x, (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u);
 }
 {% endmacro %}

@@ -3,7 +3,8 @@
    A workgroup stages the row in shared memory, a chunk at a time, with the norm's factors applied and, if `integer`,
    rounded to int8. The norm's divisor is a scalar, so it waits until the end.
    The threads form teams. The lanes of a team take adjacent groups, and each uses its group of activations for
-   `team_rows` rows of weights. A driver may move the first fetches behind the staging; NVIDIA's does, and is faster for it. #}
+   `team_rows` rows of weights. A driver may move the first fetches behind the staging; NVIDIA's does, and is faster
+   for it. #}
 {% from "macros.wgsl" import quads %}
 {% include "formats.wgsl" %}
 {% include "dots.wgsl" %}

@@ -86,8 +86,7 @@ impl Order {
             match self.element() {
                 CacheType::F32 => bytes[at..][..4].copy_from_slice(&value.to_le_bytes()),
                 CacheType::F16 => {
-                    let bounded = if value.is_finite() { value.clamp(-65504.0, 65504.0) } else { value };
-                    bytes[at..][..2].copy_from_slice(&f16::from_f32(bounded).to_le_bytes());
+                    bytes[at..][..2].copy_from_slice(&f16::from_f32(CacheType::fitted(value)).to_le_bytes())
                 }
                 CacheType::Q8_0 => {
                     bytes[at] = (value / f32::from_bits(word(&bytes, scale)) * 127.0).round() as i8 as u8

@@ -166,6 +166,11 @@ impl Tuning {
         }
     }
 
+    /// The same, with no kernel that rounds activations.
+    pub(crate) fn widened(&self) -> Self {
+        Self { integer_dots: false, matrix_units: None, ..self.clone() }
+    }
+
     /// Threads in a workgroup of `reduce.wgsl` or `post.wgsl`.
     pub(crate) fn reduce_threads(&self) -> usize {
         self.matvec_threads.min(256).next_multiple_of(16)

@@ -3,7 +3,7 @@
 use blueshift_cpu::Cpu;
 use blueshift_gpu::{Gpu, Setup, wgpu::Features};
 use blueshift_graph::{Adapted, Backend, BackendError, CacheType, Graph, Held, Meter, Step, sampling::Rules};
-use blueshift_testkit::{Missing, conformance::everywhere, drawing_step, relative_l2, skip};
+use blueshift_testkit::{Missing, conformance::everywhere, drawing_step, launches, relative_l2, skip};
 use pollster::block_on;
 
 use crate::{SMALL, conform_on, load, open, relay, run, shapes};
@@ -59,13 +59,13 @@ fn a_workgroup_that_gets_no_mail_does_the_work_itself() {
 #[test]
 fn adapters_cost_few_dispatches_and_steps_without_them_none() {
     let Some(mut device) = open(false) else { return };
-    if !device.raw().features().contains(Features::TIMESTAMP_QUERY_INSIDE_PASSES) {
-        return skip(Missing::Hardware, "only a profile lists the dispatches");
+    if !device.raw().features().contains(Features::TIMESTAMP_QUERY) {
+        return skip(Missing::Hardware, "only with timestamps does a profile list each dispatch");
     }
     let graph = shapes::llama(SMALL, 2);
     let [plain, adapted] = [drawing_step(&graph, 0, 1, Rules::GREEDY), adapted(&graph, 1, 0)];
     let first_layer = |gpu: &mut Gpu, step: &Step| {
-        let labels = block_on(gpu.profile(step)).unwrap().into_iter().map(|(label, _)| label);
+        let labels = launches(gpu, step).into_iter().filter_map(|launch| Some(&graph.nodes.get(launch.node)?.name));
         // The last layer gathers its outputs from this one, under this one's name.
         labels.filter(|label| label.starts_with("0.") && !label.contains(".outputs")).count()
     };

@@ -1,5 +1,7 @@
 //! Products in which a row meets several matrices: its experts, or one for each head.
 
+use blueshift_formats::Stage;
+
 use super::{Result, Scope};
 use crate::{Bank, Groups, Op, Routing, Value, Weight};
 
@@ -24,7 +26,8 @@ impl Scope<'_> {
             (1..=experts / count * kept).contains(&routing.picks),
             "a token must pick from one expert to all",
         )?;
-        let [numbers, weights] = self.push("route", 2 * routing.picks, Op::Route { logits, routing }).chunks();
+        let picks = self.push("route", 2 * routing.picks, Op::Route { logits, routing });
+        let [numbers, weights] = self.mark(Stage::MoeRoute, picks).chunks();
         Ok(Routes { experts, numbers, weights })
     }
 

@@ -1,9 +1,9 @@
 //! The layers that mix a sequence's tokens, and so keep a state.
 
-use blueshift_formats::Tensor;
+use blueshift_formats::{Stage, Tensor};
 
 use super::{Result, Scope};
-use crate::{Attention, Cache, Conv, Delta, HeadOrder, Norm, Op, Rope, Scan, Value};
+use crate::{Attention, Cache, Conv, Delta, HeadOrder, Norm, Op, Origin, Rope, Scan, Value};
 
 /// The most values that a back end holds at once for one column of a delta net or a scan.
 const MAX_STATE_DEPTH: usize = 256;
@@ -109,7 +109,26 @@ impl Scope<'_> {
             caches.len() - 1
         };
         let op = Attention { q, k, v, q_norm, k_norm, rope, scale, cap, sinks, cache };
-        Ok(self.push("attention", q.width, Op::Attention(Box::new(op))))
+        self.tap_heads(&op);
+        let y = self.push("attention", q.width, Op::Attention(Box::new(op)));
+        Ok(self.mark(Stage::AttnOut, y))
+    }
+
+    /// Marks the stages before attention and within it.
+    fn tap_heads(&mut self, op: &Attention) {
+        let Cache { head_dim, kind, .. } = self.graph.caches[op.cache];
+        let [q, k] = [(op.q, &op.q_norm), (op.k, &op.k_norm)].map(|(x, norm)| {
+            let x = norm.iter().fold(Origin::Stored(x), |x, norm| Origin::Normed(x.into(), norm.clone()));
+            let rope = op.rope.iter().map(|&rope| self.graph.ropes[rope].clone());
+            rope.fold(x, |x, rope| Origin::Rotated { x: x.into(), head_dim, rope })
+        });
+        for (stage, x) in [(Stage::QProj, op.q), (Stage::KProj, op.k), (Stage::VProj, op.v)] {
+            self.mark(stage, x);
+        }
+        self.tap(Stage::QRope, q.clone());
+        self.tap(Stage::KRope, k.clone());
+        let (Attention { scale, cap, sinks, .. }, window) = (op.clone(), self.graph.windows[kind]);
+        self.tap(Stage::AttnScores, Origin::Scores { q_and_k: [q, k].into(), head_dim, scale, cap, sinks, window });
     }
 
     /// Convolves each column with `name.weight` over the last `taps` rows, and adds `name.bias` if `biased`.

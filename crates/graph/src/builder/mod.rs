@@ -3,11 +3,14 @@
 mod experts;
 mod mixers;
 
-use blueshift_formats::Tensor;
+use blueshift_formats::{Stage, Tensor};
 pub use experts::Routes;
 pub use mixers::{DeltaInputs, Heads, ScanInputs};
 
-use crate::{Activation, Bank, Epilogue, Function, Graph, Linear, Node, Norm, Op, Rows, Segment, Value, Weight};
+use crate::{
+    Activation, Bank, Epilogue, Function, Graph, Linear, Node, Norm, Op, Origin, Rows, Segment, Tap, Value, Weight,
+    passes::layer_of,
+};
 
 /// A checkpoint that does not match its configuration. Its variants are not promised.
 #[derive(Debug, thiserror::Error)]
@@ -210,6 +213,13 @@ impl Scope<'_> {
         self.push("join", a.width + b.width, Op::Join { a, b, heads })
     }
 
+    /// Lets probes read `x` as this stage, of the layer whose number is the first in the scope's path. It replaces an
+    /// earlier mark of that stage there. Attention and routing mark their own stages.
+    pub fn mark(&mut self, stage: Stage, x: Value) -> Value {
+        self.tap(stage, Origin::Stored(x));
+        x
+    }
+
     /// Whether the checkpoint has the tensor `name`.
     pub fn has(&self, name: &str) -> bool {
         (self.tensors)(&self.named(name)).is_some()
@@ -234,6 +244,13 @@ impl Scope<'_> {
     pub fn require(&self, holds: bool, problem: &str) -> Result<()> {
         let name = if self.path.is_empty() { "the model" } else { &self.path };
         holds.then_some(()).ok_or_else(|| BuildError::Setting { name: name.into(), problem: problem.into() })
+    }
+
+    fn tap(&mut self, stage: Stage, source: Origin) {
+        let (stage, layer, taps) = (stage.canonical(), layer_of(&self.path), &mut self.graph.taps);
+        let of_layer = taps.iter().rposition(|tap| tap.layer != layer).map_or(0, |last| last + 1);
+        taps.extract_if(of_layer.., |tap| tap.stage == stage).for_each(drop);
+        taps.push(Tap { stage, layer, source });
     }
 
     fn bias(&self, name: &str, width: usize, biased: bool) -> Result<Option<Tensor>> {

@@ -8,6 +8,7 @@ mod product;
 mod recurrent;
 mod rope;
 mod routing;
+mod tap;
 
 use std::collections::HashSet;
 
@@ -18,6 +19,7 @@ pub use product::{Bank, Epilogue, Linear, Segment, Weight};
 pub use recurrent::{Conv, Delta, HeadOrder, Scan};
 pub use rope::{Pairing, Rope, Rotation, Stretch, Stretches};
 pub use routing::{Groups, Routing, Scoring};
+pub use tap::{Origin, Tap};
 
 /// A model. Its last node gives the logits.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +38,8 @@ pub struct Graph {
     /// Whether an [`Encoder`](crate::Encoder) runs it. Its steps then hold whole sequences, in which a row sees as far
     /// ahead as it sees back. Its caches are scratch space, which layers share, and its last node has every row.
     pub is_encoder: bool,
+    /// Its stages, in the order in which a token meets them.
+    pub taps: Vec<Tap>,
 }
 
 impl Graph {
@@ -179,6 +183,15 @@ pub enum Op {
 }
 
 impl Op {
+    /// What is added to its result, if a residual connection was fused into it.
+    pub fn addend(&self) -> Option<Value> {
+        match *self {
+            Self::Linear(Linear { epilogue: Epilogue::Add(add), .. }) => Some(add),
+            Self::Norm { add, .. } | Self::Mix { add, .. } => add,
+            _ => None,
+        }
+    }
+
     /// The values that this op reads.
     pub fn inputs(&self) -> Vec<Value> {
         self.clone().inputs_mut().into_iter().map(|value| *value).collect()

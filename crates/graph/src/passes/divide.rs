@@ -43,8 +43,13 @@ pub struct CachedBank {
 impl Node {
     /// The first number in its name.
     pub fn layer(&self) -> Option<usize> {
-        self.name.split('.').find_map(|part| part.parse().ok())
+        layer_of(&self.name)
     }
+}
+
+/// The first number in a scope path.
+pub(crate) fn layer_of(path: &str) -> Option<usize> {
+    path.split('.').find_map(|part| part.parse().ok())
 }
 
 impl Op {

@@ -2,7 +2,7 @@
 //! a CPU a meeting of all threads.
 
 use super::append;
-use crate::{Epilogue, Function, Graph, Linear, Node, Op, Value, Weight};
+use crate::{Epilogue, Function, Graph, Linear, Node, Op, Origin, Value, Weight};
 
 pub fn run(graph: &mut Graph) {
     apply(graph, &[gated_product]);
@@ -58,10 +58,30 @@ fn drop_unread(graph: &mut Graph) {
             node.op.inputs().into_iter().for_each(|input| needed[input.node] = true);
         }
     }
+    graph.taps.retain_mut(|tap| tap.source.follow(&|value| recover(&graph.nodes, &needed, value)));
     // An unread node may read another, so it must lose its inputs before they are renumbered.
     let placeholder = graph.nodes[0].op.clone();
     graph.nodes.iter_mut().zip(&needed).filter(|(_, needed)| !**needed).for_each(|(n, _)| n.op = placeholder.clone());
     graph.rebuild(|index, node, nodes| needed[index].then(|| append(nodes, node)));
+}
+
+/// How to get a value from the nodes that are `kept`.
+fn recover(nodes: &[Node], kept: &[bool], value: Value) -> Option<Origin> {
+    let (node, from) = (&nodes[value.node], |x| recover(nodes, kept, x));
+    if kept[value.node] {
+        return Some(Origin::Stored(value));
+    }
+    let is_its_sum = |sum: &Node| sum.name == node.name && sum.op.inputs().first() == node.op.inputs().first();
+    let sum = (value.node + 1..nodes.len()).find(|&at| is_its_sum(&nodes[at]));
+    match (&node.op, sum.and_then(|at| Some((at, nodes[at].op.addend()?)))) {
+        _ if value.width < node.width => None,
+        (Op::Norm { x, norm, add: None }, _) => Some(Origin::Normed(from(*x)?.into(), norm.clone())),
+        (_, Some((at, addend))) => Some(Origin::Less([from(Value { node: at, ..value })?, from(addend)?].into())),
+        (Op::Linear(Linear { x, weight, norm: None, bank: None, epilogue: Epilogue::None }), _) => {
+            Some(Origin::Product(from(*x)?.into(), weight.clone()))
+        }
+        _ => None,
+    }
 }
 
 struct Context<'a> {

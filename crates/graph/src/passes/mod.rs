@@ -8,9 +8,10 @@ mod narrow;
 mod tests;
 
 pub use buffers::Buffers;
+pub(crate) use divide::layer_of;
 pub use divide::{CachedBank, Division, Placement};
 
-use crate::{Graph, Node, Rows, Value};
+use crate::{Graph, Node, Origin, Rows, Value};
 
 impl Graph {
     /// The graph that a back end should be given: fused, and computing after the last attention or recurrent layer
@@ -43,13 +44,16 @@ impl Graph {
     /// to or edits the new list, and says where the node's result now is, unless it is needed no more.
     fn rebuild(&mut self, mut visit: impl FnMut(usize, Node, &mut Vec<Node>) -> Option<Value>) {
         let mut moved: Vec<Option<Value>> = Vec::new();
+        let home = |moved: &[Option<Value>], old: Value| {
+            moved[old.node].map(|home| Value { node: home.node, start: home.start + old.start, width: old.width })
+        };
         for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
             for input in node.op.inputs_mut() {
-                let home = moved[input.node].expect("a node that is read is kept");
-                *input = Value { node: home.node, start: home.start + input.start, width: input.width };
+                *input = home(&moved, *input).expect("a node that is read is kept");
             }
             moved.push(visit(index, node, &mut self.nodes));
         }
+        self.taps.retain_mut(|tap| tap.source.follow(&|value| home(&moved, value).map(Origin::Stored)));
     }
 }
 

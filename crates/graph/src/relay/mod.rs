@@ -17,7 +17,7 @@ use experts::Experts;
 use queue::Job;
 use shares::Shares;
 
-use crate::{Backend, BackendError, CELLS, Division, Meter, Outcome, Rows, Segment, Step, Token};
+use crate::{Backend, BackendError, CELLS, Division, Launch, Meter, Outcome, Rows, Segment, Step, Token, Watch};
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -40,6 +40,12 @@ pub trait Part: Backend {
 
     /// Draws from the logits, once the last node has been started.
     fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>>>;
+
+    /// Whether it times its own kernels.
+    fn has_clock(&self) -> bool;
+
+    /// The kernels that a [profiled](Step::is_profiled) step has started since the last call.
+    fn launches(&mut self) -> Pending<'_, Result<Vec<Launch>>>;
 }
 
 /// Gives up if the step has been interrupted.
@@ -49,21 +55,6 @@ pub(crate) fn heed(step: &Step) -> Result<()> {
 
 /// Lets a thread attend to other things.
 pub type Pause = fn() -> Pending<'static, ()>;
-
-/// Starts some nodes, with a pause after each if there is one.
-pub(crate) async fn run_nodes(
-    part: &mut dyn Part,
-    step: &Step,
-    nodes: Range<usize>,
-    pause: Option<Pause>,
-) -> Result<()> {
-    let Some(pause) = pause else { return part.run(step, nodes) };
-    for node in nodes {
-        part.run(step, node..node + 1)?;
-        pause().await;
-    }
-    Ok(())
-}
 
 /// Runs a [`Division`].
 pub struct Relay {
@@ -134,7 +125,7 @@ impl Relay {
         self.parts().try_for_each(|part| part.begin(step))
     }
 
-    async fn run(&mut self, step: &Step) -> Result<Vec<Outcome>> {
+    async fn run(&mut self, step: &Step, watch: &mut Watch<'_>) -> Result<Vec<Outcome>> {
         heed(step)?;
         self.begin(step)?;
         let [on_device, on_host] = self.pauses;
@@ -147,7 +138,7 @@ impl Relay {
             heed(step)
         };
         if let Some(host) = host {
-            run_nodes(&mut **host, step, 0..nodes.start, on_host).await?;
+            watch.run(&mut **host, step, 0..nodes.start, on_host).await?;
             carry(inward, &mut **host, &mut **device).await?;
         }
 
@@ -157,7 +148,7 @@ impl Relay {
             if len(routes.node) == 0 {
                 continue;
             }
-            run_nodes(&mut **device, step, next..banks[0].bank.node, on_device).await?;
+            watch.run(&mut **device, step, next..banks[0].bank.node, on_device).await?;
             next = banks[0].bank.node;
             let rows = device.read(routes.node, len(routes.node)).await?;
             let picks = rows.chunks(shapes[routes.node].1).flat_map(|row| &row[routes.start..][..routes.width]);
@@ -165,21 +156,28 @@ impl Relay {
             let wanted = Vec::from_iter(BTreeSet::from_iter(picks.iter().copied()));
             banks.iter().for_each(|experts| experts.announce(&wanted));
             for experts in banks {
-                device.run(step, next..experts.bank.node)?;
+                watch.run(&mut **device, step, next..experts.bank.node, None).await?;
+                let began = watch.now();
                 experts.multiply(&mut **device, step, &picks, &wanted).await?;
+                watch.after(&mut **device, step, experts.bank.node, began).await?;
                 next = experts.bank.node + 1;
             }
         }
-        run_nodes(&mut **device, step, next..nodes.end, on_device).await?;
+        watch.run(&mut **device, step, next..nodes.end, on_device).await?;
 
-        let Some(host) = host.as_mut().filter(|_| nodes.end < shapes.len()) else { return device.conclude(step).await };
+        let Some(host) = host.as_mut().filter(|_| nodes.end < shapes.len()) else {
+            return watch.conclude(&mut **device, step).await;
+        };
+        if step.is_profiled {
+            watch.account(&mut **device, watch.now()).await?;
+        }
         carry(outward, &mut **device, &mut **host).await?;
         if outward.iter().all(|&node| len(node) == 0) {
             // Or all of a long prompt would queue up on the device, beyond the reach of a cancellation.
             device.read(nodes.end - 1, 0).await?;
         }
-        run_nodes(&mut **host, step, nodes.end..shapes.len(), on_host).await?;
-        host.conclude(step).await
+        watch.run(&mut **host, step, nodes.end..shapes.len(), on_host).await?;
+        watch.conclude(&mut **host, step).await
     }
 
     fn with_ids(&self, step: &Step) -> Step {

@@ -7,7 +7,7 @@
 use blueshift_formats::Pending;
 
 use super::{Relay, Result};
-use crate::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
+use crate::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket, Watch};
 
 pub enum Job {
     /// With its ticket.
@@ -52,20 +52,24 @@ impl Relay {
     async fn advance(&mut self) {
         let Some(Job::Step(ticket, step)) = self.queue.front() else { unreachable!("chores wait only for steps") };
         let (ticket, step) = (*ticket, self.with_ids(step));
-        let outcomes = match self.fault.take() {
-            Some(fault) => Err(fault),
-            None => self.run(&step).await,
-        };
+        let outcomes = self.complete(&step, &mut Watch::default()).await;
         self.queue.pop_front();
-        for (output, outcome) in step.outputs.iter().zip(outcomes.iter().flatten()) {
-            if let Some(sample) = &output.sample {
-                self.cells[sample.cell as usize] = outcome.token.unwrap_or(u32::MAX);
-            }
-        }
         self.done.insert(ticket, outcomes);
         while let Some(Job::Chore(chore)) = self.queue.pop_front_if(|job| matches!(job, Job::Chore(_))) {
             self.fault = self.perform(&chore).err().or(self.fault.take());
         }
+    }
+
+    /// Runs a step whose tokens are ids, and keeps what it draws.
+    async fn complete(&mut self, step: &Step, watch: &mut Watch<'_>) -> Result<Vec<Outcome>> {
+        self.fault.take().map_or(Ok(()), Err)?;
+        let outcomes = self.run(step, watch).await?;
+        for (output, outcome) in step.outputs.iter().zip(&outcomes) {
+            if let Some(sample) = &output.sample {
+                self.cells[sample.cell as usize] = outcome.token.unwrap_or(u32::MAX);
+            }
+        }
+        Ok(outcomes)
     }
 
     async fn catch_up(&mut self) {
@@ -102,6 +106,21 @@ impl Backend for Relay {
                 }
                 self.advance().await;
             }
+        })
+    }
+
+    fn watch<'a>(&'a mut self, step: &'a Step, watch: &'a mut Watch<'_>) -> Pending<'a, Result<Vec<Outcome>>> {
+        Box::pin(async move {
+            self.catch_up().await;
+            let numbers = self.shares.numbers.clone();
+            let nodes = watch.nodes.iter().map(|(&node, &len)| (numbers.divided(node), len)).collect();
+            let mut see =
+                |node, values: &mut _| watch.see.as_mut().is_some_and(|see| see(numbers.undivided(node), values));
+            let mut own = Watch { nodes, see: Some(&mut see), clock: watch.clock, launches: Vec::new() };
+            let outcomes = self.complete(&self.with_ids(step), &mut own).await;
+            own.launches.iter_mut().for_each(|launch| launch.node = numbers.undivided(launch.node));
+            watch.launches.append(&mut own.launches);
+            outcomes
         })
     }
 

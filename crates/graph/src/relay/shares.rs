@@ -8,23 +8,37 @@ use crate::{Adapter, Division, Graph, PAGE_TOKENS, Place};
 pub struct Shares {
     /// The host's state before the device's, and the device's.
     states: [Graph; 2],
-    /// The banks that have a node for their seats before them, by their numbers in the undivided graph.
-    seated: Vec<usize>,
+    pub numbers: Numbers,
+}
+
+/// The banks that have a node for their seats before them, by their numbers in the parts.
+#[derive(Clone)]
+pub struct Numbers(Vec<usize>);
+
+impl Numbers {
+    /// The number that a node has in the parts.
+    pub fn divided(&self, node: usize) -> usize {
+        node + self.0.iter().zip(1..).take_while(|&(bank, added)| bank - added <= node).count()
+    }
+
+    pub fn undivided(&self, node: usize) -> usize {
+        node - self.0.partition_point(|&bank| bank <= node)
+    }
 }
 
 impl Shares {
     pub fn new(Division { device, host, nodes, banks }: &Division) -> Self {
         let before = host.as_ref().unwrap_or(device).state_of(&|node| node < nodes.start);
-        let seated = banks.iter().zip(1..).map(|(bank, added)| bank.node - added).collect();
-        Self { states: [before, device.state_of(&|_| true)], seated }
+        let numbers = Numbers(banks.iter().map(|bank| bank.node).collect());
+        Self { states: [before, device.state_of(&|_| true)], numbers }
     }
 
     /// An adapter for the undivided graph, as one for the parts.
     pub fn renumbered<'a>(&self, adapter: &'a Adapter) -> Cow<'a, Adapter> {
         let mut adapter = Cow::Borrowed(adapter);
-        if !self.seated.is_empty() {
+        if !self.numbers.0.is_empty() {
             for update in &mut adapter.to_mut().updates {
-                update.node += self.seated.partition_point(|&bank| bank < update.node);
+                update.node = self.numbers.divided(update.node);
             }
         }
         adapter

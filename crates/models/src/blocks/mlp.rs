@@ -1,6 +1,6 @@
 //! Gated MLPs, alone and as a mixture of experts.
 
-use blueshift_formats::{self as formats, Config, Experts};
+use blueshift_formats::{self as formats, Config, Experts, Stage};
 use blueshift_graph::{Activation, Groups, Routing, Scope, Scoring, Value};
 
 use crate::Result;
@@ -28,20 +28,23 @@ pub fn function(setting: formats::Activation) -> Activation {
 pub fn gated_mlp(g: &mut Scope, cfg: &Config, [gate, up, down]: [&str; 3], width: usize, x: Value) -> Result<Value> {
     let gate = g.affine(gate, x, width, cfg.mlp_bias)?; // [tokens, width]
     let up = g.affine(up, x, width, cfg.mlp_bias)?;
-    let y = g.gate(activation(cfg), gate, up);
+    let y = gated(g, cfg, gate, up);
     g.affine(down, y, cfg.hidden, cfg.mlp_bias)
 }
 
-/// The gated MLP with the usual names and width.
-pub fn mlp(g: &mut Scope, cfg: &Config, x: Value) -> Result<Value> {
-    gated_mlp(g, cfg, GATE_UP_DOWN, cfg.intermediate, x)
+/// The middle of a gated MLP.
+pub fn gated(g: &mut Scope, cfg: &Config, gate: Value, up: Value) -> Value {
+    let (gate, up) = (g.mark(Stage::FfnGate, gate), g.mark(Stage::FfnUp, up));
+    let y = g.gate(activation(cfg), gate, up);
+    g.mark(Stage::FfnAct, y)
 }
 
-/// Whichever of the two the layer has.
-pub fn mlp_or_mixture(g: &mut Scope, cfg: &Config, layer: usize, x: Value) -> Result<Value> {
+/// The gated MLP with the usual names and width, or the experts that the layer has in its place.
+pub fn mlp(g: &mut Scope, cfg: &Config, layer: usize, x: Value) -> Result<Value> {
+    let g = &mut g.scope("mlp");
     match cfg.experts_in(layer) {
         Some(experts) => mixture(g, cfg, experts, "gate", false, x),
-        None => mlp(g, cfg, x),
+        None => gated_mlp(g, cfg, GATE_UP_DOWN, cfg.intermediate, x),
     }
 }
 

@@ -18,12 +18,15 @@ pub(crate) fn is_sound_file(key: &str, path: &Path) -> Result<bool> {
     File::open(path).and_then(|file| is_sound(key, file.metadata()?.len(), file)).map_err(Error::io(path))
 }
 
+pub(crate) fn is_hash(key: &str) -> bool {
+    matches!(key.len(), 40 | 64) && key.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 pub(super) fn is_sound(key: &str, size: u64, content: impl Read) -> io::Result<bool> {
     let hash = match key.len() {
-        _ if !key.bytes().all(|byte| byte.is_ascii_hexdigit()) => return Ok(true),
+        _ if !is_hash(key) => return Ok(true),
         40 => digest(Sha1::new_with_prefix(format!("blob {size}\0")), content)?,
-        64 => digest(Sha256::new(), content)?,
-        _ => return Ok(true),
+        _ => digest(Sha256::new(), content)?,
     };
     Ok(hash.eq_ignore_ascii_case(key))
 }

@@ -20,7 +20,7 @@ use std::{
 use batch::Batch;
 pub(crate) use blobs::Blobs;
 use blueshift_formats::{Folder, Pending, Source, gguf::Parts};
-pub(crate) use hash::{is_sound_file, sha256};
+pub(crate) use hash::{is_hash, is_sound_file, sha256};
 use meter::Meter;
 pub(crate) use parallel::parallel;
 

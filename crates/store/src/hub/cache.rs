@@ -152,7 +152,7 @@ impl Cache {
 }
 
 /// The blob that a file of a snapshot links to.
-pub(super) fn key_of(pointer: &Path) -> Option<String> {
+pub(crate) fn key_of(pointer: &Path) -> Option<String> {
     let target = fs::read_link(pointer).ok().filter(|target| target.parent().is_some_and(|p| p.ends_with("blobs")))?;
     target.file_name()?.to_str().filter(|key| is_key(key)).map(Into::into)
 }

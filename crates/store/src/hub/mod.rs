@@ -16,9 +16,10 @@ use std::{
 };
 
 use api::Api;
-use cache::{Cache, key_of};
+use cache::Cache;
+pub(crate) use cache::key_of;
 pub(crate) use id::Id;
-pub(crate) use shelf::{find, list, remove};
+pub(crate) use shelf::{files, find, list, remove};
 
 use crate::{
     Error, Location, Result, Settings, disk,

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::Read,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use blueshift_formats::gguf::Parts;
@@ -102,6 +102,15 @@ pub(crate) fn find(id: &Id, settings: &Settings) -> Result<Option<Entry>> {
     let Some(hash) = cache.commit(&id.revision)? else { return Ok(None) };
     let commit = Commit::read(&cache, hash)?;
     Ok(commit.pick(id.tag.as_deref()).map(|group| commit.entry(&id.repository, &id.revision, group)))
+}
+
+/// The files that loading would read, as far as they are here.
+pub(crate) fn files(id: &Id, settings: &Settings) -> Result<Vec<PathBuf>> {
+    let cache = Cache::new(&settings.hub_cache, &id.repository);
+    let Some(hash) = cache.commit(&id.revision)? else { return Ok(Vec::new()) };
+    let commit = Commit::read(&cache, hash)?;
+    let names = commit.pick(id.tag.as_deref()).into_iter().flat_map(|group| commit.groups[group].keys());
+    names.map(|name| cache.pointer(&commit.hash, name)).collect()
 }
 
 pub(crate) fn remove(id: &Id, whole_repository: bool, settings: &Settings) -> Result<Removed> {

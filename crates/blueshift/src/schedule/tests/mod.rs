@@ -80,7 +80,7 @@ struct Told {
 impl Bench {
     fn new(layout: Layout, limits: Limits, budget_bytes: u64) -> Self {
         let cache = Cache::new(Stock::new(layout.clone(), usize::MAX, budget_bytes), u64::MAX);
-        Self { scheduler: Scheduler::new(cache), device: Pretend::new(layout, limits) }
+        Self { scheduler: Scheduler::new(cache, super::Policy::default()), device: Pretend::new(layout, limits) }
     }
 
     fn roomy(layout: Layout) -> Self {

@@ -7,7 +7,7 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Adapter, Backend, BackendError, Limits, Outcome, PAGE_TOKENS, Place, Sequence, Step, Ticket, Token,
+    Adapter, Backend, BackendError, Limits, Outcome, PAGE_TOKENS, Place, Sequence, Step, Ticket, Token, Watch,
 };
 
 use crate::cache::Layout;
@@ -156,6 +156,10 @@ impl Backend for Pretend {
 
     fn finish(&mut self, _: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>> {
         Box::pin(async { Ok(self.outcomes.pop_front().unwrap()) })
+    }
+
+    fn watch<'a>(&'a mut self, _: &'a Step, _: &'a mut Watch<'_>) -> Pending<'a, Result<Vec<Outcome>, BackendError>> {
+        unreachable!("the engine watches, not the scheduler")
     }
 
     fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {

@@ -8,9 +8,9 @@ use std::{
 };
 
 use blueshift::{Device, Loader, Source};
-use blueshift_formats::Pending;
-use blueshift_graph::{Adapter, Backend, BackendError, Limits, Outcome, Place, Step, Ticket};
+use blueshift_graph::{Backend, BackendError, Step, Ticket};
 use blueshift_server::{Catalog, Failure, Loaded, Offer, Recipe, Settings, serve};
+use blueshift_testkit::Meddler;
 use blueshift_testkit::case;
 use tokio::sync::oneshot;
 
@@ -137,7 +137,7 @@ impl Recipe for Tiny {
         let files = case("llama").files().into_iter().map(|(name, bytes)| (name, Arc::unwrap_or_clone(bytes)));
         let (device, steps) = (self.device.lock().unwrap().clone(), self.steps.clone());
         let loader = Loader::new(Source::files(files)).device(device).threads(1).context(self.context);
-        Ok(loader.wrap_backend(move |backend| Box::new(Throttled(backend, steps.clone()))))
+        Ok(loader.wrap_backend(move |backend| steps.clone().around(backend)))
     }
 
     fn load(&self, loader: &Loader) -> Result<Loaded, Failure> {
@@ -146,43 +146,9 @@ impl Recipe for Tiny {
     }
 }
 
-struct Throttled(Box<dyn Backend>, Valve);
-
-impl Backend for Throttled {
-    fn limits(&self) -> Limits {
-        self.0.limits()
-    }
-
-    fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {
-        self.1.pass();
-        self.0.submit(step)
-    }
-
-    fn finish(&mut self, ticket: Ticket) -> Pending<'_, Result<Vec<Outcome>, BackendError>> {
-        self.0.finish(ticket)
-    }
-
-    fn copy_page(&mut self, kind: usize, from: u32, to: u32) -> Result<(), BackendError> {
-        self.0.copy_page(kind, from, to)
-    }
-
-    fn read_state(&mut self, place: Place) -> Pending<'_, Result<Vec<f32>, BackendError>> {
-        self.0.read_state(place)
-    }
-
-    fn write_state(&mut self, place: Place, values: &[f32]) -> Result<(), BackendError> {
-        self.0.write_state(place, values)
-    }
-
-    fn forget(&mut self) -> Result<(), BackendError> {
-        self.0.forget()
-    }
-
-    fn load_adapter<'a>(&'a mut self, number: u32, adapter: &'a Adapter) -> Pending<'a, Result<(), BackendError>> {
-        self.0.load_adapter(number, adapter)
-    }
-
-    fn unload_adapter(&mut self, number: u32) {
-        self.0.unload_adapter(number);
+impl Meddler for Valve {
+    fn submit(&mut self, inner: &mut dyn Backend, step: &Step) -> Result<Ticket, BackendError> {
+        self.pass();
+        inner.submit(step)
     }
 }

@@ -1,10 +1,11 @@
-//! Seeded numbers and tensors.
+//! Seeded numbers and tensors, for the self-check and the tests.
 //!
 //! `tools/seeded.py` makes the very same bytes. So that it can, every float here comes from integers by single
 //! correctly rounded operations, and no draw depends on an earlier one.
 
-use blueshift_formats::{DType, Tensor};
 use half::{bf16, f16};
+
+use crate::{DType, Tensor};
 
 /// SplitMix64 (Steele, Lea and Flood, 2014).
 #[derive(Clone, Debug)]
@@ -55,7 +56,7 @@ impl Rng {
     }
 
     /// `len` stored weights of about the given deviation. Only float types can have a mean.
-    pub(crate) fn weights(&mut self, dtype: DType, len: usize, mean: f32, deviation: f32) -> Vec<u8> {
+    pub fn weights(&mut self, dtype: DType, len: usize, mean: f32, deviation: f32) -> Vec<u8> {
         assert!(len.is_multiple_of(dtype.block_len()), "{len} weights are no whole number of {dtype} blocks");
         let mut bytes = vec![0; dtype.bytes(len)];
         for block in bytes.chunks_exact_mut(dtype.block_bytes()) {
