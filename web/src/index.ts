@@ -44,7 +44,9 @@ export async function verify(source?: ModelSource | null, options?: LoadOptions)
     return verification;
   };
   if (source === undefined || source === null) {
-    return start(options ?? {}, new Lender(), (connection, setup) => connection.call("selfCheck", setup).then(ending(connection)));
+    return start(options ?? {}, new Lender(), (connection, setup) =>
+      connection.call("selfCheck", setup).then(ending(connection)),
+    );
   }
   return connect(source, options ?? {}, (connection, request) => {
     const onEvent = listener(options?.onProgress, (error) => void connection.close(error));

@@ -66,10 +66,15 @@ async function inspect(model: Model, signal: AbortSignal): Promise<void> {
   const spell = async (id: number) => [id, (await model.decode([id]).catch(() => "")) || `⟨${id}⟩`] as const;
   const texts = new Map(await Promise.all([...ids].map(spell)));
   showTokens(drawn, texts);
-  showHeat(result.probes, result.usage.promptTokens, drawn.map(({ id }) => texts.get(id) ?? ""));
+  showHeat(
+    result.probes,
+    result.usage.promptTokens,
+    drawn.map(({ id }) => texts.get(id) ?? ""),
+  );
   showProfile(result.profile);
   part("findings").hidden = false;
-  if (result.warnings.length > 0) notify(notices, { kind: "warning", title: "With a warning", lines: result.warnings }, form);
+  if (result.warnings.length > 0)
+    notify(notices, { kind: "warning", title: "With a warning", lines: result.warnings }, form);
   announce(`Inspected ${drawn.length} tokens`);
 }
 

@@ -12,7 +12,9 @@ export function showProfile({ kernels, timestamps, traceJson }: Profile): void {
     const lines = kernels.filter((line) => line.phase === phase);
     const totalMs = lines.reduce((sum, line) => sum + line.totalMs, 0);
     const bars = lines.slice(0, SHOWN_KERNELS).map((line) => bar(line, line.totalMs / (totalMs || 1)));
-    return lines.length > 0 ? [make("h4", {}, format.facts(title, `${totalMs.toFixed(1)} ms`)), make("ol", {}, ...bars)] : [];
+    return lines.length > 0
+      ? [make("h4", {}, format.facts(title, `${totalMs.toFixed(1)} ms`)), make("ol", {}, ...bars)]
+      : [];
   });
   part("profile-chart").replaceChildren(...charts);
   part("profile-clock").textContent = `Timed by the ${timestamps ? "GPU's" : "page's"} clock.`;

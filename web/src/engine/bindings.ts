@@ -26,7 +26,11 @@ export type Report = (done: number, total: number, isVerifying: boolean) => void
 
 export interface Loader {
   /** It comes before the other settings. `read` gives a string if it has failed. */
-  preset(name: string, json: string | undefined, read: (location: string) => Promise<Uint8Array | string | undefined>): Promise<PresetValue[]>;
+  preset(
+    name: string,
+    json: string | undefined,
+    read: (location: string) => Promise<Uint8Array | string | undefined>,
+  ): Promise<PresetValue[]>;
   cacheType(type: string): void;
   keepFiles(): void;
   useGpu(gpu: Gpu): void;

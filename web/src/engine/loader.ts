@@ -39,14 +39,17 @@ async function readPreset(location: string, base?: string): Promise<Uint8Array |
   if (files) {
     const path = location.startsWith("file:") ? new URL(location) : location;
     if (!files.statSync(path, { throwIfNoEntry: false })?.isFile()) return undefined;
-    return (await files.openAsBlob(path)).slice(0, MOST_PRESET_BYTES).arrayBuffer().then((bytes) => new Uint8Array(bytes));
+    return (await files.openAsBlob(path))
+      .slice(0, MOST_PRESET_BYTES)
+      .arrayBuffer()
+      .then((bytes) => new Uint8Array(bytes));
   }
   const response = await fetch(new URL(location, base));
   // Many hosts answer any unknown path with their page.
   if (response.status === 404 || response.headers.get("content-type")?.startsWith("text/html")) return undefined;
   if (!response.ok || !response.body) throw new Error(`the server answered HTTP ${response.status}`);
   const [reader, bytes] = [response.body.getReader(), new Uint8Array(MOST_PRESET_BYTES)];
-  for (let length = 0; ; ) {
+  for (let length = 0; ;) {
     const { value } = await reader.read();
     if (!value || length === bytes.length) return reader.cancel().then(() => bytes.subarray(0, length));
     bytes.set(value.subarray(0, bytes.length - length), length);

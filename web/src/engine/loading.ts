@@ -60,14 +60,19 @@ export function verify(request: Request, surroundings: Surroundings, report: OnP
   const loading = new Loading(request, surroundings.closed, report);
   const work = async (first: Rehearsal) => {
     const { run, loader, target } = await loading.fetch(first);
-    const onBytes: Report = (loaded, total, isHashing) => report(isHashing ? "verify" : "load", loaded / total, { loaded, total });
+    const onBytes: Report = (loaded, total, isHashing) =>
+      report(isHashing ? "verify" : "load", loaded / total, { loaded, total });
     return naming(target, await run(() => loader.verify(onBytes)));
   };
   return onBestDevice(request, surroundings, work, loading, ["no-gpu"]);
 }
 
 export function selfCheck(setup: Setup, surroundings: Surroundings): Promise<Verification> {
-  const none: Files = { open: () => Promise.resolve(undefined), discard: () => Promise.resolve(false), sibling: () => none };
+  const none: Files = {
+    open: () => Promise.resolve(undefined),
+    discard: () => Promise.resolve(false),
+    sibling: () => none,
+  };
   return onDevice(setup, surroundings, ["no-gpu"], async (target) => {
     const { loader } = await configure(setup, target, none);
     return naming(target, await target.instance.run(() => loader.selfCheck()));

@@ -9,7 +9,7 @@ use crate::{
     verify::{Pass, Trial, every_kernel},
 };
 
-/// The oracle multiplies about a billion weights in a second, on each thread. A large model gets fewer rows.
+/// The oracle is slow, so a large model gets fewer rows.
 const ORACLE_PRODUCTS: u64 = 30_000_000_000;
 
 #[cfg(feature = "native")]
@@ -33,8 +33,7 @@ impl Loader {
         self.check()?;
         let files = self.source.open(&self.report)?;
         let verified = async {
-            let stored = self.source.check_hashes()?;
-            let checks = self.open(&files).await?.checks;
+            let (checks, stored) = (self.open(&files).await?.checks, self.source.check_hashes()?);
             hashes::mend(&files, &checks, self.thread_count(), &*self.report).await?;
             let Opened { graph, info, .. } = self.open(&files).await?;
             let longest = (ORACLE_PRODUCTS / info.parameters.max(1)).clamp(10, 70) as usize;

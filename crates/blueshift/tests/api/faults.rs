@@ -189,7 +189,7 @@ fn verify_names_the_stage_of_a_wrong_kernel_and_blames_no_other() {
         ("llama", "1.self_attn.q_proj", 1, Stage::VProj),
         ("llama", "0.mlp.down_proj", 0, Stage::FfnOut),
         ("gemma3", "1.mlp.gate_proj", 1, Stage::FfnAct),
-        ("qwen35", "1.linear_attn.delta", 1, Stage::LinearCoreOut),
+        ("qwen35", "0.linear_attn.delta", 0, Stage::LinearCoreOut),
     ];
     let on_gpu = devices().into_iter().skip(1).map(|device| (planted[0], device));
     for ((name, op, layer, stage), device) in planted.map(|planted| (planted, Device::Cpu)).into_iter().chain(on_gpu) {

@@ -78,16 +78,14 @@ fn a_plan_that_leaves_out_a_step_matches_transformers_without_it() {
 
 #[test]
 fn a_manifest_may_have_a_plan_and_a_presets_wins() {
-    let mut rdrr = case("llama").rdrr();
+    let (mut rdrr, without) = (case("qwen35").rdrr(), &recording("qwen35")["without"]["last_logits"]);
     rdrr.manifest["inference"]["pipeline"] =
-        json!({"overrides": [{"layers": [1], "steps": steps(false, "", &["mlp"])}]});
-    let (loader, without) = (on_cpu(source(rdrr.files())), &recording("llama")["without"]["last_logits"]);
-    assert!(
-        relative_l2(&logits("llama", loader.clone()), &serde_json::from_value::<Vec<f32>>(without.clone()).unwrap())
-            < 0.03
-    );
+        json!({"overrides": [{"layers": [0], "steps": steps(false, "", &["mixer"])}]});
+    let (loader, without) =
+        (on_cpu(source(rdrr.files())), serde_json::from_value::<Vec<f32>>(without.clone()).unwrap());
+    assert!(relative_l2(&logits("qwen35", loader.clone()), &without) < Tolerance::FLOAT.logits);
     let whole = loader.preset(&preset(json!({"pipeline": {"steps": steps(false, "", &[])}})));
-    case("llama").expected.assert_logits("llama", &logits("llama", whole), Tolerance::FLOAT);
+    case("qwen35").expected.assert_logits("qwen35", &logits("qwen35", whole), Tolerance::FLOAT);
 }
 
 #[test]

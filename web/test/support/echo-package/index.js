@@ -46,3 +46,4 @@ export const inspect = async () => ({});
 export const listModels = async () => [];
 export const storageUsage = async () => ({ modelBytes: 0 });
 export const deleteModel = async () => {};
+export const verify = async () => ({});
