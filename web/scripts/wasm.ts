@@ -61,16 +61,15 @@ const TRIMMED = flagsFor({
   // Each only speeds up some patterns, and a tokenizer's run on the lazy DFA. They match the same without.
   "regex-automata": [
     TERSE,
-    ...without("dfa-build", "dfa-search", "dfa-onepass", "nfa-backtrack", "perf-literal-multisubstring", "perf-inline"),
+    ...without("dfa-build", "dfa-search", "dfa-onepass", "nfa-backtrack"),
+    ...without("perf-literal-multisubstring", "perf-literal-substring", "perf-inline"),
   ],
   "fancy-regex": [TERSE, LESS_INLINE],
   tokenizers: [TERSE],
   "wgpu-types": [TERSE],
   // A build for release never turns it on.
   minijinja: without("debug"),
-  "blueshift-formats": [LESS_INLINE],
-  "blueshift-text": [LESS_INLINE],
-  "blueshift-graph": [LESS_INLINE],
+  "blueshift-dtypes": [LESS_INLINE],
   "blueshift-web": [LESS_INLINE],
   serde_json: [LESS_INLINE],
 });
@@ -119,8 +118,8 @@ export function compile(name: Name): void {
   if (!existsSync(join(library, "src"))) run("rustup", ["component", "add", "rust-src"]);
 
   const { crate, cargo, rustc, passes } = MODULES[name];
-  // Panic messages name source files, and should not name whoever built them.
-  const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=file"];
+  // A panic gives its message and not its place, and no path names whoever built it.
+  const flags = [...rustc, `--remap-path-prefix=${homedir()}=~`, "-Zlocation-detail=none"];
   // The standard library that ships has no atomics, and is not built for size.
   const build = ["build", "--locked", `--package=${crate}`, "--profile=web", "-Zbuild-std=std,panic_abort"];
   run("cargo", ["build", "--locked", "--example=bindgen", "--example=without"]);

@@ -1,11 +1,10 @@
-//! Internal to Blueshift: checkpoint formats and weight types.
+//! Internal to Blueshift: checkpoint formats.
 //!
 //! Knows nothing of files, networks or devices: bytes come from the host through [`Source`] and [`Folder`].
 
 pub mod adapter;
 mod checkpoint;
 mod config;
-mod dtype;
 mod error;
 mod fault;
 mod folder;
@@ -25,18 +24,18 @@ mod table;
 mod tower;
 mod view;
 
+pub use blueshift_dtypes::{DType, Unfit, fields};
 pub use checkpoint::Checkpoint;
 pub use config::{
     Activation, Block, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, NormRole, Plan,
     PlanStep, Pooling, Rope, RopeScaling, Scan, Scoring, Sight, Squash, Yarn,
 };
-pub use dtype::{DType, fields};
 pub use error::{Error, Quoted, Result};
 pub use fault::{Fault, one_of};
 pub use folder::{Folder, read_bytes, read_text, require_inside};
 pub use generation::Generation;
 pub use overrides::Overrides;
-pub use quantize::{Mix, Quantizer, Target, Unfit};
+pub use quantize::{Mix, Quantizer, Target};
 pub use raw::Raw;
 pub use source::{Advice, Extent, Pending, Source, Tensor};
 pub use stage::{Stage, TraceCategory, UnknownName};

@@ -20,7 +20,7 @@ extern "C" {
 /// Passes panics on to the host.
 #[wasm_bindgen(js_name = reportPanics)]
 pub fn report_panics() {
-    panic::set_hook(Box::new(|panic| report_panic(&panic.to_string())));
+    panic::set_hook(Box::new(|panic| report_panic(panic.payload_as_str().unwrap_or("a panic"))));
 }
 
 /// llguidance's clock, which serves only its statistics.

@@ -61,7 +61,7 @@ pub async fn let_messages_in() {
 #[wasm_bindgen(js_name = reportPanics)]
 pub fn report_panics() {
     _ = tracing::subscriber::set_global_default(crate::log::Console);
-    panic::set_hook(Box::new(|panic| report_panic(&panic.to_string())));
+    panic::set_hook(Box::new(|panic| report_panic(panic.payload_as_str().unwrap_or("a panic"))));
 }
 
 /// Gives the calling worker to the CPU's kernels, for good.

@@ -2,12 +2,12 @@
 
 use std::{io, ops::Range};
 
+use blueshift_dtypes::e4m3;
 use serde_json::Value;
 
 use super::{Json, safetensors::Element};
 use crate::{
     Advice, DType, Error, Result, Tensor,
-    dtype::e4m3,
     error::Quoted,
     table::Tensors,
     view::{Recipe, put_f32, view},

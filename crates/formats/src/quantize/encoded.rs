@@ -2,7 +2,8 @@
 
 use std::{io, ops::Range};
 
-use super::encode::{Unfit, widen};
+use blueshift_dtypes::{Unfit, widen};
+
 use crate::{
     Advice, DType, Tensor,
     error::Quoted,

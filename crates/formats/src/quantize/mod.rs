@@ -1,12 +1,10 @@
 //! Chooses a type for each tensor, and gives a view of it in that type.
 
-mod encode;
 mod encoded;
 mod roles;
 
 use std::collections::BTreeSet;
 
-pub use encode::Unfit;
 use roles::Role;
 
 use crate::{Checkpoint, DType, Raw, Tensor, table::Tensors};

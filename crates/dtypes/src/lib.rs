@@ -1,4 +1,4 @@
-//! Weight types and their scalar definitions, against which every kernel is tested.
+//! Internal to Blueshift: weight types and their scalar definitions, against which every kernel is tested.
 //!
 //! A *block* is the unit of storage. All fields are little-endian, and `d`, `m` and `dmin` are f16 unless marked.
 //!
@@ -29,11 +29,13 @@
 //! decodes to finite numbers of no meaning, and so must be left out or meet zeros.
 
 mod decode;
+mod encode;
 pub mod fields;
 
 use std::fmt;
 
-pub(crate) use decode::e4m3;
+pub use decode::e4m3;
+pub use encode::{Unfit, widen};
 
 /// How the elements of a tensor are stored.
 #[allow(non_camel_case_types, missing_docs, reason = "the names are the usual ones, and the module describes each")]

@@ -70,7 +70,7 @@ fn encode(dtype: DType, values: &[f32], out: &mut [u8]) -> Result<(), Unfit> {
 }
 
 /// [`DType::decode`] of one row, but with vector instructions for the types that most checkpoints have.
-pub(super) fn widen(dtype: DType, bytes: &[u8], out: &mut [f32]) {
+pub fn widen(dtype: DType, bytes: &[u8], out: &mut [f32]) {
     match dtype {
         DType::F32 => take(bytes, out, f32::from_le_bytes),
         DType::BF16 => take(bytes, out, |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16)),

@@ -38,7 +38,7 @@ pub fn iq4_xs_scale(block: &[u8], group: usize) -> i8 {
 /// Number `i` of `BITS` bits, where each `run` bytes hold `run` numbers in their lowest bits, the next `run` above
 /// those, and so on.
 #[inline]
-pub(super) fn field<const BITS: usize>(bytes: &[u8], run: usize, i: usize) -> u8 {
+pub(crate) fn field<const BITS: usize>(bytes: &[u8], run: usize, i: usize) -> u8 {
     let layers = 8 / BITS;
     bytes[i / (layers * run) * run + i % run] >> (i / run % layers * BITS) & ((1 << BITS) - 1)
 }
