@@ -120,7 +120,8 @@ def sample(stage: str, layer: int | None, position: int, rows: torch.Tensor) -> 
     row = rows[position, :, : position + 1].flatten() if stage == "attn_scores" else rows[position]
     stride = max(len(row) // SAMPLES, 1) | 1
     size = {"width": len(row), "rms": rounded(row.square().mean().sqrt()[None], 6)[0]}
-    return {"stage": stage, "layer": layer, "position": position, "stride": stride} | size | {"values": rounded(row[::stride], 6)}
+    place = {"stage": stage, "layer": layer, "position": position, "stride": stride}
+    return place | size | {"values": rounded(row[::stride], 6)}
 
 
 def without(name: str) -> Json:
@@ -143,7 +144,9 @@ def main() -> None:
         keys = sorted((key for key in stages if name != "mixtral" or key[0] in ("moe_route", "ffn_out")), key=str)
         samples = [sample(*key, position, stages[key]) for key in keys for position in POSITIONS]
         removed = {"without": without(name)} if name in REMOVED else {}
-        write_json(DATA / name / "stages.json", {"transformers": transformers.__version__, "samples": samples} | removed)
+        write_json(
+            DATA / name / "stages.json", {"transformers": transformers.__version__, "samples": samples} | removed
+        )
 
 
 if __name__ == "__main__":

@@ -92,6 +92,8 @@ function presetOptions(preset: LoadOptions["preset"]): Setup["preset"] {
   return preset ? { name: "the preset", json: toJson(preset), base: pageAddress() } : undefined;
 }
 
+type CacheType = NonNullable<Setup["cacheType"]>;
+
 export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup, "assets"> {
   const { device, context, cacheType, prefixCache, deterministic, pictureTokens, ...rest } = options;
   const { preset, keepFiles, threads, worker, gpu, ...others } = rest;
@@ -104,7 +106,9 @@ export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup,
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
     context: count("context", context, 2 ** 30),
     cacheType:
-      (cacheType ?? undefined) === undefined ? undefined : oneOf("cacheType", cacheType, ["f16", "f32", "q8_0"]),
+      (cacheType ?? undefined) === undefined
+        ? undefined
+        : oneOf<CacheType>("cacheType", cacheType, ["f16", "f32", "q8_0"]),
     preset: presetOptions(preset),
     keepFiles: keepFiles ?? false,
     prefixCache: bytes("prefixCache", prefixCache, 0),
