@@ -67,9 +67,10 @@ impl Scheduler {
         let parts = &self.flights.front().expect("a step is in flight").parts;
         let errands = parts.iter().filter_map(|part| {
             let own = outcomes.split_off(..part.outputs)?;
-            let job = self.jobs.get_mut(&part.job).filter(|job| job.epoch == part.epoch && !own.is_empty())?;
+            let job = self.jobs.get_mut(&part.job).filter(|job| job.epoch == part.epoch)?;
             job.guidance()?;
-            let drawn = job.standing(own);
+            // A step that drew nothing may be done again, under the same mask.
+            let drawn = Some(job.standing(own)).filter(|drawn| !drawn.is_empty())?;
             let guidance = Guidance { guide: job.guidance()?.guide.take(), mask: None, verdict: None };
             Some(Errand { job: part.job, drawn, guidance })
         });

@@ -117,6 +117,8 @@ fn nvidia_with_matrix_units() {
 fn weights_that_turn_out_not_to_fit_f16_get_the_portable_product() {
     static PORTABLE: AtomicUsize = AtomicUsize::new(0);
     let mut device = NVIDIA.device();
+    // The thin tile would take all the rows that a head has.
+    device.tuning.thin.up_to = 8;
     device.on_shader = Some(|_, source| {
         let is_portable_tile = source.contains("x_tile") && !source.contains("coopLoad");
         PORTABLE.fetch_add(is_portable_tile.into(), Relaxed);
