@@ -123,13 +123,9 @@ test("the demo's inspector shows a reply, its activations, its profile and the s
   assert.ok(alternatives[0].endsWith(await tokens.last().getAttribute("title")));
   await page.locator("#heat").hover({ position: { x: 1, y: 220 } });
   await page.getByText("Layer 2, token 0 of the prompt: root mean square").waitFor();
-  assert.equal(
-    await page
-      .locator("#profile-chart")
-      .getByText(/down_proj: stream/)
-      .count(),
-    2,
-  );
+  const [prefill, decode] = await page.locator("#profile-chart ol").allInnerTexts();
+  assert.match(prefill, /_proj: tiles/);
+  assert.match(decode, /_proj: stream/);
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Save a trace").click()]);
   assert.ok(JSON.parse(readFileSync(await download.path())).traceEvents.length > 50);
   await button("Back to the chat").click();
