@@ -1,6 +1,6 @@
 //! The replay list: every dispatch that any step may need, in order.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, mem, ops::Range};
 
 use crate::{
     Device, Result,
@@ -52,6 +52,8 @@ impl Compiling {
 
 /// A dispatch that is ready to run.
 struct Bound {
+    /// Its place in the list.
+    number: usize,
     /// An index into the distinct pipelines.
     pipeline: usize,
     buffers: Vec<wgpu::Buffer>,
@@ -63,8 +65,8 @@ pub struct Replay {
     /// `step.wgsl`, rendered.
     prelude: String,
     pub pipelines: Pipelines,
-    /// For each dispatch, unless a buffer is missing.
-    bound: Vec<Option<Bound>>,
+    /// In order, and only those that have their pipeline and their buffers, since every step walks through them.
+    bound: Vec<Bound>,
     /// The mail, if products must find it empty.
     to_empty: Option<wgpu::Buffer>,
     /// Whether the kernels of wide steps are wanted. They seldom are, so loading compiles none.
@@ -115,7 +117,9 @@ impl Replay {
 
     /// Makes the bind groups whose buffers have changed, as they do when the state grows or the shelves change.
     pub fn bind(&mut self, device: &Device, state: &State, shelves: &Shelves) {
-        let bind = |dispatch: &Dispatch, index: Option<usize>, before: Option<Bound>| {
+        let mut earlier = mem::take(&mut self.bound).into_iter().peekable();
+        let bind = |(number, (dispatch, &index)): (usize, (&Dispatch, &Option<usize>))| {
+            let before = earlier.next_if(|bound| bound.number == number);
             let buffers = dispatch.kernel.bindings.iter().map(|(resource, _)| match resource {
                 Resource::Fixed(buffer) => Some(buffer),
                 Resource::Growing(id) => Some(state.buffer(*id)),
@@ -133,12 +137,9 @@ impl Replay {
             let (label, layout) = (Some(dispatch.kernel.template), &self.pipelines.distinct[pipeline].layout);
             let descriptor = wgpu::BindGroupDescriptor { label, layout, entries: &Vec::from_iter(entries) };
             let group = device.creator().create_bind_group(&descriptor);
-            Some(Bound { pipeline, buffers, group })
+            Some(Bound { number, pipeline, buffers, group })
         };
-        self.bound.resize_with(self.dispatches.len(), || None);
-        for ((dispatch, &index), bound) in self.dispatches.iter().zip(&self.pipelines.indices).zip(&mut self.bound) {
-            *bound = bind(dispatch, index, bound.take());
-        }
+        self.bound = self.dispatches.iter().zip(&self.pipelines.indices).enumerate().filter_map(bind).collect();
         self.to_empty = shelves.is_awaited.then(|| shelves.mail.clone());
     }
 
@@ -153,11 +154,13 @@ impl Replay {
         if let Some(mail) = self.to_empty.as_ref().filter(|_| shape.is_adapted()) {
             commands.clear_buffer(mail, 0, None);
         }
-        let needed = self.dispatches[range.clone()].iter().zip(&self.bound[range]).filter_map(|(dispatch, bound)| {
-            let bound = bound.as_ref().filter(|_| dispatch.if_wide.is_none_or(|wide| wide == shape.is_wide))?;
+        let [start, end] = [range.start, range.end].map(|at| self.bound.partition_point(|bound| bound.number < at));
+        let needed = self.bound[start..end].iter().filter_map(|bound| {
+            let dispatch = &self.dispatches[bound.number];
             let grid = (dispatch.grid)(shape).map(|count| count as u32);
             let pipeline = &self.pipelines.distinct[bound.pipeline].raw;
-            (!grid.contains(&0)).then_some(Ready { dispatch, pipeline, group: &bound.group, grid })
+            let is_needed = !grid.contains(&0) && dispatch.if_wide.is_none_or(|wide| wide == shape.is_wide);
+            is_needed.then_some(Ready { dispatch, pipeline, group: &bound.group, grid })
         });
         match stopwatch {
             Some(stopwatch) => stopwatch.record(commands, &Vec::from_iter(needed)),
