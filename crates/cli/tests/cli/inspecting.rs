@@ -143,18 +143,17 @@ fn verify_finds_a_file_that_has_changed_in_the_cache_and_a_preset_may_be_at_a_ur
     let online = Online::new();
     let mut files = online.files("folder");
     files.insert("own.json".into(), br#"{"runtime": {"inference": {"batching": {"maxTokens": 2}}}}"#.to_vec());
+    // Of these files, the mock has a true hash only for this content.
+    files.insert("generation_config.json".into(), b"{}".to_vec());
     let commit = online.mock.commit("main", files.clone());
-    assert!(document(&online.run("verify a/b --json"))["hashes"].as_u64() > Some(2));
+    assert_eq!(document(&online.run("verify a/b --json"))["hashes"], 1);
     let preset = format!("{}/own.json", online.mock.publish("presets", files));
     let reply = document(&online.run(&format!("run folder Hi --ignore-eos --preset {preset} --json")));
     assert_eq!(reply["usage"]["completion_tokens"], 2);
 
-    let path = online.desk.path(&format!("cache/models--a--b/snapshots/{commit}/model.safetensors"));
-    let mut bytes = fs::read(&path).unwrap();
-    *bytes.last_mut().unwrap() ^= 1;
-    fs::write(&path, bytes).unwrap();
+    let path = online.desk.path(&format!("cache/models--a--b/snapshots/{commit}/generation_config.json"));
+    fs::write(path, "{ }").unwrap();
     let output = online.run("verify a/b");
-    assert!(
-        output.status.code() == Some(1) && text(&output.stderr).contains("model.safetensors does not match its hash")
-    );
+    assert_eq!(output.status.code(), Some(1));
+    assert!(text(&output.stderr).contains("generation_config.json does not match its hash"));
 }
