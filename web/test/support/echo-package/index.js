@@ -37,6 +37,7 @@ async function* stream(messages, { signal, ...options }) {
 export const load = async () => ({
   stream,
   device: { kind: "cpu", name: "Echo", reason: "It only repeats." },
+  info: { sees: false },
   contextLength: 1e6,
   warnings: globalThis.warnings ?? [],
   getStats: () => ({ memory: { weightBytes: 0, cacheBytes: 0 } }),
