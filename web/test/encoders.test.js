@@ -1,6 +1,8 @@
 // Embeddings, reranking and pictures, in Chromium on each device and in Node.
 
 import assert from "node:assert/strict";
+import { cp, mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { listModels, load } from "../dist/index.js";
@@ -228,8 +230,10 @@ test("bad pictures are refused with the reason", async (t) => {
 });
 
 test("Node takes pixels, says what to do with a file, and stores an mmproj file by itself", async (t) => {
-  const hub = await mockHub({ "test/all": tinyModels() });
-  t.after(hub.close);
+  const folder = await mkdtemp(join(tmpdir(), "blueshift-seer-"));
+  for (const name of ["qwen3-vl.gguf", "mmproj-qwen3-vl.gguf"]) await cp(join(tinyModels(), name), join(folder, name));
+  const hub = await mockHub({ "test/all": folder });
+  t.after(() => Promise.all([hub.close(), rm(folder, { recursive: true })]));
   const [id, mmproj] = ["test/all:qwen3-vl.gguf", "test/all:mmproj-qwen3-vl.gguf"];
   const model = await load(id, { hub: hub.url, mmproj, pictureTokens: 16 });
   t.after(model.unload);
