@@ -113,6 +113,7 @@ test("importing it on a server touches no global", () => {
       "listSnapshots",
       "load",
       "storageUsage",
+      "verify",
     ],
   });
 });
