@@ -15,8 +15,11 @@ const ADAPTERS = [
   { vendor: "qualcomm", threads: 256, sharedBytes: 16384 },
 ];
 
-/** Shaders that are only included by others, and the one for matrix units, which browsers do not have. */
-const NO_KERNELS = ["epilogue", "formats", "heads", "macros", "mail", "ranks", "shelf", "step", "matmul_units"];
+/** Shaders that are only included by others, and those for matrix units, which browsers do not have. */
+const NO_KERNELS = [
+  ...["dots", "epilogue", "formats", "heads", "macros", "mail", "ranks", "shelf", "spans", "step"],
+  ...["matmul_units", "prefill_units", "units"],
+];
 
 /** A LoRA adapter brings kernels of its own, and deterministic runs choose others. */
 const WITH_LORA = { "llama-quantized.gguf": "llama-quantized", gemma3: "gemma3", lfm2: "lfm2", gpt2: "gpt2" };
