@@ -3,21 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use blueshift::{Check, Comparison, Prompt, Verification};
+use blueshift::{Check, Comparison, Verification};
 use clap::Args;
 use serde_json::{Value, json};
 
 use crate::{
     load::LoadArgs,
     output::{print_json, print_line, print_table},
-    prompt::read_text,
+    text::read_text,
 };
-
-/// Prose, numbers and code.
-const TEXT: &str = "The ferry leaves the harbour at seven, and the crossing takes about forty minutes when the sea is calm. \
-    In 1911 the island had 2,340 inhabitants; today fewer than three hundred stay through the winter. \"Why did they leave?\" \
-    the visitor asked. The teacher thought for a moment, and said that the fish had left first.\n\n\
-    def mean(values):\n    return sum(values) / len(values)\n";
 
 #[derive(Args)]
 pub struct Verify {
@@ -41,13 +35,7 @@ impl Verify {
 
         let text = text.as_deref().map(read_text).transpose()?;
         let (model, reference) = (loading.load(&loading.loader(model)?)?, loading.load(&loading.unquantized(other)?)?);
-        let prompt = match (text, reference.tokenizer()) {
-            (Some(text), _) => Prompt::raw(text),
-            (None, Ok(_)) => {
-                Prompt::ids(Vec::from_iter(reference.tokenize(Prompt::raw(TEXT))?.ids.into_iter().take(128)))
-            }
-            (None, Err(_)) => Prompt::ids(Vec::from_iter((0..reference.info().vocab as u32).take(128))),
-        };
+        let prompt = reference.comparison_prompt(text.as_deref())?;
         show_comparison(&reference.compare(&model, prompt)?, json)
     }
 }

@@ -6,6 +6,12 @@ use crate::{Error, ErrorKind, Model, Options, Probe, ProbeReading, Prompt, Resul
 /// All logits of both models are held at once.
 const MOST_TOKENS: usize = 512;
 
+/// Prose, numbers and code.
+const TEXT: &str = "The ferry leaves the harbour at seven, and the crossing takes about forty minutes when the sea is calm. \
+    In 1911 the island had 2,340 inhabitants; today fewer than three hundred stay through the winter. \"Why did they leave?\" \
+    the visitor asked. The teacher thought for a moment, and said that the fish had left first.\n\n\
+    def mean(values):\n    return sum(values) / len(values)\n";
+
 /// What another model makes of a text, beside a reference. Each figure is over all tokens of the text.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -72,6 +78,18 @@ impl Model {
         }
         comparison.top_token_agreement /= tokens;
         Ok(comparison)
+    }
+
+    /// What the fronts compare on: the user's text, or else up to 128 tokens of our own.
+    #[doc(hidden)]
+    pub fn comparison_prompt(&self, text: Option<&str>) -> Result<Prompt> {
+        let mut ids = match (text, self.tokenizer()) {
+            (Some(text), _) => return Ok(Prompt::raw(text)),
+            (None, Ok(_)) => self.tokenize(Prompt::raw(TEXT))?.ids,
+            (None, Err(_)) => Vec::from_iter(0..self.info().vocab as u32),
+        };
+        ids.truncate(128);
+        Ok(Prompt::ids(ids))
     }
 
     /// Each layer's result and the logits, in an order that does not depend on the steps.
