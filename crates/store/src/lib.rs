@@ -112,15 +112,17 @@ pub fn find(model: &Path, settings: &Settings) -> Result<Option<Entry>> {
 
 /// Compares a model's files in the Hub's cache with the hashes that they are stored under, and counts those.
 pub fn check_hashes(model: &Path, settings: &Settings) -> Result<usize> {
+    let linked = |path: std::path::PathBuf| Some((hub::key_of(&path)?, path));
     let files = match Address::parse(model)? {
         Address::Hub(id) => hub::files(&id, settings)?,
-        Address::Path if model.is_dir() => disk::names(model)?.into_iter().map(|name| model.join(name)).collect(),
-        Address::Path => vec![model.into()],
+        Address::Path if model.is_dir() => {
+            disk::names(model)?.into_iter().filter_map(|name| linked(model.join(name))).collect()
+        }
+        Address::Path => Vec::from_iter(linked(model.into())),
         Address::Site(_) => Vec::new(),
     };
-    let mut hashed =
-        files.iter().filter_map(|path| Some((hub::key_of(path).filter(|key| download::is_hash(key))?, path)));
-    hashed.try_fold(0, |count, (key, path)| match download::is_sound_file(&key, path)? {
+    let mut hashed = files.iter().filter(|(key, _)| download::is_hash(key));
+    hashed.try_fold(0, |count, (key, path)| match download::is_sound_file(key, path)? {
         true => Ok(count + 1),
         false => Err(Error::Damaged { path: path.display().to_string() }),
     })

@@ -31,6 +31,8 @@ pub struct Settings {
     pub token: Option<String>,
     /// Make no request.
     pub offline: bool,
+    /// Whether to try symbolic links in the Hub's cache. Without them, each snapshot holds its files itself.
+    pub makes_links: bool,
     /// How long the server may be silent.
     pub timeout: Duration,
     /// The pause before the first retry. Each later one is twice as long.
@@ -76,6 +78,7 @@ impl Settings {
             pipeline_cache: caches.join("blueshift").join("pipelines-v1"),
             token: token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned()).filter(|t| !t.is_empty()),
             offline: text("HF_HUB_OFFLINE").or_else(|| text("TRANSFORMERS_OFFLINE")).is_some_and(is_true),
+            makes_links: !text("HF_HUB_DISABLE_SYMLINKS").is_some_and(is_true),
             timeout: Duration::from_secs(timeout_s.filter(|&seconds| seconds > 0).unwrap_or(30).into()),
             first_pause: Duration::from_millis(250),
             refresh: false,
@@ -105,6 +108,7 @@ mod tests {
         assert_eq!((hub.hub_cache, hub.token.as_deref(), hub.offline), (home.path().join("hub"), Some("saved"), false));
         let hub = settings(&[("HF_TOKEN", "set"), ("HF_HUB_OFFLINE", "True"), ("HF_HUB_CACHE", "elsewhere")]);
         assert_eq!((hub.hub_cache, hub.token.as_deref(), hub.offline), ("elsewhere".into(), Some("set"), true));
+        assert!(hub.makes_links && !settings(&[("HF_HUB_DISABLE_SYMLINKS", "1")]).makes_links);
         assert_eq!(settings(&[("HF_ENDPOINT", "http://mirror.test/")]).endpoint, "http://mirror.test");
     }
 }

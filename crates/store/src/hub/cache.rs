@@ -4,14 +4,18 @@
 //! models--owner--name/
 //!     blobs/<key>                   see `Blobs`
 //!     refs/<revision>               a commit hash; Python calls the cache corrupt unless it has a snapshot
-//!     snapshots/<commit>/<file>     a link to a blob
+//!     snapshots/<commit>/<file>     a link to a blob, or the file itself where there are no links
 //!     .no_exist/<commit>/<file>     Python's note that the commit has no such file
 //!     trees/<commit>.json           Python's list of the commit's files
 //!     .listings/<commit>.json       ours: the same without the hashes, which Python would miss
-//!     .pending/<commit>/<file>      ours: the key of a file whose download has begun
+//!     .pending/<commit>/<file>      ours: the key of a file whose download has begun, or that no link gives the key of
 //!     .pins/<commit>                ours: a ref for a commit that was asked for by its hash
 //! ```
 
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
@@ -91,7 +95,7 @@ impl Cache {
     /// The commit's files that are in the cache, or on their way.
     pub fn holdings(&self, commit: &str) -> Result<BTreeMap<String, Holding>> {
         let pending = disk::walk(&self.path(".pending").join(commit))?.into_iter().map(|(name, note)| {
-            let key = fs::read_to_string(note).ok().filter(|key| is_key(key));
+            let key = read_key(&note);
             (name, Holding { bytes: key.as_ref().map_or(0, |key| self.blobs.bytes(key)), key })
         });
         let placed = disk::walk(&self.snapshot(commit))?
@@ -121,19 +125,23 @@ impl Cache {
         [".pending", ".no_exist"].map(|kind| self.path(kind).join(commit)).into_iter().chain(self.listings(commit))
     }
 
-    /// Makes `name` in a snapshot lead to a blob.
-    pub fn link(&self, commit: &str, name: &str, key: &str) -> Result<()> {
+    /// The key that a file of a snapshot was stored under, if that is known.
+    pub fn key(&self, commit: &str, name: &str) -> Option<String> {
+        let pointer = self.pointer(commit, name).ok().filter(|pointer| pointer.exists())?;
+        key_of(&pointer).or_else(|| read_key(&self.pending(commit, name).ok()?))
+    }
+
+    /// Makes `name` in a snapshot lead to a blob. Where no link can be made, the blob moves there, as it does in Python.
+    pub fn place(&self, commit: &str, name: &str, key: &str, makes_links: bool) -> Result<()> {
         let pointer = self.pointer(commit, name)?;
         if key_of(&pointer).is_none_or(|linked| linked != key) {
             disk::create_parent(&pointer).map_err(Error::io(&pointer))?;
             _ = fs::remove_file(&pointer);
             let target: PathBuf = name.split('/').map(|_| "..").chain(["..", "blobs", key]).collect();
-            #[cfg(unix)]
-            let linked = std::os::unix::fs::symlink(target, &pointer);
-            #[cfg(windows)]
-            let linked = std::os::windows::fs::symlink_file(target, &pointer);
-            // Where links are not allowed, Python keeps the file itself in the snapshot too.
-            linked.or_else(|_| fs::rename(self.blobs.path(key), &pointer)).map_err(Error::io(&pointer))?;
+            if !makes_links || symlink(target, &pointer).is_err() {
+                self.note_pending(commit, name, key)?;
+                return fs::rename(self.blobs.path(key), &pointer).map_err(Error::io(&pointer));
+            }
         }
         disk::delete(&self.pending(commit, name)?).map(drop)
     }
@@ -155,4 +163,8 @@ impl Cache {
 pub(crate) fn key_of(pointer: &Path) -> Option<String> {
     let target = fs::read_link(pointer).ok().filter(|target| target.parent().is_some_and(|p| p.ends_with("blobs")))?;
     target.file_name()?.to_str().filter(|key| is_key(key)).map(Into::into)
+}
+
+fn read_key(note: &Path) -> Option<String> {
+    fs::read_to_string(note).ok().filter(|key| is_key(key))
 }

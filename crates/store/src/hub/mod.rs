@@ -124,8 +124,8 @@ impl Origin for Snapshot {
     fn find(&self, name: &str) -> Result<Found> {
         let pointer = self.cache.pointer(&self.commit, name)?;
         let Settings { refresh, offline, .. } = self.client().settings;
-        if refresh && !offline && key_of(&pointer).is_some_and(|key| matches!(is_sound_file(&key, &pointer), Ok(false)))
-        {
+        let is_damaged = |key: String| matches!(is_sound_file(&key, &pointer), Ok(false));
+        if refresh && !offline && self.cache.key(&self.commit, name).is_some_and(is_damaged) {
             tracing::warn!("the cache's copy of {name} is damaged; downloading it again");
             self.forget(name)?;
         }
@@ -154,7 +154,7 @@ impl Origin for Snapshot {
     }
 
     fn place(&self, file: &Remote) -> Result<()> {
-        self.cache.link(&self.commit, &file.name, &file.key)
+        self.cache.place(&self.commit, &file.name, &file.key, self.client().settings.makes_links)
     }
 
     fn settle(&self) {

@@ -104,13 +104,13 @@ pub(crate) fn find(id: &Id, settings: &Settings) -> Result<Option<Entry>> {
     Ok(commit.pick(id.tag.as_deref()).map(|group| commit.entry(&id.repository, &id.revision, group)))
 }
 
-/// The files that loading would read, as far as they are here.
-pub(crate) fn files(id: &Id, settings: &Settings) -> Result<Vec<PathBuf>> {
+/// The files that loading would read, as far as they are here and their keys are known, each with its key.
+pub(crate) fn files(id: &Id, settings: &Settings) -> Result<Vec<(String, PathBuf)>> {
     let cache = Cache::new(&settings.hub_cache, &id.repository);
     let Some(hash) = cache.commit(&id.revision)? else { return Ok(Vec::new()) };
     let commit = Commit::read(&cache, hash)?;
     let names = commit.pick(id.tag.as_deref()).into_iter().flat_map(|group| commit.groups[group].keys());
-    names.map(|name| cache.pointer(&commit.hash, name)).collect()
+    Ok(names.filter_map(|name| cache.key(&commit.hash, name).zip(cache.pointer(&commit.hash, name).ok())).collect())
 }
 
 pub(crate) fn remove(id: &Id, whole_repository: bool, settings: &Settings) -> Result<Removed> {

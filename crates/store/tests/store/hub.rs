@@ -95,6 +95,29 @@ fn a_refresh_replaces_a_damaged_blob() {
 }
 
 #[test]
+fn with_no_links_a_model_is_stored_checked_mended_and_removed() {
+    let names = ["config.json", "model.safetensors", "copy/model.safetensors"];
+    let mut bench = Bench::new(&names);
+    bench.settings.makes_links = false;
+    // The two large files have one content, and so one blob.
+    pollster::block_on(folder("a/b", &bench.settings).prefetch(&names)).unwrap();
+    let (stored, bytes) = (bench.cached("snapshots/COMMIT/model.safetensors"), 2 + 2 * LARGE.len() as u64);
+    assert!(stored.is_file() && !stored.is_symlink());
+    assert_eq!(fs::read_dir(bench.cached("blobs")).unwrap().count(), 0);
+    assert_eq!(bench.list(), [("a/b".into(), bytes)]);
+    assert_eq!(read("a/b", &bench.offline(), names[2]), Ok(Some(LARGE.into())));
+
+    let check = || blueshift_store::check_hashes("a/b".as_ref(), &bench.settings).map_err(|error| error.to_string());
+    assert_eq!(check(), Ok(3));
+    fs::write(&stored, LARGE.to_ascii_lowercase()).unwrap();
+    assert_fails(check(), "model.safetensors");
+    assert_eq!(weights(&bench.refreshing()), Ok(LARGE.into()));
+
+    assert_eq!(blueshift_store::remove("a/b".as_ref(), false, &bench.settings).unwrap().freed_bytes, bytes);
+    assert!(!bench.cached("").exists());
+}
+
+#[test]
 fn a_tag_picks_one_gguf() {
     let files = [
         "m-BF16.gguf",

@@ -44,6 +44,7 @@ impl Bench {
             pipeline_cache: home.path().join("pipelines"),
             token: Some("secret".into()),
             offline: false,
+            makes_links: true,
             timeout: Duration::from_secs(60),
             first_pause: Duration::from_millis(1),
             refresh: false,
