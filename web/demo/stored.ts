@@ -1,6 +1,6 @@
 // The list of models that this browser keeps.
 
-import { deleteModel, listModels, storageUsage, type StoredModel } from "blueshift-llm";
+import { listModels, removeModel, storageUsage, type StoredModel } from "blueshift-llm";
 import { announce, make, part } from "../ui/dom.js";
 import { bytes, facts } from "../ui/format.js";
 import { failure, messageOf, notify } from "../ui/notices.js";
@@ -24,7 +24,7 @@ function row({ id, bytes: size, complete }: StoredModel, load: (id: string) => v
   const remove = async () => {
     if (!confirm(`Delete ${id} from this browser? It can be downloaded again.`)) return;
     try {
-      await deleteModel(id);
+      await removeModel(id);
       announce(`Deleted ${id}`);
     } catch (error) {
       notify(part("picker-notices"), failure("The model was not deleted", error), part("stored-title"));

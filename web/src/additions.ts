@@ -5,7 +5,7 @@ import { aborted, type BlueshiftError } from "./errors.js";
 import type { Lender } from "./lender.js";
 import { checkName, draftOptions, listener, sourceOptions } from "./options.js";
 import type { AdditionApi, Origin, Progress } from "./protocol.js";
-import type { Model, SourceOptions, Stats } from "./types.js";
+import type { Model, SourceOptions, Stats } from "./types/index.js";
 
 export function additions(
   connection: Connection,

@@ -3,7 +3,7 @@
 import type { Connection } from "./connection.js";
 import { aborted, BlueshiftError } from "./errors.js";
 import { follow, type Listening } from "./follow.js";
-import type { ChatCompletionChunk, ChatCompletionRequest, ChatCompletions, CompletionOptions } from "./openai.js";
+import type { ChatCompletionChunk, ChatCompletionRequest, ChatCompletions, CompletionOptions } from "./types/index.js";
 import { checkCallbacks } from "./options.js";
 import { completionInput } from "./pictures/gather.js";
 import type { Generated } from "./protocol.js";

@@ -3,7 +3,7 @@
 import type { Connection } from "./connection.js";
 import { toJson } from "./json.js";
 import { checkCallbacks } from "./options.js";
-import type { EmbedOptions, Model, Stats } from "./types.js";
+import type { EmbedOptions, Model, Stats } from "./types/index.js";
 
 export function embeddings(
   connection: Connection,

@@ -8,7 +8,7 @@ import { checkCallbacks, oneOf } from "./options.js";
 import { promptInput } from "./pictures/gather.js";
 import type { Reading } from "./protocol.js";
 import { readSnapshot, saveSnapshot } from "./storage/snapshots.js";
-import type { Model, Prompt, ReadOptions, Sequence, Snapshot, Stats } from "./types.js";
+import type { Model, Prompt, ReadOptions, Sequence, Snapshot, Stats } from "./types/index.js";
 
 /** Where the language has no such symbol, compilers use this one for `using`. */
 const DISPOSE: typeof Symbol.dispose = Symbol.dispose ?? Symbol.for("Symbol.dispose");

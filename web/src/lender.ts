@@ -6,7 +6,7 @@ import { splitStoredId } from "./sources/address.js";
 import { blobReader, gather, gatherAdapter, gatherMmproj } from "./sources/given.js";
 import { locate } from "./sources/locate.js";
 import type { Kind } from "./sources/source.js";
-import type { ModelSource, Quantization, RangeReader } from "./types.js";
+import type { ModelSource, Quantization, RangeReader } from "./types/index.js";
 
 export class Lender implements CallerApi {
   readonly #loans = new Map<number, Map<string, RangeReader>>();

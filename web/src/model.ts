@@ -9,10 +9,10 @@ import { follow, type Listening } from "./follow.js";
 import { handles, snapshotId } from "./handles.js";
 import { toJson } from "./json.js";
 import type { Lender } from "./lender.js";
-import { checkCallbacks } from "./options.js";
+import { checkCallbacks, refuseOthers } from "./options.js";
 import { promptInput } from "./pictures/gather.js";
 import type { Generated, Loaded, Progress, Token } from "./protocol.js";
-import type { GenerateOptions, Model, Prompt, Result, Stats, StreamEvent } from "./types.js";
+import type { GenerateOptions, Model, Prompt, Result, Stats, StreamEvent } from "./types/index.js";
 
 const NO_REPLY: Omit<Stats, "memory"> = {
   prefillTokens: 0,
@@ -33,7 +33,7 @@ interface Ending {
   stats: Stats;
 }
 
-type Seen = Pick<Result, "text" | "reasoning" | "toolCalls" | "tokens">;
+type Seen = Pick<Result, "text" | "reasoning" | "toolCalls" | "tokens" | "logprobs">;
 
 /** A plain object of closures, which still works inside a framework's proxy and when it is destructured. */
 export function createModel(connection: Connection, lender: Lender, { memory, ...facts }: Loaded): Model {
@@ -55,7 +55,7 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
     };
 
     // The engine runs ahead of the caller. After an abort, what it made beyond the caller's last token is dropped.
-    const seen: Seen = { text: "", reasoning: "", toolCalls: [], tokens: [] };
+    const seen: Seen = { text: "", reasoning: "", toolCalls: [], tokens: [], logprobs: [] };
     const whole = yield* follow(
       connection,
       signal,
@@ -123,21 +123,31 @@ export function createModel(connection: Connection, lender: Lender, { memory, ..
       noteMemory(memory);
       return { logits, tokens: [...ids], seqLen: ids.length };
     },
+    async score(tokenIds, options) {
+      const { signal, adapter, ...others } = options ?? {};
+      refuseOthers(others);
+      checkCallbacks(signal, {});
+      const { results, memory } = await connection.call("score", toJson({ tokenIds, adapter }), { signal });
+      noteMemory(memory);
+      return results;
+    },
     encode: async (text) => [...(await connection.call("encode", toJson(text)))],
     decode: async (tokenIds) => connection.call("decode", toJson(tokenIds)),
-    countTokens: async (prompt, options) =>
-      (await connection.call("tokenize", promptInput(prompt, options ?? {}))).length,
+    tokenize: async (prompt, options) => connection.call("tokenize", promptInput(prompt, options ?? {})),
+    countTokens: async (prompt, options) => connection.call("countTokens", promptInput(prompt, options ?? {})),
     prefetchExperts: keepExperts(false),
     pinExperts: keepExperts(true),
+    clearCache: () => connection.call("clearCache", undefined).then(noteMemory),
     getStats: () => structuredClone(stats),
     unload: () => connection.close(new BlueshiftError("unloaded", "the model was unloaded; load it again")),
   };
 }
 
-function add(seen: Seen, { token, tokenId, reasoning = "", toolCalls = [] }: Token): void {
+function add(seen: Seen, { token, tokenId, reasoning = "", toolCalls = [], logprobs }: Token): void {
   seen.text += token;
   seen.reasoning += reasoning;
   seen.tokens.push(tokenId);
+  if (logprobs) seen.logprobs.push(logprobs);
   for (const { index, id = "", name = "", arguments: more } of toolCalls) {
     (seen.toolCalls[index] ??= { id, name, arguments: "" }).arguments += more;
   }
@@ -149,7 +159,7 @@ function cutShort({ result, stats }: Ending, seen: Seen): Ending {
   const totalTokens = result.usage.promptTokens + completionTokens;
   const usage = { ...result.usage, completionTokens, reasoningTokens, totalTokens };
   return {
-    result: { ...result, ...seen, usage, finishReason: "aborted" },
+    result: { ...result, ...seen, usage, finishReason: "aborted", stop: null },
     stats: { ...stats, decodeTokens: completionTokens },
   };
 }

@@ -4,10 +4,10 @@ import { BlueshiftError, messageOf } from "./errors.js";
 import { toJson } from "./json.js";
 import type { DraftRequest, Progress, Setup, SourceRequest } from "./protocol.js";
 import { QUANTIZATIONS } from "./sources/address.js";
-import type { DraftOptions, LoadOptions, OnProgress, SourceOptions } from "./types.js";
+import type { DraftOptions, LoadOptions, OnProgress, SourceOptions } from "./types/index.js";
 
 /** WebGPU's default limits hold a picture of about 1,800 tokens, and a phone's photo has over 10,000. */
-const PICTURE_TOKENS = 1024;
+const IMAGE_TOKENS = 1024;
 
 const pageAddress = () => (globalThis as { location?: Location }).location?.href;
 
@@ -44,6 +44,12 @@ export function listener(onProgress: OnProgress | undefined, fail: (error: Blues
 export function checkName(name: unknown): string {
   check("the name", name ?? "", typeof name === "string" && name !== "", "a string that is not empty");
   return (name as string).toWellFormed();
+}
+
+/** The text of a comparison, as JSON. */
+export function comparedText(text: unknown): string {
+  check("text", text, typeof text === "string", "a string");
+  return toJson(text);
 }
 
 /** The first choice is the default. */
@@ -92,28 +98,27 @@ function presetOptions(preset: LoadOptions["preset"]): Setup["preset"] {
   return preset ? { name: "the preset", json: toJson(preset), base: pageAddress() } : undefined;
 }
 
-type CacheType = NonNullable<Setup["cacheType"]>;
-
 export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup, "assets"> {
-  const { device, context, cacheType, prefixCache, deterministic, pictureTokens, ...rest } = options;
+  const { device, gpuBaseline, context, kvType, prefixCache, deterministic, imageTokens, ...rest } = options;
   const { preset, keepFiles, threads, worker, gpu, ...others } = rest;
-  for (const [name, value] of Object.entries({ worker, deterministic, keepFiles })) {
+  for (const [name, value] of Object.entries({ worker, gpuBaseline, deterministic, keepFiles })) {
     check(name, value, typeof value === "boolean", "true or false");
   }
   check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
   return {
     ...draftOptions(others),
     device: oneOf("device", device, ["auto", "gpu", "cpu"]),
+    gpuBaseline: gpuBaseline ?? false,
     context: count("context", context, 2 ** 30),
-    cacheType:
-      (cacheType ?? undefined) === undefined
+    kvType:
+      kvType === undefined || kvType === null
         ? undefined
-        : oneOf<CacheType>("cacheType", cacheType, ["f16", "f32", "q8_0"]),
+        : oneOf<typeof kvType>("kvType", kvType, ["f16", "f32", "q8_0"]),
     preset: presetOptions(preset),
     keepFiles: keepFiles ?? false,
     prefixCache: bytes("prefixCache", prefixCache, 0),
     deterministic: deterministic ?? false,
-    pictureTokens: count("pictureTokens", pictureTokens, 2 ** 30) ?? PICTURE_TOKENS,
+    imageTokens: count("imageTokens", imageTokens, 2 ** 30) ?? IMAGE_TOKENS,
     threads: count("threads", threads, 64),
   };
 }

@@ -18,7 +18,7 @@ export type Packet =
   | { id: number; type: "event" | "result"; value: unknown }
   | ({ id: number; type: "error" } & Failure);
 
-export type Post = (packet: Packet, transfer?: ArrayBuffer[]) => void;
+type Post = (packet: Packet, transfer?: ArrayBuffer[]) => void;
 
 interface Pending {
   resolve: (value: never) => void;

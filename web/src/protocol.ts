@@ -1,11 +1,12 @@
 // What the caller's thread and the engine ask of each other.
 
-import type { Verification } from "./inspecting.js";
-import type { ChatCompletion, ChatCompletionChunk } from "./openai.js";
 import type { Call } from "./peer.js";
 import type { Input } from "./pictures/gather.js";
 import type {
   AdapterInfo,
+  ChatCompletion,
+  ChatCompletionChunk,
+  Comparison,
   Embedding,
   Inspection,
   LoadOptions,
@@ -15,7 +16,8 @@ import type {
   Result,
   Stats,
   StreamEvent,
-} from "./types.js";
+  Verification,
+} from "./types/index.js";
 
 export type Variant = "main" | "threads";
 
@@ -39,11 +41,12 @@ export interface DraftRequest extends SourceRequest, Pick<LoadOptions, "quantize
 
 /** All of a request but its model. */
 export interface Setup
-  extends Omit<DraftRequest, "origin">, Pick<LoadOptions, "context" | "threads" | "prefixCache" | "cacheType"> {
+  extends Omit<DraftRequest, "origin">, Pick<LoadOptions, "context" | "threads" | "prefixCache" | "kvType"> {
   device: NonNullable<LoadOptions["device"]>;
+  gpuBaseline: boolean;
   deterministic: boolean;
   keepFiles: boolean;
-  pictureTokens: number;
+  imageTokens: number;
   /** `name` only labels one that has its `json`. `base` is the page's address. */
   preset?: { name: string; json?: string; base?: string };
   assets: Assets;
@@ -99,8 +102,14 @@ export interface AdditionApi {
   unloadDraft(nothing: undefined, call: Call): Promise<void>;
 }
 
+/** The loaded model is the reference. `json` is the text that both read, or null. */
+export interface CompareApi {
+  compare(asked: { request: Request; json: string }, call: Call<Progress>): Promise<Comparison>;
+}
+
 /** A `json` is parsed and checked by the wasm module. */
-export interface EngineApi extends HandleApi, AdditionApi {
+export interface EngineApi extends HandleApi, AdditionApi, CompareApi {
+  pull(request: Request, call: Call<Progress>): Promise<Pick<Model, "storage" | "warnings">>;
   inspect(request: Request, call: Call): Promise<Inspection>;
   verify(request: Request, call: Call<Progress>): Promise<Verification>;
   selfCheck(setup: Setup, call: Call): Promise<Verification>;
@@ -112,12 +121,16 @@ export interface EngineApi extends HandleApi, AdditionApi {
     call: Call<"started" | ChatCompletionChunk>,
   ): Promise<Generated & { response: ChatCompletion | null }>;
   logits(input: Input, call: Call): Promise<{ logits: Float32Array; ids: Uint32Array; memory: Stats["memory"] }>;
+  /** `json` is `{ tokenIds, adapter }`. */
+  score(json: string, call: Call): Promise<{ results: Float32Array; memory: Stats["memory"] }>;
   /** `json` has `options`, and `text` or `texts`. */
   embed(json: string, call: Call): Promise<{ results: Embedding[]; memory: Stats["memory"] }>;
   /** `json` is `{ query, texts, options }`. */
   rerank(json: string, call: Call): Promise<{ results: Relevance[]; memory: Stats["memory"] }>;
   keepExperts(json: string, call: Call): Promise<Stats["memory"]>;
-  tokenize(input: Input, call: Call): Promise<Uint32Array>;
+  clearCache(nothing: undefined, call: Call): Promise<Stats["memory"]>;
+  tokenize(input: Input, call: Call): ReturnType<Model["tokenize"]>;
+  countTokens(input: Input, call: Call): Promise<number>;
   encode(json: string, call: Call): Promise<Uint32Array>;
   decode(json: string, call: Call): Promise<string>;
   /** Ends all work, and frees files and the GPU. */

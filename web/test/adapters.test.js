@@ -4,12 +4,12 @@ import assert from "node:assert/strict";
 import { cpSync, openAsBlob, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { deleteModel, listModels } from "../dist/index.js";
+import { listModels, removeModel } from "../dist/index.js";
 import { listed, root } from "./support/cache.js";
 import { coded } from "./support/errors.js";
 import { mockHub } from "./support/hub.js";
 import { loadFor, path } from "./support/loading.js";
-import { assertAgrees, assertGreedy, assertLogits, expected, outputs } from "./support/models.js";
+import { assertAgrees, assertGreedy, assertLogits, expected, logSoftmax, outputs } from "./support/models.js";
 import { GREEDY, mixAdapters } from "./support/scenarios.js";
 import { readerOf, readersOf } from "./support/synthetic.js";
 import { assertAdapted } from "./support/verdicts.js";
@@ -33,6 +33,13 @@ for (const name of ["llama-patterns", "llama-quantized", "gemma3", "qwen35", "ma
     assertAdapted(adapted.case, name, await mixAdapters(model, "a", expected(adapted.case), adapted));
   });
 }
+
+test("score applies an adapter", async (t) => {
+  const [model, { last_logits, greedy_ids }] = [await loadFor(t, "llama"), expected("adapters/llama")];
+  await model.loadAdapter("a", adapter("llama"));
+  const scores = await model.score([...PROMPT.tokenIds, greedy_ids[0]], { adapter: "a" });
+  assert.ok(Math.abs(scores.at(-1) - logSoftmax(last_logits)[greedy_ids[0]]) < 0.1);
+});
 
 test("every format loads from a path, a URL and files", async (t) => {
   const model = await loadFor(t, "llama");
@@ -87,7 +94,7 @@ test("an adapter of the Hub or a URL is stored, apart from the model in its fold
   for (const { id } of stored.filter(({ adapter }) => adapter)) {
     await model.loadAdapter(id, id, options);
     assertAgrees("adapters/llama", await outputs(model, "adapters/llama", { adapter: id }));
-    assert.equal(await deleteModel(id), true);
+    assert.equal(await removeModel(id), true);
   }
   assert.deepEqual(await listed(), [["a/both", true]]);
 });

@@ -3,15 +3,14 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { openAsBlob, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { inspect, load } from "../dist/index.js";
 import { coded } from "./support/errors.js";
-import { assertAgrees, expected, TINY, tinyModels } from "./support/models.js";
+import { path } from "./support/loading.js";
+import { assertAgrees, expected, logSoftmax, TINY } from "./support/models.js";
 import { collect } from "./support/scenarios.js";
 import { llama, readerOf, readersOf, safetensors } from "./support/synthetic.js";
 
-const path = (name) => join(tinyModels(), name);
 const GREEDY = { temperature: 0, ignoreEos: true };
 
 async function assertLoads(name, source, options) {
@@ -45,14 +44,14 @@ describe("loading", () => {
 
   test("each type of cache takes its share of memory", async () => {
     const sizes = [];
-    for (const cacheType of ["f16", "f32", "q8_0"]) {
-      const model = await load(path("llama"), { cacheType });
+    for (const kvType of ["f16", "f32", "q8_0"]) {
+      const model = await load(path("llama"), { kvType });
       await model.generateTokenIds({ tokenIds: [1, 5, 6] }, { ...GREEDY, maxTokens: 2 });
       sizes.push(model.getStats().memory.cacheBytes);
       await model.unload();
     }
     assert.deepEqual(sizes, [sizes[0], sizes[0] * 2, (sizes[0] * 36) / 64]);
-    await assertLoads("llama", path("llama"), { cacheType: "f32" });
+    await assertLoads("llama", path("llama"), { kvType: "f32" });
   });
 
   test("weights that lie beyond 4 GB in their file", async () => {
@@ -141,8 +140,9 @@ describe("a model", () => {
   let model;
   before(async () => (model = await load(path("llama"))));
   after(() => model.unload());
-  const { prompt_ids, greedy_ids } = expected("llama");
+  const { prompt_ids, greedy_ids, last_logits } = expected("llama");
   const prompt = { tokenIds: prompt_ids };
+  const firstLogprob = logSoftmax(last_logits)[greedy_ids[0]];
   const options = { ...GREEDY, maxTokens: 8 };
   const messages = [{ role: "user", content: "Grüß dich" }];
 
@@ -208,11 +208,39 @@ describe("a model", () => {
     }
 
     const [{ logprobs }] = await collect(model.stream(prompt, { ...options, logprobs: 2 }));
-    const { last_logits } = expected("llama");
-    const reference =
-      last_logits[greedy_ids[0]] - Math.log(last_logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
-    assert.ok(Math.abs(logprobs.logprob - reference) < 0.05);
+    assert.ok(Math.abs(logprobs.logprob - firstLogprob) < 0.05);
     assert.deepEqual([logprobs.top.length, logprobs.top[0].tokenId], [2, greedy_ids[0]]);
+  });
+
+  test("tokenize gives a prompt's text and ids, with the template's variables", async () => {
+    const { text, tokenIds } = await model.tokenize("Hi", { chatTemplate: "{{ a.b }}!", variables: { a: { b: "x" } } });
+    assert.deepEqual([text, tokenIds], ["x!", [..."x!"].map((letter) => 4 + letter.charCodeAt(0))]);
+    await assert.rejects(model.tokenize("Hi", { variables: [] }), coded("invalid-input", /variables.*an object/));
+  });
+
+  test("a result has the log-probabilities, and the stop sequence that was met", async () => {
+    const { logprobs, stop } = await model.chatText(prompt, { ...options, logprobs: 1 });
+    assert.deepEqual([logprobs.length, logprobs[0].top[0].tokenId, stop], [8, greedy_ids[0], null]);
+    assert.ok(Math.abs(logprobs[0].logprob - firstLogprob) < 0.05);
+    const stopping = { logitBias: { [4 + "a".charCodeAt(0)]: 100 }, stopSequences: ["b", "aa"] };
+    assert.equal((await model.chatText(prompt, { ...options, ...stopping })).stop, "aa");
+  });
+
+  test("score gives each token's log-probability", async () => {
+    const scores = await model.score([...prompt_ids, greedy_ids[0]]);
+    assert.equal(scores.length, prompt_ids.length);
+    assert.ok(Math.abs(scores.at(-1) - firstLogprob) < 0.05);
+    await assert.rejects(model.score([1, 317]), coded("invalid-input", /317/));
+    await assert.rejects(model.score([1, 5], { window: 8 }), coded("invalid-input", /no option "window"/));
+    await assert.rejects(model.score(prompt_ids, { signal: AbortSignal.abort() }), coded("aborted"));
+  });
+
+  test("after clearCache a prompt is computed whole", async () => {
+    const cached = async () => (await model.chatText(prompt, { maxTokens: 1 })).usage.cachedTokens;
+    await cached();
+    assert.ok((await cached()) > 0);
+    await model.clearCache();
+    assert.equal(await cached(), 0);
   });
 
   test("an abort ends a reply at the token that the caller saw", async () => {

@@ -13,13 +13,10 @@ import {
   assertSameBits,
   assertUndisturbed,
 } from "./support/verdicts.js";
-import { assertAgrees, DIST, expected, thinker, TINY, tinyModels } from "./support/models.js";
+import { assertAgrees, DIST, EACH_TINY, expected, IS_FULL, thinker, TINY, tinyModels } from "./support/models.js";
 
-const IS_FULL = process.env.BLUESHIFT_TEST_FULL === "1";
-/** Software WebGPU is slow to compile kernels. */
-const ON_GPU = IS_FULL
-  ? TINY.filter((_, i) => i % 4 === 1 || i % 4 === 2)
-  : ["llama-quantized.gguf", "gemma3", "lfm2.gguf"];
+/** Software WebGPU is slow to compile kernels. Later tests run other families on it. */
+const ON_GPU = IS_FULL ? EACH_TINY : ["llama-quantized.gguf"];
 
 let plain, isolated, withGpu, withoutGpu;
 before(async () => {
@@ -72,15 +69,16 @@ for (const name of ON_GPU) {
   });
 }
 
-test("RDRR, and a model that is quantised here, agree with transformers on WebGPU and on threads", async (t) => {
-  for (const [page, device] of [
-    [await open(t, withGpu), "gpu"],
-    [await open(t, withoutGpu, isolated), "cpu"],
-  ]) {
+for (const [where, device, start] of [
+  ["threads", "cpu", (t) => open(t, withoutGpu, isolated)],
+  ...(IS_FULL ? [["WebGPU", "gpu", (t) => open(t, withGpu)]] : []),
+]) {
+  test(`RDRR, and a model that is quantised here, agree with transformers on ${where}`, async (t) => {
+    const page = await start(t);
     await check(page, "qwen3-rdrr", { device });
     await check(page, "qwen3-rdrr", { device, quantize: "q8_0" });
-  }
-});
+  });
+}
 
 for (const [where, device, start] of [
   ["WebGPU", "gpu", (t) => open(t, withGpu)],
@@ -203,9 +201,10 @@ test("two models share a GPU, and each gives its memory back, as a failed load d
   assertAgrees("llama-odd", outcomes[1]);
 });
 
-test("every model agrees with transformers on one thread", async (t) => {
+// The tests of Node run all of them on the CPU.
+test("models agree with transformers on one thread", async (t) => {
   const page = await open(t, withoutGpu);
-  for (const name of TINY) {
+  for (const name of IS_FULL ? TINY : ["llama-quantized.gguf", "lfm2"]) {
     const { kind, threads, reason } = await check(page, name);
     assert.deepEqual([kind, threads], ["cpu", 1]);
     assert.match(reason, /no adapter.*not cross-origin isolated/);
@@ -214,7 +213,7 @@ test("every model agrees with transformers on one thread", async (t) => {
 
 test("every model agrees with transformers on three threads, which end with it", async (t) => {
   const page = await open(t, withoutGpu, isolated);
-  for (const name of TINY) assert.equal((await check(page, name, { threads: 3 })).threads, 3);
+  for (const name of IS_FULL ? TINY : EACH_TINY) assert.equal((await check(page, name, { threads: 3 })).threads, 3);
   await Promise.all(page.workers().map((worker) => new Promise((resolve) => worker.once("close", resolve))));
 });
 
@@ -292,6 +291,14 @@ for (const [fault, bytes, code, reason] of [
     assert.match(device.reason, reason);
   });
 }
+
+test("gpuBaseline asks for no feature, and no limit beyond the defaults", async (t) => {
+  const page = await open(t, withGpu);
+  const { features, maxBufferBytes } = await page.evaluate(
+    async () => (await globalThis.blueshift.inspect("/models/llama", { device: "gpu", gpuBaseline: true })).device,
+  );
+  assert.deepEqual([features, maxBufferBytes], [[], 128 * 2 ** 20]);
+});
 
 test("a context that the GPU cannot address is refused before the download", async (t) => {
   const page = await open(t, withGpu);

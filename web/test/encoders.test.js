@@ -12,10 +12,11 @@ import { watch } from "./support/demo.js";
 import { replay } from "./support/encoders.js";
 import { coded } from "./support/errors.js";
 import { mockHub } from "./support/hub.js";
-import { DIST, published, relativeError, TARGET, tinyModels } from "./support/models.js";
+import { loadFor } from "./support/loading.js";
+import { DIST, IS_FULL, published, relativeError, TARGET, tinyModels } from "./support/models.js";
 import { assertReplayed, assertSeen, PICTURES, runsOf, scenesOf } from "./support/recordings.js";
 
-const IS_FULL = process.env.BLUESHIFT_TEST_FULL === "1";
+const SLOW = { skip: !IS_FULL && "it is one of the full tests" };
 const EMBEDDERS = [
   "embedding-gemma",
   "bert-reranker",
@@ -66,15 +67,12 @@ async function checkScenes(t, options, scenes) {
   );
 }
 
-const tiny = (t, name, options) =>
-  load(join(tinyModels(), name), options).then((model) => (t.after(model.unload), model));
-
 test("tiny embedders and rerankers match on the CPU", async (t) => {
   for (const name of EMBEDDERS) assertReplayed(name, await replayed(t, name, { model: `/models/${name}` }));
 });
 
 test("they match on WebGPU", async (t) => {
-  for (const name of EMBEDDERS.slice(0, IS_FULL ? undefined : 2)) {
+  for (const name of EMBEDDERS.slice(0, IS_FULL ? undefined : 1)) {
     assertReplayed(name, await replayed(t, name, { model: `/models/${name}`, device: "gpu" }));
   }
 });
@@ -85,7 +83,7 @@ test("threads serve an embedder, and a model with its tower", async (t) => {
   await checkScenes(t, { model: "/models/qwen3-vl", ...options }, scenesOf("qwen3-vl"));
 });
 
-test("published models match", { skip: !IS_FULL && "it is one of the full tests" }, async (t) => {
+test("published models match", SLOW, async (t) => {
   for (const id of ["sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]) {
     await published(id);
     t.diagnostic(`${id}: ${assertReplayed(id, await replayed(t, id, { model: `/published/${id}` }), 0.01)}`);
@@ -102,7 +100,7 @@ test("a sentence-transformers folder comes from the Hub whole, and stays so when
 });
 
 test("a text alone gives what it does in a batch, under Doppler's names", async (t) => {
-  const [model, [{ texts, ids, results }]] = [await tiny(t, "embedding-gemma"), runsOf("embedding-gemma")];
+  const [model, [{ texts, ids, results }]] = [await loadFor(t, "embedding-gemma"), runsOf("embedding-gemma")];
   const { embedding, ...rest } = await model.embed(texts[1]);
   assert.ok(embedding instanceof Float32Array && relativeError(embedding, results[1]) < 0.005);
   assert.deepEqual(rest, { tokens: ids[1], seqLen: ids[1].length, embeddingMode: "mean" });
@@ -112,7 +110,7 @@ test("a text alone gives what it does in a batch, under Doppler's names", async 
 });
 
 test("mistakes with texts are refused by name, and leave the model usable", async (t) => {
-  const model = await tiny(t, "bert");
+  const model = await loadFor(t, "bert");
   for (const [call, code, message] of [
     [() => model.embed("rain ".repeat(200)), "context-length", /100/],
     [() => model.embed(), "invalid-input", /text is null/],
@@ -133,7 +131,7 @@ test("mistakes with texts are refused by name, and leave the model usable", asyn
 test("each kind of picture file is seen as transformers sees it, on the CPU", (t) =>
   checkScenes(t, { model: "/models/qwen35-vl" }, scenesOf("qwen35-vl")));
 
-test("a GGUF model with its mmproj file sees on WebGPU", (t) => {
+test("a GGUF model with its mmproj file sees on WebGPU", SLOW, (t) => {
   const options = { model: "/models/qwen3-vl.gguf", mmproj: "/models/mmproj-qwen3-vl.gguf", device: "gpu" };
   return checkScenes(t, options, scenesOf("qwen3-vl"));
 });
@@ -235,7 +233,7 @@ test("Node takes pixels, says what to do with a file, and stores an mmproj file 
   const hub = await mockHub({ "test/all": folder });
   t.after(() => Promise.all([hub.close(), rm(folder, { recursive: true })]));
   const [id, mmproj] = ["test/all:qwen3-vl.gguf", "test/all:mmproj-qwen3-vl.gguf"];
-  const model = await load(id, { hub: hub.url, mmproj, pictureTokens: 16 });
+  const model = await load(id, { hub: hub.url, mmproj, imageTokens: 16 });
   t.after(model.unload);
   assert.deepEqual((await listModels()).map(({ id }) => id).sort(), [mmproj, id]);
 
@@ -252,6 +250,6 @@ test("Node takes pixels, says what to do with a file, and stores an mmproj file 
     read(Buffer.from("\x89PNG")),
     coded("unsupported", /only a browser decodes.*width, height, data/),
   );
-  const alone = await tiny(t, "qwen3-vl.gguf");
+  const alone = await loadFor(t, "qwen3-vl.gguf");
   await assert.rejects(alone.countTokens("?", { images: [red(0, 0, 0)] }), coded("unsupported", /give it its mmproj/));
 });

@@ -9,9 +9,9 @@ import { after, before, test } from "node:test";
 import { load, verify } from "../dist/index.js";
 import { launch, serve } from "./support/browser.js";
 import { startDemo } from "./support/demo.js";
-import { DIST, expected, ROOT, tinyModels } from "./support/models.js";
+import { loadFor, path } from "./support/loading.js";
+import { DIST, expected, IS_FULL, logSoftmax, relativeError, ROOT, tinyModels } from "./support/models.js";
 
-const path = (name) => join(tinyModels(), name);
 const samplesOf = (name) => JSON.parse(readFileSync(join(ROOT, "crates/testkit/data", name, "stages.json"))).samples;
 const SHORT = { runtime: { inference: { batching: { maxTokens: 3 }, sampling: { temperature: 0 } } } };
 
@@ -63,11 +63,40 @@ test("verify checks a model, or every kernel", async () => {
   }
 });
 
+test("verify measures a model against another version of it", async (t) => {
+  const [text, against] = ["The ferry leaves", path("llama")];
+  const models = [await loadFor(t, "llama"), await loadFor(t, "llama", { quantize: "q4_0" })];
+  const { tokens } = await models[0].prefillWithLogits(text, { useChatTemplate: false });
+  let [error, divergence] = [0, 0];
+  for (let end = 1; end <= tokens.length; end++) {
+    const read = async (model) => (await model.prefillWithLogits({ tokenIds: tokens.slice(0, end) })).logits;
+    const [reference, rounded] = await Promise.all(models.map(read));
+    const [p, q] = [reference, rounded].map(logSoftmax);
+    error += relativeError(rounded, reference) / tokens.length;
+    divergence += p.reduce((sum, own, id) => sum + Math.exp(own) * (own - q[id]), 0) / tokens.length;
+  }
+  const found = await verify(against, { against, text, quantize: "q4_0" });
+  assert.deepEqual([found.tokens, found.layerErrors.length], [tokens.length, models[0].info.layers]);
+  assert.ok(Math.abs(found.logitError / error - 1) < 0.1, `${found.logitError}, not ${error}`);
+  assert.ok(Math.abs(found.klDivergence / divergence - 1) < 0.2, `${found.klDivergence}, not ${divergence}`);
+
+  const same = await verify(against, { against });
+  assert.deepEqual([same.tokens, same.maxKlDivergence, same.topTokenAgreement], [128, 0, 1]);
+  await assert.rejects(verify(path("mamba"), { against }), { code: "invalid-input", message: /two versions of one/ });
+});
+
+test("a comparison with no model, no reference or no text is refused", async () => {
+  const [against, refusal] = [path("llama"), (message) => ({ code: "invalid-input", message })];
+  await assert.rejects(verify(null, { against }), refusal(/a model is a Hub id/));
+  await assert.rejects(verify(against, { text: "Hi" }), refusal(/needs the option against/));
+  await assert.rejects(verify(against, { against, text: 5 }), refusal(/text is 5/));
+});
+
 for (const [name, device] of [
   ["gemma3", "cpu"],
   ["qwen35", "gpu"],
 ]) {
-  test(`in a tab on the ${device}, ${name}'s stages are those of transformers, and it is profiled and verified`, async (t) => {
+  test(`in a tab on the ${device}, ${name}'s stages are those of transformers, and it is profiled`, async (t) => {
     const page = await browser.newPage();
     const lines = [];
     page.on("console", (message) => lines.push(message.text()));
@@ -75,8 +104,10 @@ for (const [name, device] of [
     await page.goto(host.url);
     const [samples, { prompt_ids: tokenIds, greedy_ids }] = [samplesOf(name), expected(name)];
     const stages = [...new Set(samples.map(({ stage }) => stage))];
+    // On the GPU, that compiles every kernel a second time.
+    const verifies = IS_FULL || device === "cpu";
     const { tokens, probes, profile, verification } = await page.evaluate(
-      async ({ name, device, stages, tokenIds }) => {
+      async ({ name, device, stages, tokenIds, verifies }) => {
         const { load, verify } = await import("/dist/index.js");
         const options = { device, storage: "memory" };
         const model = await load(`/models/${name}/`, { ...options, keepFiles: true, preset: "/presets/short" });
@@ -84,9 +115,9 @@ for (const [name, device] of [
         const result = await model.chatText({ tokenIds }, { probes, profile: true, trace: { categories: ["sample"] } });
         await model.unload();
         const plain = result.probes.map((reading) => ({ ...reading, values: [...reading.values] }));
-        return { ...result, probes: plain, verification: await verify(`/models/${name}/`, options) };
+        return { ...result, probes: plain, verification: verifies && (await verify(`/models/${name}/`, options)) };
       },
-      { name, device, stages, tokenIds },
+      { name, device, stages, tokenIds, verifies },
     );
     assert.deepEqual(tokens, greedy_ids.slice(0, 3));
     for (const { stage, layer, position, stride, rms, values } of samples) {
@@ -99,7 +130,7 @@ for (const [name, device] of [
       profile.layers.some(({ totalMs }) => totalMs > 0) && JSON.parse(profile.traceJson).traceEvents.length > 50,
     );
     assert.ok(lines.includes(`[sample] step=2 id=${greedy_ids[2]}`), lines.join("\n"));
-    assert.ok(verification.ok && verification.report.includes("Chrome"), verification.report);
+    if (verifies) assert.ok(verification.ok && verification.report.includes("Chrome"), verification.report);
   });
 }
 

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
@@ -50,11 +50,31 @@ async function visit(url) {
 
 before(async () => {
   writeFileSync(join(project, "package.json"), '{ "private": true, "type": "module" }');
-  const [{ filename }] = JSON.parse(inProject("npm", "pack", "--json", join(DIST, "..")));
+  const [{ filename }] = JSON.parse(inProject("npm", "pack", "--json", "--silent", join(DIST, "..")));
   inProject("npm", "install", "--offline", "--no-audit", "--no-fund", `./${filename}`);
   browser = await launch();
 });
 after(() => browser.close().then(() => rmSync(project, { recursive: true })));
+
+test("in Node", () => {
+  const script = `
+    import { load } from "blueshift-llm";
+    const model = await load(${JSON.stringify(join(tinyModels(), "lfm2.gguf"))});
+    const prompt = { tokenIds: ${JSON.stringify(expected("lfm2").prompt_ids)} };
+    const { tokenIds } = await model.generateTokenIds(prompt, { temperature: 0, ignoreEos: true, maxTokens: 4 });
+    console.log(JSON.stringify({ tokenIds, logits: [...(await model.prefillWithLogits(prompt)).logits] }));`;
+  assertAgrees("lfm2", JSON.parse(inProject(process.execPath, "--input-type=module", "-e", script)));
+});
+
+test("it has its README and both licences", () => {
+  for (const [name, words] of [
+    ["README.md", /npm install blueshift-llm/],
+    ["dist/LICENSE-MIT", /Permission is hereby granted/],
+    ["dist/LICENSE-APACHE", /Apache License/],
+  ]) {
+    assert.match(readFileSync(join(installed, name), "utf8"), words);
+  }
+});
 
 test("under Vite, in development and as built", async (t) => {
   writePage(project, "blueshift-llm", join(project, "public"));
@@ -106,12 +126,13 @@ test("importing it on a server touches no global", () => {
     added: [],
     exported: [
       "BlueshiftError",
-      "deleteModel",
-      "deleteSnapshot",
       "inspect",
       "listModels",
       "listSnapshots",
       "load",
+      "pullModel",
+      "removeModel",
+      "removeSnapshot",
       "storageUsage",
       "verify",
     ],
@@ -121,7 +142,7 @@ test("importing it on a server touches no global", () => {
 test("its types stand alone", () => {
   writeFileSync(
     join(project, "use.ts"),
-    `import { load, type Model } from "blueshift-llm";
+    `import { load, verify, type Model } from "blueshift-llm";
     const model: Model = await load("owner/name", { onProgress: (phase, progress) => phase.length + progress });
     for await (const piece of model.generate([{ role: "user", content: "Hi" }])) piece.trim();
     using sequence = await model.createSequence();
@@ -130,6 +151,8 @@ test("its types stand alone", () => {
     const { choices } = await model.chat.completions.create({ messages, response_format: { type: "json_object" } });
     const chunks = await model.chat.completions.create({ messages: [...messages, choices[0].message], stream: true });
     for await (const chunk of chunks) chunk.choices[0].delta.content?.trim();
+    (await verify("owner/name", { against: "owner/name", quantize: "q4_0" })).klDivergence.toFixed();
+    (await verify("owner/name", { device: "cpu" })).report.trim();
     // @ts-expect-error
     await load("owner/name", { device: "tpu" });`,
   );

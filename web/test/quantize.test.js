@@ -4,12 +4,12 @@ import assert from "node:assert/strict";
 import { cpSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, beforeEach, test } from "node:test";
-import { deleteModel, inspect, listModels, load } from "../dist/index.js";
+import { inspect, listModels, load, pullModel, removeModel } from "../dist/index.js";
 import { cachedFiles, change, listed, root } from "./support/cache.js";
 import { mockHub } from "./support/hub.js";
-import { converted, expected, outputs, relativeError, TINY, tinyModels } from "./support/models.js";
+import { path } from "./support/loading.js";
+import { converted, expected, IS_FULL, outputs, relativeError, TINY, tinyModels } from "./support/models.js";
 
-const path = (name) => join(tinyModels(), name);
 const hub = await mockHub({ "a/llama": path("llama"), "a/tiny": tinyModels(), "a/changing": join(root, "changing") });
 after(() => hub.close());
 const reset = (faults = {}) => Object.assign(hub, { faults, requests: [] });
@@ -54,13 +54,33 @@ test("only the smaller form is stored, and the next load just reads it", async (
   }
 });
 
+test("pullModel stores what load would, which then makes no request", async () => {
+  for (const quantize of [undefined, "q8_0"]) {
+    const phases = new Set();
+    const pulled = await pullModel("a/llama", { hub: hub.url, quantize, onProgress: (phase) => phases.add(phase) });
+    assert.deepEqual([pulled, phases.has("load")], [{ storage: "disk", warnings: [] }, false]);
+    reset();
+    const model = await run("a/llama", { quantize });
+    assertNear("llama", model);
+    assert.deepEqual([model.phases, hub.requests], ["init,load,warmup", []]);
+  }
+  assert.deepEqual(await listed(), [
+    ["a/llama", true],
+    ["a/llama#q8_0", true],
+  ]);
+  for (const source of [path("llama"), `${hub.url}/files/a/llama/`]) {
+    assert.equal((await pullModel(source)).storage, undefined);
+  }
+});
+
 test("it stores the very file that the command writes", async () => {
   await run("a/llama", { quantize: "q4_k_m" });
   const file = readFileSync(converted("llama", "q4_k_m"));
   assert.ok(cachedFiles().some((piece) => readFileSync(piece).equals(file)));
 });
 
-for (const name of TINY.filter((name, index) => index % 2 === 0 || name === "gemma3.gguf")) {
+const FOLDERS = IS_FULL ? TINY.filter((name) => !name.endsWith(".gguf")) : ["llama-odd", "qwen35-moe"];
+for (const name of [...FOLDERS, "gemma3.gguf"]) {
   test(`${name} is the same whether it is stored or quantised as it loads`, async () => {
     const options = { quantize: "q8_0", like: name };
     const [direct, stored] = [await run(path(name), options), await run(`${hub.url}/files/a/tiny/${name}`, options)];
@@ -79,7 +99,7 @@ test("each type is a model of its own, and a stored original is used and left al
     await listed(),
     ["a/llama", "a/llama#q4_0", "a/llama#q8_0"].map((id) => [id, true]),
   );
-  assert.deepEqual([await deleteModel("a/llama#q4_0"), await deleteModel("a/llama")], [true, true]);
+  assert.deepEqual([await removeModel("a/llama#q4_0"), await removeModel("a/llama")], [true, true]);
   assert.deepEqual(await listed(), [["a/llama#q8_0", true]]);
 });
 

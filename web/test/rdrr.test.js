@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, beforeEach, describe, test } from "node:test";
 import { inspect, load } from "../dist/index.js";
@@ -93,6 +93,8 @@ describe("sources", () => {
 
   test("weightsRef leads to the folder beside the model's", async () => {
     await assertLoads(variant);
+    symlinkSync(variant, join(root, "link"));
+    await assertLoads(join(root, "link"));
     const beside = Object.entries(readersOf(base)).map(([name, reader]) => [`../base/${name}`, reader]);
     await assertLoads({ ...readersOf(variant), ...Object.fromEntries(beside) });
     await assertLoads(`${hub.url}/files/a/pair/variant`);

@@ -8,7 +8,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
-import { deleteSnapshot, listSnapshots } from "../dist/index.js";
+import { listSnapshots, removeSnapshot } from "../dist/index.js";
 import { cachedFiles, change, flipBit, listed, root } from "./support/cache.js";
 import { coded } from "./support/errors.js";
 import { loadFor, path } from "./support/loading.js";
@@ -60,7 +60,7 @@ for (const name of ["llama", "gemma3", "lfm2", "qwen35", "mamba"]) {
   });
 
   test(`${name}: a snapshot's bytes carry its state to another load`, async (t) => {
-    const [from, to] = [await loadFor(t, name), await loadFor(t, name, { cacheType: "f32", worker: false })];
+    const [from, to] = [await loadFor(t, name), await loadFor(t, name, { kvType: "f32", worker: false })];
     assertRestored(name, await carrySnapshot(from, to, expected(name)));
   });
 }
@@ -159,7 +159,7 @@ test("snapshots are saved by name, listed, replaced and deleted", async (t) => {
       ["chat/", 2, "disk"],
     ],
   );
-  assert.deepEqual([await deleteSnapshot("chat/"), await deleteSnapshot("chat/"), await listed()], [true, false, []]);
+  assert.deepEqual([await removeSnapshot("chat/"), await removeSnapshot("chat/"), await listed()], [true, false, []]);
   const after = await model.loadSnapshot("chat");
   assertGreedy("llama", (await model.generateTokenIds({ tokenIds: [] }, { ...GREEDY, after })).tokenIds);
 

@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { test } from "node:test";
 import { launch, serve } from "./support/browser.js";
-import { DIST, TINY, tinyModels } from "./support/models.js";
+import { DIST, EACH_TINY, IS_FULL, TINY, tinyModels } from "./support/models.js";
 
 const ADAPTERS = [
   { vendor: "nvidia", threads: 1024, sharedBytes: 49152 },
@@ -24,16 +24,24 @@ const NO_KERNELS = [
 /** A LoRA adapter brings kernels of its own, and deterministic runs choose others. */
 const WITH_LORA = { "llama-quantized.gguf": "llama-quantized", gemma3: "gemma3", lfm2: "lfm2", gpt2: "gpt2" };
 const LOADS = [
-  ...[...TINY, "bert", "embedding-gemma", "qwen3-vl"].map((name) => [name, false]),
+  ...[...(IS_FULL ? TINY : EACH_TINY), "bert", "embedding-gemma", "qwen3-vl"].map((name) => [name, false]),
   ["llama-quantized.gguf", true],
   ["qwen35-moe", true],
 ].map(([name, deterministic]) => ({ name, deterministic, lora: WITH_LORA[name] }));
 
-async function compileAll([{ vendor, threads, sharedBytes }, loads]) {
+/** Unless the run is full, the first adapter loads every model, and the others take turns. */
+const RUNS = ADAPTERS.flatMap((adapter, at) =>
+  LOADS.filter((_, index) => IS_FULL || at === 0 || index % 3 === at - 1).map((load) => ({ adapter, ...load })),
+);
+
+/** A shader that several adapters share is checked once. */
+async function compileAll(runs) {
   const pretend = (object, fields) => {
-    for (const [name, value] of Object.entries(fields)) Object.defineProperty(object, name, { value });
+    for (const [name, value] of Object.entries(fields)) {
+      Object.defineProperty(object, name, { value, configurable: true });
+    }
   };
-  pretend(GPUAdapterInfo.prototype, { vendor, isFallbackAdapter: false });
+  let threads, sharedBytes;
   const { requestDevice } = GPUAdapter.prototype;
   GPUAdapter.prototype.requestDevice = async function () {
     const device = await requestDevice.call(this);
@@ -55,7 +63,9 @@ async function compileAll([{ vendor, threads, sharedBytes }, loads]) {
     return createShaderModule.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
   };
   const { load } = await import("/dist/index.js");
-  for (const { name, deterministic, lora } of loads) {
+  for (const { adapter, name, deterministic, lora } of runs) {
+    ({ threads, sharedBytes } = adapter);
+    pretend(GPUAdapterInfo.prototype, { vendor: adapter.vendor, isFallbackAdapter: false });
     const model = await load(`/models/${name}`, { device: "gpu", worker: false, deterministic });
     if (lora) await model.loadAdapter(lora, `/models/adapters/${lora}`);
     await Promise.all(checks);
@@ -70,12 +80,9 @@ test("every shader variant compiles in Chromium", async (t) => {
     launch({ webgpu: true }),
   ]);
   t.after(() => Promise.all([server.close(), browser.close()]));
-  const compiled = [];
-  for (const adapter of ADAPTERS) {
-    const page = await browser.newPage();
-    await page.goto(server.url);
-    compiled.push(...(await page.evaluate(compileAll, [adapter, LOADS])));
-  }
+  const page = await browser.newPage();
+  await page.goto(server.url);
+  const compiled = await page.evaluate(compileAll, RUNS);
   t.diagnostic(`${compiled.length} shaders`);
   assert.deepEqual(compiled.filter(([, messages]) => messages.length > 0).slice(0, 3), []);
 

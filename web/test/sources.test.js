@@ -23,7 +23,7 @@ import { chooseGguf } from "../src/sources/hub.ts";
 import { locate } from "../src/sources/locate.ts";
 import { openPath } from "../src/sources/path.ts";
 import { openRemote } from "../src/sources/remote.ts";
-import { deleteModel, listModels, storageUsage } from "../src/storage/index.ts";
+import { listModels, removeModel, storageUsage } from "../src/storage/index.ts";
 import { mockHub } from "./support/hub.js";
 import { readHeaders, readModel } from "./support/reading.js";
 
@@ -413,7 +413,7 @@ describe("the disk", () => {
     const again = await read("a/folder@main", auto, assert.fail);
     assertFiles(again, FILES);
     assert.deepEqual([again.stored, again.downloadBytes, hub.requests], [true, 0, []]);
-    assert.deepEqual([await deleteModel("a/folder"), await deleteModel("a/folder"), await listed()], [true, false, []]);
+    assert.deepEqual([await removeModel("a/folder"), await removeModel("a/folder"), await listed()], [true, false, []]);
     await assert.rejects(open("a/folder", { storage: "opfs" }), {
       code: "storage",
       message: /"opfs" is not available/,

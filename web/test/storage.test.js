@@ -131,7 +131,7 @@ for (const storage of ["opfs", "indexeddb"]) {
       const again = await load("a/llama", { tab: await newTab() });
       assert.deepEqual([stored, downloadBytes, again.storage, again.reports, hub.requests], [true, 0, storage, [], []]);
 
-      assert.equal(await call(page, "deleteModel", "a/llama"), true);
+      assert.equal(await call(page, "removeModel", "a/llama"), true);
       assert.deepEqual([await listed(), (await call(page, "storageUsage")).modelBytes], [[], 0]);
     });
 
@@ -174,7 +174,7 @@ for (const storage of ["opfs", "indexeddb"]) {
             const model = await globalThis.api.load("/models/llama", {
               storage: "memory",
               context: 8192,
-              cacheType: "f32",
+              kvType: "f32",
             });
             const sequence = await model.createSequence();
             await sequence.prefill({ tokenIds });
@@ -208,7 +208,7 @@ for (const storage of ["opfs", "indexeddb"]) {
       }, tokenIds.at(-1));
       assertAgrees("llama", outcome);
       assert.equal(outcome.stats.cachedTokens, tokenIds.length - 1);
-      assert.deepEqual([await call(page, "deleteSnapshot", "a/b"), await call(page, "listSnapshots")], [true, []]);
+      assert.deepEqual([await call(page, "removeSnapshot", "a/b"), await call(page, "listSnapshots")], [true, []]);
     });
 
     test("RDRR is stored once its shards are right", async () => {
@@ -235,7 +235,7 @@ for (const storage of ["opfs", "indexeddb"]) {
       const devtools = await context.newCDPSession(page);
       const { totalBytes, model } = await inspect("a/llama", { quantize: "q8_0" });
       const attempt = async (quotaSize) => {
-        await call(page, "deleteModel", "a/llama#q8_0");
+        await call(page, "removeModel", "a/llama#q8_0");
         await devtools.send("Storage.overrideQuotaForOrigin", { origin: site.url, quotaSize });
         const { warnings } = await load("a/llama", { storage, quantize: "q8_0" });
         return [warnings.join(), await listed()];
@@ -285,10 +285,10 @@ describe("tabs", () => {
   test("a model that is being loaded cannot be deleted", async () => {
     const tab = await newTab();
     const { ended } = await stall("a/padded");
-    await assert.rejects(call(tab, "deleteModel", "a/padded"), { code: "storage", message: /is being loaded/ });
+    await assert.rejects(call(tab, "removeModel", "a/padded"), { code: "storage", message: /is being loaded/ });
     await cancel(page);
     await ended;
-    assert.deepEqual([await call(tab, "deleteModel", "a/padded"), await listed()], [true, []]);
+    assert.deepEqual([await call(tab, "removeModel", "a/padded"), await listed()], [true, []]);
   });
 });
 
@@ -355,7 +355,7 @@ describe("platforms", () => {
     assert.equal(await tab.evaluate(() => isSecureContext), false);
     assert.equal((await load("/models/llama", { tab })).storage, "indexeddb");
     await assert.rejects(load("/models/llama", { tab, storage: "opfs" }), { code: "storage" });
-    assert.deepEqual([await call(tab, "deleteModel", "/models/llama/"), await listed(tab)], [true, []]);
+    assert.deepEqual([await call(tab, "removeModel", "/models/llama/"), await listed(tab)], [true, []]);
   });
 
   test("the page's own thread has OPFS", async () => {

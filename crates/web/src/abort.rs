@@ -5,6 +5,8 @@ use std::{future::poll_fn, pin::Pin, task::Poll};
 use js_sys::Promise;
 use wasm_bindgen_futures::JsFuture;
 
+use crate::{Failure, Result};
+
 /// A caller's wish to end a call.
 pub struct Abort(Option<JsFuture>);
 
@@ -24,5 +26,10 @@ impl Abort {
             if told.is_some() { Poll::Ready(None) } else { Poll::Pending }
         })
         .await
+    }
+
+    /// The same, where an abort is a failure.
+    pub async fn or_fail<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> Result<T> {
+        self.unless(work).await.ok_or_else(|| Failure::new("aborted", "the call was aborted".into()))
     }
 }

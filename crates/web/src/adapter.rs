@@ -8,7 +8,7 @@ use crate::{
     Result,
     files::{self, HostFiles},
     model::Model,
-    object, to_js,
+    output::{object, to_js},
 };
 
 /// The host learns from this which files to download.

@@ -8,13 +8,14 @@ use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
 use crate::{
-    Failure, Result,
+    Result,
     abort::Abort,
+    field::Field,
     input::Input,
     model::Model,
-    object, reply,
-    request::{Additions, Field},
-    to_js,
+    output::{object, to_js, with},
+    reply,
+    request::Additions,
 };
 
 #[wasm_bindgen]
@@ -51,7 +52,7 @@ impl Completion {
 
     /// Gives a chunk if it is streamed, and the step made one.
     pub async fn step(&mut self) -> Result<JsValue> {
-        let chunk = self.abort.unless(pin!(self.inner.step())).await.ok_or_else(Failure::aborted)??;
+        let chunk = self.abort.or_fail(pin!(self.inner.step())).await??;
         Ok(chunk.filter(|_| self.is_streamed).as_ref().map_or(JsValue::UNDEFINED, to_js))
     }
 
@@ -59,7 +60,6 @@ impl Completion {
     pub async fn finish(mut self) -> Result<JsValue> {
         let response = if self.is_streamed { Value::Null } else { self.inner.finish_async().await? };
         let ending = to_js(&object(vec![("response", response)]));
-        _ = js_sys::Reflect::set(&ending, &"result".into(), &self.inner.replies().next().map(reply::result).into());
-        Ok(ending)
+        Ok(with(ending, "result", &self.inner.replies().next().map(reply::result).into()))
     }
 }

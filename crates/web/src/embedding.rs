@@ -3,10 +3,16 @@
 use std::{pin::pin, sync::Arc};
 
 use blueshift::{EmbedOptions, Embedding, RerankOptions};
-use js_sys::{Array, Float32Array, Promise, Reflect};
+use js_sys::{Array, Float32Array, Promise};
 use wasm_bindgen::prelude::*;
 
-use crate::{Failure, Result, abort::Abort, model::Model, object, request::Field, to_js};
+use crate::{
+    Result,
+    abort::Abort,
+    field::Field,
+    model::Model,
+    output::{object, to_js, with},
+};
 
 #[wasm_bindgen]
 impl Model {
@@ -20,7 +26,7 @@ impl Model {
         };
         let (texts, interrupt) = (Vec::from_iter(texts.iter().map(String::as_str)), Arc::default());
         let work = pin!(self.inner.embed_async(&texts, &options, &interrupt));
-        Ok(Abort::new(aborted).unless(work).await.ok_or_else(Failure::aborted)??.into_iter().map(describe).collect())
+        Ok(Abort::new(aborted).or_fail(work).await??.into_iter().map(describe).collect())
     }
 
     /// `json` is `{ query, texts, options }`.
@@ -32,7 +38,7 @@ impl Model {
         let (query, texts) = (request.get("query").text()?, request.get("texts").list(Field::text)?);
         let (texts, interrupt) = (Vec::from_iter(texts.iter().map(String::as_str)), Arc::default());
         let work = pin!(self.inner.rerank_async(&query, &texts, &options, &interrupt));
-        let scores = Abort::new(aborted).unless(work).await.ok_or_else(Failure::aborted)??;
+        let scores = Abort::new(aborted).or_fail(work).await??;
         let results = scores.iter().enumerate().map(|(index, relevance)| {
             object(vec![
                 ("index", index.into()),
@@ -65,6 +71,5 @@ fn describe(Embedding { vector, token_ids, pooling, .. }: Embedding) -> JsValue 
         ("tokens", token_ids.into()),
         ("embeddingMode", pooling.to_string().into()),
     ]));
-    Reflect::set(&result, &"embedding".into(), &Float32Array::from(&vector[..])).unwrap_throw();
-    result
+    with(result, "embedding", &Float32Array::from(&vector[..]))
 }

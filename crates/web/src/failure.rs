@@ -4,7 +4,7 @@ use blueshift::{ErrorKind, openai::ApiError};
 use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
-use crate::{object, to_js};
+use crate::output::{object, to_js};
 
 /// It reaches JavaScript as `{ code, message }`, and that of a completion with a `status` and an `error` too.
 pub struct Failure(Box<Value>);
@@ -16,10 +16,6 @@ impl Failure {
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::new("invalid-input", message.into())
-    }
-
-    pub(crate) fn aborted() -> Self {
-        Self::new("aborted", "the call was aborted".into())
     }
 
     pub(crate) fn into_json(self) -> Value {

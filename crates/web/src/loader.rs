@@ -18,9 +18,9 @@ use crate::{
     host::{HOST, MEMORY_BYTES},
     log, memory,
     model::Model,
-    object,
+    output::{object, to_js},
     quantized::Quantized,
-    to_js, watch,
+    watch,
 };
 
 #[wasm_bindgen]
@@ -72,8 +72,8 @@ impl Loader {
         Ok(to_js(&values.collect()))
     }
 
-    #[wasm_bindgen(js_name = cacheType)]
-    pub fn cache_type(&mut self, name: &str) {
+    #[wasm_bindgen(js_name = kvType)]
+    pub fn kv_type(&mut self, name: &str) {
         self.cache_type = match name {
             "f32" => CacheType::F32,
             "q8_0" => CacheType::Q8_0,
@@ -100,8 +100,8 @@ impl Loader {
         self.inner = self.inner.clone().deterministic(true);
     }
 
-    #[wasm_bindgen(js_name = pictureTokens)]
-    pub fn picture_tokens(&mut self, most: usize) {
+    #[wasm_bindgen(js_name = imageTokens)]
+    pub fn image_tokens(&mut self, most: usize) {
         self.inner = self.inner.clone().picture_tokens(most);
     }
 
@@ -175,6 +175,8 @@ fn describe(info: &ModelInfo) -> Value {
         ("format", info.format.clone().into()),
         ("parameters", info.parameters.into()),
         ("layers", info.layers.len().into()),
+        ("experts", info.experts.into()),
+        ("expertLayers", info.expert_layers[..].into()),
         ("vocabSize", info.vocab.into()),
         ("contextLength", info.context.into()),
         ("weightBytes", info.weight_bytes.into()),

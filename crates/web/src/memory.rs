@@ -1,9 +1,9 @@
-//! Plans and accounts of memory, as `web/src/memory.ts` types them.
+//! Plans and accounts of memory, as `web/src/types/memory.ts` types them.
 
 use blueshift::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 use serde_json::Value;
 
-use crate::object;
+use crate::output::{ms, object};
 
 pub fn plan(plan: &MemoryPlan) -> Value {
     let place = |on_gpu| if on_gpu { "gpu" } else { "cpu" }.into();
@@ -38,7 +38,7 @@ pub fn report(report: &MemoryReport) -> Value {
 
 pub fn sample(sample: &MemorySample) -> Value {
     object(vec![
-        ("timeMs", (sample.elapsed.as_secs_f64() * 1e3).into()),
+        ("timeMs", ms(sample.elapsed)),
         ("mark", sample.mark.into()),
         ("loadedBytes", sample.loaded_bytes.into()),
         ("gpu", held(sample.report.gpu)),

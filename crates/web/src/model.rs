@@ -9,13 +9,15 @@ use wasm_bindgen::prelude::*;
 use crate::{
     Failure, Result,
     abort::Abort,
+    field::Field,
     input::Input,
     loader::reporter,
     memory,
+    output::{object, to_js},
     reply::Reply,
-    request::{Additions, Drafter, Field, Request},
+    request::{self, Additions, Drafter, Request},
     sequence::{Snapshot, go_on},
-    to_js,
+    watch,
 };
 
 #[wasm_bindgen]
@@ -96,6 +98,31 @@ impl Model {
         Ok(self.inner.tokenize(Request::parse(request)?.prompt)?.ids)
     }
 
+    /// Gives the prompt's `text` beside its `tokenIds`.
+    pub fn tokenized(&self, request: &Input) -> Result<JsValue> {
+        let tokenized = self.inner.tokenize(Request::parse(request)?.prompt)?;
+        Ok(to_js(&object(vec![("text", tokenized.text.into()), ("tokenIds", tokenized.ids.into())])))
+    }
+
+    /// `json` is `{ tokenIds, adapter }`.
+    pub async fn score(&self, json: &str, aborted: Promise) -> Result<Vec<f32>> {
+        let request = Field::parse("the request", json)?;
+        let (ids, adapter) = (request.get("tokenIds").list(Field::whole)?, request::adapter(&request.get("adapter"))?);
+        let scores = pin!(self.inner.score_async(&ids, adapter.as_ref().map(|(name, scale)| (&name[..], *scale))));
+        Ok(Abort::new(aborted).or_fail(scores).await??)
+    }
+
+    /// This model is the reference. `json` is the text that both read, or null for the usual one.
+    pub async fn compare(&self, other: Self, json: &str) -> Result<JsValue> {
+        let prompt = self.inner.comparison_prompt(Field::parse("the text", json)?.value.as_str())?;
+        Ok(watch::comparison(&self.inner.compare_async(&other.inner, prompt).await?))
+    }
+
+    #[wasm_bindgen(js_name = clearCache)]
+    pub fn clear_cache(&self) {
+        self.inner.clear_cache();
+    }
+
     pub async fn logits(&self, request: Input, aborted: Promise) -> Result<Vec<f32>> {
         let Request { prompt, additions: Additions { adapter, .. }, .. } = Request::parse(&request)?;
         let logits = pin!(async {
@@ -104,7 +131,7 @@ impl Model {
             sequence.set_adapter(&name, scale)?;
             sequence.read_async(&prompt, Reading::Logits, go_on).await
         });
-        Ok(Abort::new(aborted).unless(logits).await.ok_or_else(Failure::aborted)??)
+        Ok(Abort::new(aborted).or_fail(logits).await??)
     }
 
     /// `report` is told how much of the prompt is read.

@@ -1,12 +1,17 @@
 //! A reply while it is made.
 
-use std::{pin::pin, time::Duration};
+use std::pin::pin;
 
 use blueshift::{FinishReason, Logprobs, Piece, Stream, ToolCall, ToolCallPiece};
 use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
-use crate::{Result, abort::Abort, object, to_js, watch};
+use crate::{
+    Result,
+    abort::Abort,
+    output::{ms, object, to_js, with},
+    watch,
+};
 
 #[wasm_bindgen]
 pub struct Reply {
@@ -72,16 +77,19 @@ fn event(Piece { id, text, reasoning, tool_calls, logprobs, .. }: Piece) -> Valu
         };
         event["toolCalls"] = tool_calls.into_iter().map(piece).collect();
     }
-    if let Some(Logprobs { chosen, top, .. }) = logprobs {
-        let top =
-            top.into_iter().map(|(id, logprob)| object(vec![("tokenId", id.into()), ("logprob", logprob.into())]));
-        event["logprobs"] = object(vec![("logprob", chosen.into()), ("top", top.collect())]);
+    if let Some(own) = &logprobs {
+        event["logprobs"] = likelihoods(own);
     }
     event
 }
 
+fn likelihoods(Logprobs { chosen, top, .. }: &Logprobs) -> Value {
+    let top = top.iter().map(|&(id, logprob)| object(vec![("tokenId", id.into()), ("logprob", logprob.into())]));
+    object(vec![("logprob", (*chosen).into()), ("top", top.collect())])
+}
+
 pub fn result(reply: &blueshift::Reply) -> JsValue {
-    let (usage, timings, ms) = (reply.usage, reply.timings, |time: Duration| Value::from(time.as_secs_f64() * 1e3));
+    let (usage, timings) = (reply.usage, reply.timings);
     let call = |ToolCall { id, name, arguments, .. }: &ToolCall| {
         object(vec![("id", id[..].into()), ("name", name[..].into()), ("arguments", arguments[..].into())])
     };
@@ -111,13 +119,14 @@ pub fn result(reply: &blueshift::Reply) -> JsValue {
         ("reasoning", reply.reasoning[..].into()),
         ("toolCalls", reply.tool_calls.iter().map(call).collect()),
         ("tokens", reply.token_ids[..].into()),
+        ("logprobs", reply.logprobs.iter().map(likelihoods).collect()),
         ("finishReason", reason.into()),
+        ("stop", reply.stop.as_deref().into()),
         ("usage", usage),
         ("performance", performance),
         ("seed", reply.seed.into()),
         ("warnings", reply.warnings[..].into()),
         ("profile", reply.profile.as_ref().map(watch::profile).into()),
     ]));
-    _ = js_sys::Reflect::set(&result, &"probes".into(), &watch::readings(&reply.readings));
-    result
+    with(result, "probes", &watch::readings(&reply.readings))
 }

@@ -6,14 +6,7 @@ use blueshift::{Pooling, internal::Reading};
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
-use crate::{
-    Failure, Result,
-    abort::Abort,
-    host::let_messages_in,
-    input::Input,
-    model::Model,
-    request::{self, Field},
-};
+use crate::{Failure, Result, abort::Abort, field::Field, host::let_messages_in, input::Input, model::Model, request};
 
 #[wasm_bindgen]
 pub struct Sequence(blueshift::Sequence);
@@ -56,7 +49,7 @@ impl Sequence {
         };
         let prompt = request::prompt_with(&request, &mut |option| Err(option.unknown()))?;
         let values = pin!(self.0.read_async(&prompt, reading, go_on));
-        Ok(Abort::new(aborted).unless(values).await.ok_or_else(Failure::aborted)??)
+        Ok(Abort::new(aborted).or_fail(values).await??)
     }
 
     pub fn reset(&mut self) {

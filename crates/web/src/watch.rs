@@ -1,13 +1,17 @@
 //! Probes, traces, profiles and verifications, as JavaScript gives and gets them.
 
-use std::time::Duration;
-
-use blueshift::{Check, Probe, ProbeReading, Profile, ProfileLine, Trace, TraceCategory, UnknownName, Verification};
-use js_sys::{Array, Float32Array, Reflect};
+use blueshift::{
+    Check, Comparison, Probe, ProbeReading, Profile, ProfileLine, Trace, TraceCategory, UnknownName, Verification,
+};
+use js_sys::{Array, Float32Array};
 use serde_json::Value;
 use wasm_bindgen::JsValue;
 
-use crate::{Failure, Result, object, request::Field, to_js};
+use crate::{
+    Failure, Result,
+    field::Field,
+    output::{ms, object, to_js, with},
+};
 
 fn named<T: std::str::FromStr<Err = UnknownName>>(field: &Field) -> Result<T> {
     field.text()?.parse().map_err(|unknown: UnknownName| Failure::input(unknown.to_string()))
@@ -57,17 +61,13 @@ pub fn readings(all: &[ProbeReading]) -> JsValue {
             ("width", reading.width.into()),
             ("line", reading.to_string().into()),
         ]));
-        let values = Float32Array::from(&reading.values[..]).into();
-        for (key, value) in [("values", values), ("rms", reading.rms.into()), ("peak", reading.peak.into())] {
-            _ = Reflect::set(&own, &key.into(), &value);
-        }
-        own
+        let own = with(own, "values", &Float32Array::from(&reading.values[..]));
+        with(with(own, "rms", &reading.rms.into()), "peak", &reading.peak.into())
     };
     all.iter().map(one).collect::<Array>().into()
 }
 
 pub fn profile(profile: &Profile) -> Value {
-    let ms = |time: Duration| Value::from(time.as_secs_f64() * 1e3);
     let line = |line: ProfileLine| {
         object(vec![
             ("phase", if line.is_prefill { "prefill" } else { "decode" }.into()),
@@ -96,7 +96,7 @@ pub fn verification(verification: &Verification) -> JsValue {
             ("op", check.op[..].into()),
             ("kernel", check.kernel[..].into()),
             ("rows", check.rows.into()),
-            ("error", check.error.min(f32::MAX).into()),
+            ("error", finite(check.error)),
             ("bound", check.bound.into()),
         ])
     };
@@ -107,4 +107,20 @@ pub fn verification(verification: &Verification) -> JsValue {
         ("hashes", verification.hashes.into()),
         ("report", verification.to_string().into()),
     ]))
+}
+
+pub fn comparison(comparison: &Comparison) -> JsValue {
+    to_js(&object(vec![
+        ("tokens", comparison.tokens.into()),
+        ("layerErrors", comparison.layer_errors.iter().copied().map(finite).collect()),
+        ("logitError", finite(comparison.logit_error)),
+        ("klDivergence", finite(comparison.kl_divergence)),
+        ("maxKlDivergence", finite(comparison.max_kl_divergence)),
+        ("topTokenAgreement", comparison.top_token_agreement.into()),
+    ]))
+}
+
+/// JSON would make an infinite error null, which JavaScript finds smaller than any bound.
+fn finite(error: f32) -> Value {
+    error.min(f32::MAX).into()
 }

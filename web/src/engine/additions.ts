@@ -1,8 +1,9 @@
-// Loads adapters and a draft model into a model's instance. A failure or an abort leaves the model as it was.
+// Loads adapters, and a second model to draft or to compare, into a model's instance. A failure or an abort leaves the
+// model as it was.
 
 import { aborted } from "../errors.js";
 import type { Call } from "../peer.js";
-import type { AdditionApi, DraftRequest, Progress } from "../protocol.js";
+import type { AdditionApi, CompareApi, DraftRequest, Progress, Request } from "../protocol.js";
 import type { Kind, Outcome, Source } from "../sources/source.js";
 import type { Target } from "./devices.js";
 import { openSource, show } from "./files.js";
@@ -10,10 +11,10 @@ import { downloadReport, Loading, type Ready, type Surroundings } from "./loadin
 import { rehearse } from "./rehearsal.js";
 import { memory, reporter, type Use } from "./use.js";
 
-export function additionApi(use: Use, surroundings: Surroundings): AdditionApi {
+export function additionApi(use: Use, surroundings: Surroundings): AdditionApi & CompareApi {
   /** Those of the draft model, if it still reads them. */
   let draftFiles: Source | undefined;
-  let draftThreads: Promise<void> | undefined;
+  let secondThreads: Promise<void> | undefined;
 
   /** Closes the source after the work, unless it has become the draft model's. */
   const withSource = <T>(
@@ -35,6 +36,22 @@ export function additionApi(use: Use, surroundings: Surroundings): AdditionApi {
         if (source !== draftFiles) await source?.close();
       }
     });
+
+  async function loadSecond(
+    request: Request,
+    source: Source,
+    main: Ready,
+    closed: AbortSignal,
+    { emit }: Call<Progress>,
+  ) {
+    const { instance, device } = main.target;
+    const loading = new Loading(request, closed, reporter(emit));
+    const first = await rehearse(request, leftOver(main), source, closed);
+    // A thread serves one model for as long as that lives.
+    await (secondThreads ??= instance.lend((device.threads ?? 1) - 1, request.assets.worker));
+    const { model, facts } = await loading.finish(first);
+    return { model, facts, run: first.run, readsOn: loading.readsOn };
+  }
 
   async function replaceDraftFiles(files?: Source): Promise<void> {
     const older = draftFiles;
@@ -66,22 +83,23 @@ export function additionApi(use: Use, surroundings: Surroundings): AdditionApi {
 
     loadDraft: (own, call) =>
       withSource("model", own, call, async (source, main, closed) => {
-        const { instance, device } = main.target;
         const request = { ...main.request, context: undefined, preset: undefined, keepFiles: false, ...own };
-        const loading = new Loading(request, closed, reporter(call.emit));
-        const first = await rehearse(request, leftOver(main), source, closed);
-        // A thread serves one model for as long as that lives.
-        await (draftThreads ??= instance.lend((device.threads ?? 1) - 1, request.assets.worker));
-        const { model, facts } = await loading.finish(first);
-        await first.run(() => (closed.aborted ? model.free() : main.model.setDraft(model)));
+        const { model, facts, run, readsOn } = await loadSecond(request, source, main, closed, call);
+        await run(() => (closed.aborted ? model.free() : main.model.setDraft(model)));
         closed.throwIfAborted();
-        await replaceDraftFiles(loading.readsOn ? source : undefined);
+        await replaceDraftFiles(readsOn ? source : undefined);
         return { info: facts.info, plan: facts.plan, storage: facts.storage, warnings: facts.warnings };
       }),
     unloadDraft: () =>
       use((model) => {
         model.setDraft();
         return replaceDraftFiles();
+      }),
+
+    compare: ({ request, json }, call) =>
+      withSource("model", request, call, async (source, main, closed) => {
+        const { model, run } = await loadSecond(request, source, main, closed, call);
+        return run(() => main.model.compare(model, json));
       }),
   };
 }

@@ -1,14 +1,26 @@
 // What the wasm module of `crates/web` exports. Its calls throw a `Failure`.
 
 import type { Failure } from "../errors.js";
-import type { PresetValue, Verification } from "../inspecting.js";
-import type { MemoryPlan, MemoryReport, MemorySample } from "../memory.js";
-import type { ChatCompletion, ChatCompletionChunk } from "../openai.js";
 import type { Rgba } from "../pictures/decode.js";
 import type { Input } from "../pictures/gather.js";
 import type { Reading, Token } from "../protocol.js";
 import type { Quantized, Reader } from "../sources/source.js";
-import type { AdapterInfo, Embedding, ModelInfo, Quantization, Relevance, Result } from "../types.js";
+import type {
+  AdapterInfo,
+  ChatCompletion,
+  ChatCompletionChunk,
+  Comparison,
+  Embedding,
+  MemoryPlan,
+  MemoryReport,
+  MemorySample,
+  ModelInfo,
+  PresetValue,
+  Quantization,
+  Relevance,
+  Result,
+  Verification,
+} from "../types/index.js";
 
 export interface Files {
   gguf?: Reader;
@@ -31,13 +43,13 @@ export interface Loader {
     json: string | undefined,
     read: (location: string) => Promise<Uint8Array | string | undefined>,
   ): Promise<PresetValue[]>;
-  cacheType(type: string): void;
+  kvType(type: string): void;
   keepFiles(): void;
   useGpu(gpu: Gpu): void;
   budget(bytes: number): void;
   prefixCache(bytes: number): void;
   deterministic(): void;
-  pictureTokens(most: number): void;
+  imageTokens(most: number): void;
   quantize(type: Quantization): void;
   rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;
@@ -60,6 +72,11 @@ export interface Model {
   encode(json: string): Uint32Array;
   decode(json: string): string;
   tokenize(input: Input<Rgba>): Uint32Array;
+  tokenized(input: Input<Rgba>): { text: string; tokenIds: number[] };
+  score(json: string, aborted: Aborted): Promise<Float32Array>;
+  /** Takes the other model over. */
+  compare(other: Model, json: string): Promise<Comparison>;
+  clearCache(): void;
   logits(input: Input<Rgba>, aborted: Aborted): Promise<Float32Array>;
   embed(json: string, aborted: Aborted): Promise<Embedding[]>;
   rerank(json: string, aborted: Aborted): Promise<Relevance[]>;
@@ -128,7 +145,7 @@ export interface GuideMaker {
 export type Vocabulary = [bytes: Uint8Array, lengths: Uint32Array];
 
 /** Each module's bindings make one instance of it. */
-export interface Starter {
+interface Starter {
   (options: { module_or_path: WebAssembly.Module; memory?: WebAssembly.Memory }): Promise<{
     memory: WebAssembly.Memory;
   }>;
@@ -147,7 +164,7 @@ export interface Bindings extends Starter {
   isAdapter(files: Files): Promise<boolean>;
   Sha256: new () => { update(bytes: Uint8Array): void; digest(): string };
   /** In the `main` variant. */
-  Gpu: { open(discrete: boolean, integerDots: boolean): Promise<Gpu> };
+  Gpu: { open(discrete: boolean, integerDots: boolean, baseline: boolean): Promise<Gpu> };
   /** In the `threads` variant. It ends only by a trap, which `abandonThread` then reports. */
   lendThread(): void;
   abandonThread(): void;

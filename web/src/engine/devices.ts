@@ -3,7 +3,7 @@
 import { BlueshiftError, messageOf } from "../errors.js";
 import { node } from "../platform.js";
 import type { Setup } from "../protocol.js";
-import type { DeviceInfo } from "../types.js";
+import type { DeviceInfo } from "../types/index.js";
 import type { Gpu } from "./bindings.js";
 import { Instance } from "./instance.js";
 
@@ -26,7 +26,7 @@ export interface Host {
   inWorker: boolean;
 }
 
-export async function startGpu({ device: wanted, assets }: Setup, host: Host): Promise<Target> {
+export async function startGpu({ device: wanted, gpuBaseline, assets }: Setup, host: Host): Promise<Target> {
   const api = host.gpu ?? (globalThis as { navigator?: Partial<Navigator> }).navigator?.gpu;
   if (!api) throw new BlueshiftError("no-gpu", whyNoWebGpu());
   const adapter = await api.requestAdapter({ powerPreference: "high-performance" }).catch(() => null);
@@ -39,7 +39,8 @@ export async function startGpu({ device: wanted, assets }: Setup, host: Host): P
   const instance = await Instance.start("main", assets);
   // A browser does not tell a card from an integrated GPU, but NVIDIA's are cards. Apple's have no integer dot product.
   const integerDots = vendor !== "apple" && Boolean(api.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product"));
-  const open = (): Promise<Gpu> => instance.bindings.Gpu.open(vendor === "nvidia", integerDots);
+  const open = (): Promise<Gpu> =>
+    instance.bindings.Gpu.open(vendor === "nvidia", integerDots && !gpuBaseline, gpuBaseline);
   const gpu = await instance
     .run(() => (host.gpu || node() ? withNavigator(api, adapter, open) : open()))
     .catch((error: unknown) => Promise.reject(new BlueshiftError("no-gpu", messageOf(error))));
@@ -52,7 +53,7 @@ export async function startGpu({ device: wanted, assets }: Setup, host: Host): P
     kind: "gpu",
     name: description || [vendor, architecture].join(" ").trim() || "GPU",
     reason: wanted === "gpu" ? "The GPU was asked for." : "WebGPU offers a GPU.",
-    features: [...adapter.features].sort(),
+    features: gpuBaseline ? [] : [...adapter.features].sort(),
     maxBufferBytes: Math.min(device.limits.maxBufferSize, device.limits.maxStorageBufferBindingSize),
   };
   return { instance, device: info, gpu, memoryBytes: mainMemory() };

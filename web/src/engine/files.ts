@@ -7,7 +7,7 @@ import { openGiven } from "../sources/given.js";
 import { MMPROJ, withMmproj } from "../sources/mmproj.js";
 import { openPath } from "../sources/path.js";
 import { openRemote } from "../sources/remote.js";
-import { GGUF, type Kind, type Reader, type RemoteOptions, type Source } from "../sources/source.js";
+import { GGUF, type Kind, nameWithin, type Reader, type RemoteOptions, type Source } from "../sources/source.js";
 import type { Files } from "./bindings.js";
 import type { Instance } from "./instance.js";
 
@@ -60,13 +60,13 @@ export async function show(source: Source, instance: Instance, closed: AbortSign
   let cause: BlueshiftError | undefined;
   const ask = <T>(work: () => Promise<T>): Promise<T> =>
     unless(closed, work).catch((error: unknown) => Promise.reject((cause = withCode(error, "io"))));
-  const folder = (path: string): Files => ({
+  const folder = (path: string, sibling?: string): Files => ({
     async open(name) {
-      const file = await ask(() => source.open(path + name));
+      const file = await ask(() => source.open(path + nameWithin(name, sibling)));
       return file && { size: file.size, read: (offset, length) => ask(() => file.read(offset, length)) };
     },
-    discard: (name) => ask(() => source.discard(path + name)),
-    sibling: (name) => folder(`../${name}/`),
+    discard: (name) => ask(() => source.discard(path + nameWithin(name, sibling))),
+    sibling: (name) => folder("", name),
   });
   const takeCause = () => {
     const taken = cause;
@@ -80,6 +80,6 @@ export async function show(source: Source, instance: Instance, closed: AbortSign
 
   const files = folder("");
   if (source.format === "gguf") files.gguf = await files.open(GGUF);
-  if (source.hasMmproj) files.mmproj = { ...folder(MMPROJ), gguf: await files.open(MMPROJ + GGUF) };
+  if (source.hasMmproj) files.mmproj = { ...folder(MMPROJ), gguf: await folder(MMPROJ).open(GGUF) };
   return { files, run, takeCause };
 }

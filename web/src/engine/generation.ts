@@ -1,12 +1,11 @@
 // Runs replies. Whoever waits for a step runs it, for all calls. One on the CPU lets messages in between its ops.
 
-import type { ChatCompletionChunk } from "../openai.js";
 import type { Call } from "../peer.js";
 import type { Rgba } from "../pictures/decode.js";
 import type { Input } from "../pictures/gather.js";
 import type { Progress, Token } from "../protocol.js";
 import { aborted as abortError } from "../errors.js";
-import type { Result } from "../types.js";
+import type { ChatCompletionChunk, Result } from "../types/index.js";
 import type { Aborted, Completion, Report, Snapshot } from "./bindings.js";
 import type { Instance } from "./instance.js";
 import type { Ready } from "./loading.js";
@@ -14,8 +13,8 @@ import { reporter } from "./use.js";
 
 /** Of a reply that was aborted before it could start. */
 const NOTHING: Result = {
-  ...{ text: "", reasoning: "", toolCalls: [], tokens: [], finishReason: "aborted", seed: 0 },
-  ...{ probes: [], profile: null, warnings: [] },
+  ...{ text: "", reasoning: "", toolCalls: [], tokens: [], logprobs: [], finishReason: "aborted" },
+  ...{ stop: null, seed: 0, probes: [], profile: null, warnings: [] },
   usage: {
     ...{ promptTokens: 0, cachedTokens: 0, completionTokens: 0, reasoningTokens: 0 },
     ...{ draftedTokens: 0, acceptedTokens: 0, totalTokens: 0 },

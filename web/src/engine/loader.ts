@@ -1,7 +1,7 @@
 // Makes the wasm module's loader, with the caller's settings and preset.
 
 import { messageOf } from "../errors.js";
-import type { PresetValue } from "../inspecting.js";
+import type { PresetValue } from "../types/index.js";
 import { node } from "../platform.js";
 import type { Setup } from "../protocol.js";
 import type { Files, Loader } from "./bindings.js";
@@ -19,14 +19,14 @@ export interface Configured {
 
 export async function configure(setup: Setup, target: Target, files: Files): Promise<Configured> {
   const { instance, device, gpu, memoryBytes } = target;
-  const { context, cacheType, memory, prefixCache, deterministic, preset: given } = setup;
+  const { context, kvType, memory, prefixCache, deterministic, preset: given } = setup;
   const loader = new instance.bindings.Loader(files, device.threads ?? 1, context, memoryBytes);
   const read = (location: string) => readPreset(location, given?.base).catch(messageOf);
   const preset = given ? await instance.run(() => loader.preset(given.name, given.json, read)) : [];
   const keepsFiles = setup.keepFiles || preset.some(({ key }) => key === "runtime.shared.debug.probes");
-  loader.pictureTokens(setup.pictureTokens);
+  loader.imageTokens(setup.imageTokens);
   if (gpu) loader.useGpu(gpu);
-  if (cacheType) loader.cacheType(cacheType);
+  if (kvType) loader.kvType(kvType);
   if (memory) loader.budget(memory);
   if (prefixCache !== undefined) loader.prefixCache(prefixCache);
   if (deterministic) loader.deterministic();

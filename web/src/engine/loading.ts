@@ -2,12 +2,11 @@
 
 import { unless } from "../abort.js";
 import { BlueshiftError, withCode, type ErrorCode } from "../errors.js";
-import type { Verification } from "../inspecting.js";
 import { nextTask } from "../platform.js";
-import type { Loaded, Request, Setup } from "../protocol.js";
+import type { EngineApi, Loaded, Request, Setup } from "../protocol.js";
 import type { Report as DownloadReport } from "../sources/download.js";
 import type { Outcome, Quantized, Source } from "../sources/source.js";
-import type { Inspection, OnProgress, Phase } from "../types.js";
+import type { Inspection, OnProgress, Phase, Verification } from "../types/index.js";
 import type { Files, Model, Report } from "./bindings.js";
 import { startCpu, startGpu, type Host, type Target } from "./devices.js";
 import { openModel, type Access } from "./files.js";
@@ -53,6 +52,17 @@ export async function inspect(request: Request, surroundings: Surroundings): Pro
 export function load(request: Request, surroundings: Surroundings, report: OnProgress): Promise<Ready> {
   const loading = new Loading(request, surroundings.closed, report);
   return onBestDevice(request, surroundings, (rehearsal) => loading.finish(rehearsal), loading);
+}
+
+export function pull(request: Request, surroundings: Surroundings, report: OnProgress): ReturnType<EngineApi["pull"]> {
+  const loading = new Loading(request, surroundings.closed, report);
+  const work = async (first: Rehearsal) => {
+    await loading.fetch(first);
+    const { storage, warning } = loading.outcome ?? {};
+    // What is only in memory goes with this engine.
+    return { storage: storage === "memory" ? undefined : storage, warnings: warning ? [warning] : [] };
+  };
+  return onBestDevice(request, surroundings, work, loading);
 }
 
 /** A GPU that fails is the answer here, and only one that is absent is passed over. */

@@ -1,10 +1,9 @@
 // Has the wasm module read a model's headers and try the device.
 
 import type { Failure } from "../errors.js";
-import type { MemoryPlan } from "../memory.js";
 import type { Request } from "../protocol.js";
 import type { Source } from "../sources/source.js";
-import type { ModelInfo } from "../types.js";
+import type { MemoryPlan, ModelInfo } from "../types/index.js";
 import type { Target } from "./devices.js";
 import { show, type Shown } from "./files.js";
 import { configure, type Configured } from "./loader.js";

@@ -1,4 +1,4 @@
-// Answers the calls of one caller: one `inspect` or `verify`, or one `load` and all that is then asked of the model.
+// Answers the calls of one caller: one `inspect`, `pull` or `verify`, or one `load` and all that is then asked of it.
 
 import { heeding } from "../abort.js";
 import { aborted, BlueshiftError } from "../errors.js";
@@ -10,7 +10,7 @@ import { additionApi } from "./additions.js";
 import type { Aborted, Model } from "./bindings.js";
 import { complete, generate } from "./generation.js";
 import { handleApi, Handles } from "./handles.js";
-import { inspect, load, selfCheck, verify, type Ready, type Surroundings } from "./loading.js";
+import { inspect, load, pull, selfCheck, verify, type Ready, type Surroundings } from "./loading.js";
 import { withPixels } from "./pictures.js";
 import { memory, reporter, type Use } from "./use.js";
 
@@ -41,6 +41,7 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
     ...handleApi(use, handles),
     ...additionApi(use, surroundings),
     inspect: (request) => (opening = inspect(request, surroundings)),
+    pull: (request, { emit }) => (opening = pull(request, surroundings, reporter(emit))),
     verify: (request, { emit }) => (opening = verify(request, surroundings, reporter(emit))),
     selfCheck: (setup) => (opening = selfCheck(setup, surroundings)),
     async load(request, { emit }) {
@@ -65,10 +66,17 @@ export function createSession(host: Omit<Surroundings, "closed" | "closeLater">)
         if (signal.aborted) throw aborted();
         return { ids, logits, memory: memory(ready, ids.length) };
       }),
+    score: (json, { signal }) => forTexts(signal, (model, aborted) => model.score(json, aborted)),
     embed: (json, { signal }) => forTexts(signal, (model, aborted) => model.embed(json, aborted)),
     rerank: (json, { signal }) => forTexts(signal, (model, aborted) => model.rerank(json, aborted)),
     keepExperts: (json) => use((model, ready) => model.keepExperts(json).then(() => memory(ready))),
-    tokenize: (input) => useWith(input, (input, { model }) => model.tokenize(input)),
+    clearCache: () =>
+      use((model, ready) => {
+        model.clearCache();
+        return memory(ready);
+      }),
+    tokenize: (input) => useWith(input, (input, { model }) => model.tokenized(input)),
+    countTokens: (input) => useWith(input, (input, { model }) => model.tokenize(input).length),
     encode: (json) => use((model) => model.encode(json)),
     decode: (json) => use((model) => model.decode(json)),
     async close() {

@@ -1,7 +1,7 @@
 // What the parts of a session share.
 
 import type { Progress } from "../protocol.js";
-import type { OnProgress, Stats } from "../types.js";
+import type { OnProgress, Stats } from "../types/index.js";
 import type { Model } from "./bindings.js";
 import type { Ready } from "./loading.js";
 

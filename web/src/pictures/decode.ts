@@ -1,7 +1,7 @@
 // From pictures as callers give them to upright pixels, by the browser's own decoders.
 
 import { BlueshiftError, messageOf } from "../errors.js";
-import type { Picture } from "../types.js";
+import type { Picture } from "../types/index.js";
 import { refusal, type Given } from "./gather.js";
 import { readHeader } from "./header.js";
 

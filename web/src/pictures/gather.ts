@@ -2,7 +2,7 @@
 
 import { BlueshiftError } from "../errors.js";
 import { toJson } from "../json.js";
-import type { Message, Picture, Prompt, PromptOptions } from "../types.js";
+import type { Message, Picture, Prompt, PromptOptions } from "../types/index.js";
 
 /** A picture as it can be sent to a worker, with what the caller knows it as. */
 export interface Given {

@@ -1,6 +1,6 @@
 // What a picture's file says of itself, which is known before any memory is spent on its pixels.
 
-export interface Header {
+interface Header {
   width: number;
   height: number;
   /** Of WebP, whose orientation browsers differ on: where its chunk `EXIF` starts, and the value from 1 to 8. */

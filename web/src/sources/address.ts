@@ -1,7 +1,7 @@
 // The syntax of a remote model's address: a Hub id, `owner/name[@revision][:tag]`, or a URL.
 
 import { BlueshiftError } from "../errors.js";
-import type { Quantization } from "../types.js";
+import type { Quantization } from "../types/index.js";
 import { PEFT_FILE } from "./adapter.js";
 
 export const HUB = "https://huggingface.co";

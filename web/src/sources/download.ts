@@ -2,7 +2,7 @@
 
 import { BlueshiftError } from "../errors.js";
 import { type Manifest, PIECE_BYTES, type Shelf, type StoredFile } from "../storage/shelf.js";
-import type { ProgressDetail } from "../types.js";
+import type { ProgressDetail } from "../types/index.js";
 import type { RemoteFile } from "./remote-file.js";
 
 const REPORT_EVERY_MS = 100;

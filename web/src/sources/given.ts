@@ -1,7 +1,7 @@
 // Files that the caller already has: blobs, picked files and range readers.
 
 import { BlueshiftError, messageOf } from "../errors.js";
-import type { ModelSource, RangeReader } from "../types.js";
+import type { ModelSource, RangeReader } from "../types/index.js";
 import { isNamedManifest, PEFT_SETTINGS } from "./adapter.js";
 import { isNamedGguf } from "./address.js";
 import { isNamedMmproj } from "./mmproj.js";
@@ -9,7 +9,7 @@ import { endingOf, ggufPath, isLaterPart } from "./parts.js";
 import { isNamedShard, RDRR_MANIFEST } from "./rdrr.js";
 import { GGUF, type Reader, type Source } from "./source.js";
 
-export interface Gathered {
+interface Gathered {
   name: string;
   format: Source["format"];
   files: Map<string, Blob | RangeReader>;

@@ -31,8 +31,14 @@ export async function openPath(path: string, kind: Kind = "model"): Promise<Sour
     }
   }
 
-  if ((await fs.stat(path).catch(() => undefined))?.isDirectory()) {
-    return { ...localSource(path, "folder", (name) => open(paths.join(path, name))), close };
+  const isFolder = async (path: string) => (await fs.stat(path).catch(() => undefined))?.isDirectory();
+  if (await isFolder(path)) {
+    // If the folder is a link, its sibling lies beside what that leads to, or else beside the link.
+    const openWithin = async (name: string) => {
+      const [sibling, real] = [/^\.\.\/[^/]+/.exec(name)?.[0], await fs.realpath(path).catch(() => path)];
+      return open(paths.join(sibling && (await isFolder(paths.join(real, sibling))) ? real : path, name));
+    };
+    return { ...localSource(path, "folder", openWithin), close };
   }
   const file = await open(path);
   if (!file) throw new BlueshiftError("not-found", `${path} does not exist; give a folder, a GGUF file or a Hub id`);

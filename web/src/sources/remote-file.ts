@@ -14,7 +14,7 @@ export interface Origin extends Pick<Manifest, "format" | "hub"> {
   find(name: string): Promise<RemoteFile | undefined>;
 }
 
-export interface Description extends StoredFile {
+interface Description extends StoredFile {
   url: string;
   /** Its name on the server. */
   path: string;

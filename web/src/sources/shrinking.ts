@@ -4,7 +4,7 @@ import { BlueshiftError, messageOf } from "../errors.js";
 import { lock } from "../storage/locks.js";
 import { folderOf, type Manifest, PIECE_BYTES, type Shelf } from "../storage/shelf.js";
 import { whyNotStored } from "../storage/store.js";
-import type { Quantization } from "../types.js";
+import type { Quantization } from "../types/index.js";
 import type { Report } from "./download.js";
 import { keyOf } from "./remote-file.js";
 import { GGUF, type Outcome, type Quantized, type Quantizer, type RemoteOptions, type Source } from "./source.js";
@@ -22,7 +22,7 @@ export interface Original extends Source {
   vacate?(report: Report): Promise<boolean>;
 }
 
-export interface Destination {
+interface Destination {
   id: string;
   type: Quantization;
   shelf: Shelf;

@@ -1,6 +1,7 @@
 // What the engine needs of a model's files, wherever they are.
 
-import type { ProgressDetail, Quantization, StorageKind } from "../types.js";
+import { BlueshiftError } from "../errors.js";
+import type { ProgressDetail, Quantization, StorageKind } from "../types/index.js";
 
 /** An adapter comes from the same places as a model, and has other files. */
 export type Kind = "model" | "adapter";
@@ -16,6 +17,18 @@ export interface Reader {
  * opened by the ending of its name, such as `-00002-of-00003.gguf`.
  */
 export const GGUF = "model.gguf";
+
+/**
+ * What a source knows a file as, of the model's folder or of a `sibling` beside that. Names come from the model's own
+ * files, so one is refused if it could leave its folder, on any system or in a URL.
+ */
+export function nameWithin(name: string, sibling?: string): string {
+  const isPlain = (part: string) => !/^[. ]*$|[/\\:\p{Cc}]/u.test(part);
+  const [parts, place] = [name.split("/"), sibling === undefined ? name : `../${sibling}/${name}`];
+  if (parts.every(isPlain) && (sibling === undefined || isPlain(sibling))) return place;
+  const problem = `the file name ${JSON.stringify(place.slice(0, 200))} leaves the model's folder`;
+  throw new BlueshiftError("invalid-model", `${problem}; do not trust this model`);
+}
 
 /** A GGUF file whose bytes are computed when they are read. */
 export interface Quantized extends Reader {

@@ -7,7 +7,7 @@
 // the files that did not change, and two writers that have no lock still write the same bytes.
 
 import { BlueshiftError } from "../errors.js";
-import type { Quantization, StorageKind, StoredSnapshot } from "../types.js";
+import type { Quantization, StorageKind, StoredSnapshot } from "../types/index.js";
 import type { Store } from "./store.js";
 
 export const PIECE_BYTES = 4 * 2 ** 20;

@@ -4,7 +4,7 @@ import { BlueshiftError, messageOf } from "../errors.js";
 import { checkName, oneOf, refuseOthers } from "../options.js";
 import { node } from "../platform.js";
 import { pathOfUrl } from "../sources/locate.js";
-import type { Snapshot, StoredSnapshot } from "../types.js";
+import type { Snapshot, StoredSnapshot } from "../types/index.js";
 import { lock } from "./locks.js";
 import { folderOf, type Manifest, PIECE_BYTES, type Shelf, StoreShelf } from "./shelf.js";
 import { type Store, whyNotStored } from "./store.js";
@@ -20,8 +20,8 @@ export async function listSnapshots(): Promise<StoredSnapshot[]> {
   return found.sort((a, b) => a.name.localeCompare(b.name));
 }
 
-/** Deletes a snapshot from every storage, and says whether it was in any. It never deletes a file that a path names. */
-export async function deleteSnapshot(name: string): Promise<boolean> {
+/** Removes a snapshot from every storage, and says whether it was in any. It never removes a file that a path names. */
+export async function removeSnapshot(name: string): Promise<boolean> {
   return alone(checkName(name), removeEverywhere);
 }
 

@@ -1,7 +1,7 @@
 // What a storage back end offers: folders of entries of a few megabytes.
 
 import { messageOf } from "../errors.js";
-import type { StorageKind } from "../types.js";
+import type { StorageKind } from "../types/index.js";
 
 /** The name of the top directory, or of the database. A layout that this code cannot read takes another name. */
 export const ROOT = "blueshift-v1";

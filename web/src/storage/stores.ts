@@ -1,7 +1,7 @@
 // Finds the stores that outlast a page or a process, and works on all of them.
 
 import { BlueshiftError, withCode } from "../errors.js";
-import type { StorageKind } from "../types.js";
+import type { StorageKind } from "../types/index.js";
 import { openDisk } from "./disk.js";
 import { openIndexedDb } from "./indexeddb.js";
 import { openOpfs } from "./opfs.js";

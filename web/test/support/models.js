@@ -27,6 +27,12 @@ export const TINY = [
   "gpt2",
 ].flatMap((name) => [name, `${name}.gguf`]);
 
+/** Each of those once, as a folder and as a GGUF file in turn. */
+export const EACH_TINY = TINY.filter((_, index) => index % 4 === 1 || index % 4 === 2);
+
+/** Whether to run the slow repeats too. */
+export const IS_FULL = process.env.BLUESHIFT_TEST_FULL === "1";
+
 /** A folder that has each tiny model as `NAME/` and as `NAME.gguf`, some as `NAME-rdrr/`, and their `adapters/`. */
 export function tinyModels() {
   const folder = join(TARGET, "cases");
@@ -102,6 +108,11 @@ export function relativeError(actual, reference) {
   assert.equal(actual.length, reference.length);
   const norm = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
   return norm(reference.map((value, index) => actual[index] - value)) / norm(reference);
+}
+
+export function logSoftmax(logits) {
+  const mass = logits.reduce((sum, logit) => sum + Math.exp(logit), 0);
+  return Array.from(logits, (logit) => logit - Math.log(mass));
 }
 
 /** What `assertAgrees` wants of a loaded model. */

@@ -23,7 +23,7 @@ export type Tag =
   | "tr"
   | "ul";
 
-export type Attributes = Partial<Record<"class" | "href" | "title" | "start", string>>;
+type Attributes = Partial<Record<"class" | "href" | "title" | "start", string>>;
 export type Tree = string | { tag: Tag; attributes: Attributes; children: Tree[] };
 
 /** The blocks of a text that may still grow. */

@@ -46,5 +46,5 @@ export const load = async () => ({
 export const inspect = async () => ({});
 export const listModels = async () => [];
 export const storageUsage = async () => ({ modelBytes: 0 });
-export const deleteModel = async () => {};
+export const removeModel = async () => {};
 export const verify = async () => ({});

@@ -103,6 +103,20 @@ export interface Verification {
   report: string;
 }
 
+/** What a model makes of a text, beside a reference. Each figure is over all tokens of the text. */
+export interface Comparison {
+  /** The length of the text. */
+  tokens: number;
+  /** The mean relative L2 error of each layer's result, and of the logits. */
+  layerErrors: number[];
+  logitError: number;
+  /** The mean and the largest Kullback-Leibler divergence of the next token from the reference's, in nats. */
+  klDivergence: number;
+  maxKlDivergence: number;
+  /** The share of tokens after which both find the same one likeliest. */
+  topTokenAgreement: number;
+}
+
 /** One value that a preset ends up with. */
 export interface PresetValue {
   /** Such as `runtime.inference.sampling.topK`. */

@@ -1,6 +1,7 @@
 // The public types of `model.chat.completions`, which has the shapes of OpenAI's API.
 
-import type { GenerateOptions, Message } from "./types.js";
+import type { Message } from "./prompts.js";
+import type { GenerateOptions } from "./replies.js";
 
 export interface ChatCompletions {
   /** Whatever can be refused is refused before the stream is given. Leaving its loop, or an abort, ends it. */
