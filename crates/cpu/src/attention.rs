@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use blueshift_graph::{CacheType, PAGE_TOKENS, Pairing, Rope, Step};
+use blueshift_graph::{CacheType, PAGE_TOKENS, Rope, Step};
 
 use crate::{
     cached::{self, Order},
@@ -15,7 +15,7 @@ use crate::{
 
 /// A rotary embedding's angles for the rows of a step, worked out once for all layers.
 pub struct Turns {
-    pairing: Pairing,
+    is_adjacent: bool,
     pairs: usize,
     /// `[rows, pairs]`.
     angles: Vec<[f32; 2]>,
@@ -23,7 +23,7 @@ pub struct Turns {
 
 impl Turns {
     pub fn new(rope: &Rope) -> Self {
-        Self { pairing: rope.pairing, pairs: rope.width() / 2, angles: Vec::new() }
+        Self { is_adjacent: rope.pairing.is_adjacent(), pairs: rope.width() / 2, angles: Vec::new() }
     }
 
     pub fn update(&mut self, rope: &Rope, step: &Step) {
@@ -40,7 +40,7 @@ impl Turns {
         let angles = &self.angles[row * pairs..][..pairs];
         let turn =
             |a: &mut f32, b: &mut f32, &[cos, sin]: &[f32; 2]| (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
-        if self.pairing == Pairing::Adjacent {
+        if self.is_adjacent {
             head.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| turn(a, b, angle));
         } else {
             let (first, second) = head.split_at_mut(pairs);
@@ -125,9 +125,9 @@ struct Target {
     bytes: *mut u8,
 }
 
-// SAFETY: `bytes` points into `page`, which is owned, and only `Writer::write` uses it.
+// SAFETY: `bytes` points into `page`, which is owned.
 unsafe impl Send for Target {}
-// SAFETY: as above.
+// SAFETY: only the tasks of `Writer::write` go through `bytes`, each to a part of its own.
 unsafe impl Sync for Target {}
 
 impl Writer {
@@ -147,6 +147,8 @@ impl Writer {
     pub fn write(&mut self, pool: &mut Pool, pages: &mut Pages, entries: &Entries) {
         let (layout, step) = (entries.layout, entries.step);
         let (cache_type, kind) = (pages.cache_type, &mut pages.kinds[layout.cache.kind]);
+        // A write that panicked has left its own, which may be pages of another size.
+        self.targets.clear();
         for (sequence, rows) in &self.runs {
             let table = &step.sequences[*sequence].pages[layout.cache.kind];
             let number = table.page(step.rows[rows.start].index as usize) as usize;
@@ -160,7 +162,8 @@ impl Writer {
         pool.run_with(&mut self.scratch, self.runs.len() * kv_heads, |task, scratch| {
             let (run, head) = (task / kv_heads, task % kv_heads);
             let (start, len) = (layout.head_start(head), 2 * layout.half_bytes);
-            // SAFETY: the page holds every head of the layout, and this task alone has this head of this page.
+            // SAFETY: a page that is not empty holds every head of its kind's layouts. Each run has a page of its own,
+            // since a second would have found it taken, and this task alone has this head of it.
             let bytes = unsafe { std::slice::from_raw_parts_mut(self.targets[run].bytes.add(start), len) };
             entries.store(cache_type, self.runs[run].1.clone(), head, bytes, scratch);
         });

@@ -9,8 +9,9 @@ use blueshift_graph::{
 use crate::{
     adapters::Adapters,
     attention::{Entries, Heads, Layer, Turns, Writer},
-    kernels::{Kernels, Operands, interrupted},
-    memory::{Buffer, Disjoint, Matrix, add_scaled, add_to, multiply_by, sum},
+    elements::{add_scaled, add_to, multiply_by, sum},
+    kernels::{Kernels, Operands},
+    memory::{Buffer, Disjoint, Matrix},
     pool::Pool,
     program::{Op, Program, locate},
     recurrent::Recurrence,
@@ -78,9 +79,7 @@ impl Executor {
                 self.buffers[buffer] = out;
                 self.note(step, index);
             }
-            if interrupted(step) {
-                return Err(BackendError::Interrupted);
-            }
+            step.heed()?;
         }
         Ok(())
     }

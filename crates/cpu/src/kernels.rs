@@ -1,7 +1,5 @@
 //! What the executor leaves to a set of kernels: all arithmetic that is worth doing in more than one way.
 
-use std::sync::atomic::Ordering;
-
 use blueshift_graph::{self as graph, BackendError, Function, Step};
 
 use crate::{
@@ -13,7 +11,7 @@ use crate::{
     recurrent::Update,
 };
 
-/// The results are row-major and packed. No method is called with zero rows. Once a step is [`interrupted`], they may be
+/// The results are row-major and packed. No method is called with zero rows. Once a step is interrupted, they may be
 /// left unfinished.
 pub trait Kernels: Send + Sync {
     /// Makes room for a step of `rows` rows, so that nothing can fail once the step has begun.
@@ -46,10 +44,6 @@ pub trait Kernels: Send + Sync {
 
     /// [`Update::apply`], with the widest vectors that there are.
     fn remember(&self, update: Update, state: &mut [f32], out: &mut [f32]);
-}
-
-pub fn interrupted(step: &Step) -> bool {
-    step.interrupt.load(Ordering::Relaxed)
 }
 
 /// A product with what it reads. A *token* is one pick of one row, and without a bank simply a row.

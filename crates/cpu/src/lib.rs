@@ -7,6 +7,7 @@
 mod adapters;
 mod attention;
 mod cached;
+mod elements;
 mod executor;
 mod fast;
 mod isa;
@@ -217,9 +218,7 @@ impl Part for Cpu {
     ) -> Pending<'a, Result<(), BackendError>> {
         Box::pin(async move {
             if self.filled.insert((node, seat)) {
-                let held = self.meter.read().kinds[Held::Experts as usize].current;
-                self.meter
-                    .set(Held::Experts, expert.iter().fold(held, |sum, segment| sum + segment.tensor.data.size()));
+                self.meter.exchange(Held::Experts, 0, expert.iter().map(|segment| segment.tensor.data.size()).sum());
             }
             self.executor.program.fill(node, seat, expert).await
         })

@@ -1,12 +1,12 @@
 //! The choice of a row's experts.
 
-use blueshift_graph::{Groups, Routing, Scoring};
+use blueshift_graph::{Groups, Routing};
 
 use crate::oracle::sigmoid;
 
 /// Writes the numbers of the picked experts, and then their weights.
 pub fn route(routing: &Routing, bias: Option<&[f32]>, logits: &[f32], out: &mut [f32]) {
-    let scores: Vec<f32> = if routing.scoring == Scoring::Softmax {
+    let scores: Vec<f32> = if routing.scoring.is_softmax() {
         let max = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let total: f32 = logits.iter().map(|logit| (logit - max).exp()).sum();
         logits.iter().map(|logit| (logit - max).exp() / total).collect()

@@ -2,7 +2,7 @@
 
 use blueshift_formats::Pending;
 
-use crate::{Adapter, Graph, PAGE_TOKENS, Step, Watch};
+use crate::{Adapter, Step, Watch};
 
 /// A graph compiled for one device, with its weights, pages, slots and cells.
 pub trait Backend: MaybeSend {
@@ -70,19 +70,19 @@ pub struct Ticket(pub u64);
 /// A piece of state. Its values have one order on all back ends, which snapshots store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// For each of the [`Graph::caches`] of that kind, keys and then values, each `[PAGE_TOKENS, kv_heads, head_dim]`.
-    /// Tokens that were never written hold anything at all.
+    /// For each of the [`Graph::caches`](crate::Graph::caches) of that kind, keys and then values, each
+    /// `[PAGE_TOKENS, kv_heads, head_dim]`. Tokens that were never written hold anything at all.
     #[allow(missing_docs)]
     Page { kind: usize, number: u32 },
-    /// Each of the [`Graph::states`] in turn: `[taps − 1, width]` with the oldest row first for a convolution,
-    /// `[heads, key_dim, value_dim]` for a delta net, and `[width, state]` for a scan.
+    /// Each of the [`Graph::states`](crate::Graph::states) in turn: `[taps − 1, width]` with the oldest row first for a
+    /// convolution, `[heads, key_dim, value_dim]` for a delta net, and `[width, state]` for a scan.
     Slot(u32),
 }
 
 /// The bounds of a back end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Rows in a step: a multiple of [`PAGE_TOKENS`].
+    /// Rows in a step: a multiple of [`PAGE_TOKENS`](crate::PAGE_TOKENS).
     pub rows: usize,
     /// Outputs in a step.
     pub outputs: usize,
@@ -101,48 +101,6 @@ pub struct Outcome {
     pub logits: Option<Vec<f32>>,
     /// The head's input, if it was asked for.
     pub hidden: Option<Vec<f32>>,
-}
-
-/// How keys and values are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CacheType {
-    /// Half precision. What [exceeds its range](Self::fitted) is stored as NaN.
-    #[default]
-    F16,
-    /// Single precision.
-    F32,
-    /// An int8 for each element, and an f32 scale for each [`SCALED_TOGETHER`](Self::SCALED_TOGETHER) of a head.
-    Q8_0,
-}
-
-impl CacheType {
-    /// The elements that share a scale in [`Q8_0`](Self::Q8_0). A head's last block may have fewer.
-    pub const SCALED_TOGETHER: usize = 32;
-
-    /// What [`F16`](Self::F16) rounds in the place of `x`. A bound would give wrong numbers in silence, and a score of
-    /// minus infinity would vanish in the softmax, but NaN reaches the logits.
-    #[inline(always)]
-    pub fn fitted(x: f32) -> f32 {
-        if x.abs() <= 65504.0 { x } else { f32::NAN }
-    }
-
-    /// Bytes for the keys of one head in one page, and for its values.
-    pub const fn head_bytes(self, head_dim: usize) -> usize {
-        PAGE_TOKENS
-            * match self {
-                Self::F16 => 2 * head_dim,
-                Self::F32 => 4 * head_dim,
-                Self::Q8_0 => head_dim + 4 * head_dim.div_ceil(Self::SCALED_TOGETHER),
-            }
-    }
-}
-
-impl Graph {
-    /// The size of one page of a kind: keys and values, in all layers of that kind.
-    pub fn page_bytes(&self, kind: usize, cache_type: CacheType) -> u64 {
-        let caches = self.caches.iter().filter(|cache| cache.kind == kind);
-        caches.map(|c| (2 * c.kv_heads * cache_type.head_bytes(c.head_dim)) as u64).sum()
-    }
 }
 
 /// Why a back end could not load a graph or run a step.

@@ -2,10 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use crate::{
-    BackendError, Graph, Limits, Op, PAGE_TOKENS, PageTable, Part, Pause, Row, Sequence, Slots, Step, Watch,
-    relay::heed,
-};
+use crate::{BackendError, Graph, Limits, Op, PAGE_TOKENS, PageTable, Part, Pause, Row, Sequence, Slots, Step, Watch};
 
 /// An [encoder](Graph::is_encoder) on its back end.
 pub struct Encoder {
@@ -47,7 +44,7 @@ impl Encoder {
     ) -> Result<Vec<f32>, BackendError> {
         let step = &self.step(sequences, interrupt);
         let (part, rows, mut next) = (&mut *self.part, step.rows.len(), 0);
-        heed(step)?;
+        step.heed()?;
         part.begin(step)?;
         assert_eq!(inputs.len(), self.inputs.len());
         // Until its turn comes, an input's buffer may serve another node.

@@ -7,10 +7,12 @@
 mod adapter;
 mod backend;
 mod builder;
+mod cache_type;
 mod encoder;
 mod fit;
 mod ir;
 mod meter;
+mod part;
 mod passes;
 mod relay;
 pub mod sampling;
@@ -18,8 +20,9 @@ mod step;
 mod watch;
 
 pub use adapter::{Adapted, Adapter, Update};
-pub use backend::{Backend, BackendError, CacheType, Limits, MaybeSend, Outcome, Place, Ticket};
+pub use backend::{Backend, BackendError, Limits, MaybeSend, Outcome, Place, Ticket};
 pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe, describe_encoder};
+pub use cache_type::CacheType;
 pub use encoder::Encoder;
 pub use fit::Targets;
 pub use ir::{
@@ -27,7 +30,8 @@ pub use ir::{
     Op, Origin, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Tap, Value, Weight,
 };
 pub use meter::{Gauge, Held, Meter, Readings};
+pub use part::{Part, Pause};
 pub use passes::{Buffers, CachedBank, Division, Placement};
-pub use relay::{Part, Pause, Relay};
+pub use relay::Relay;
 pub use step::{CELLS, Output, PAGE_TOKENS, PageTable, Row, Sample, Sequence, Slots, Step, Token};
 pub use watch::{Launch, See, Watch};

@@ -6,10 +6,13 @@
 
 use std::{
     ops::Range,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use crate::{Adapted, Rows, sampling::Rules};
+use crate::{Adapted, BackendError, Rows, sampling::Rules};
 
 /// Tokens in a page of attention state.
 pub const PAGE_TOKENS: usize = 64;
@@ -33,7 +36,7 @@ pub struct Step {
     /// Whether its kernels are listed and timed. It is then [watched](crate::Backend::watch).
     pub is_profiled: bool,
     /// Once this is set, a back end that is still at work may give up with
-    /// [`Interrupted`](crate::BackendError::Interrupted).
+    /// [`Interrupted`](BackendError::Interrupted).
     pub interrupt: Arc<AtomicBool>,
 }
 
@@ -44,6 +47,17 @@ impl Step {
             Rows::All => self.rows.len(),
             Rows::Outputs => self.outputs.len(),
         }
+    }
+
+    /// Whether its [`interrupt`](Self::interrupt) has been set.
+    #[inline]
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.load(Ordering::Relaxed)
+    }
+
+    /// Gives up if so.
+    pub fn heed(&self) -> Result<(), BackendError> {
+        if self.is_interrupted() { Err(BackendError::Interrupted) } else { Ok(()) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use blueshift_formats::Pending;
-use blueshift_graph::{Origin, Pairing, Step, Weight};
+use blueshift_graph::{Origin, Step, Weight};
 
 /// The rows of a weight that are decoded at a time.
 const WEIGHT_ROWS: usize = 256;
@@ -56,10 +56,10 @@ impl Deriver<'_> {
                     let (rotation, pairs) = (rope.at(self.step.sequences[self.sequence].length), rope.width() / 2);
                     for (values, row) in placed {
                         for (pair, [cos, sin]) in rotation.turns(row.position).enumerate() {
-                            let (a, b) = if rope.pairing == Pairing::Halves {
-                                (pair, pair + pairs)
-                            } else {
+                            let (a, b) = if rope.pairing.is_adjacent() {
                                 (2 * pair, 2 * pair + 1)
+                            } else {
+                                (pair, pair + pairs)
                             };
                             for head in values.chunks_mut(*head_dim) {
                                 (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[b] * cos + head[a] * sin);

@@ -18,7 +18,6 @@ use super::{
 use crate::{
     attention::Layer,
     cached::{Order, expand},
-    kernels::interrupted,
     memory::{Buffer, Disjoint, Matrix},
     pool::Pool,
     program::Extremes,
@@ -99,7 +98,7 @@ impl Plan {
         let part_len = rows_per_block * layer.group() * state_len(layer.layout.cache.head_dim);
         let (out, partial) = (Disjoint::new(out), Disjoint::new(&mut self.partial));
         pool.run_with(scratch, tasks * parts, |index, scratch| {
-            if interrupted(layer.step) {
+            if layer.step.is_interrupted() {
                 return;
             }
             let (task, part) = (task(index / parts), index % parts);

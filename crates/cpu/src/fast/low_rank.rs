@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     adapters::{Changes, LowRank},
-    memory::{Buffer, Disjoint, Matrix, add_to},
+    elements::add_to,
+    memory::{Buffer, Disjoint, Matrix},
     pool::Pool,
     program::Extremes,
     simd::Simd,

@@ -21,8 +21,9 @@ use super::{
     tasks::{MOST_STREAMED_TOKENS, TOKENS_PER_TASK, Task, Tasks},
 };
 use crate::{
-    kernels::{Operands, interrupted},
-    memory::{Buffer, Disjoint, LINE_BYTES, add_to},
+    elements::add_to,
+    kernels::Operands,
+    memory::{Buffer, Disjoint, LINE_BYTES},
     pool::Pool,
     program::{Product, Segment},
     simd::{Bands, MOST_LANES, Simd, unroll, vectorized},
@@ -137,7 +138,7 @@ impl<S: Simd> Job<'_, S> {
     pub fn run(&self, pool: &mut Pool, scratch: &mut [Buffer<f32>], out: &mut [f32]) {
         let (width, out) = (out.len() / self.operands.tokens(), Disjoint::new(out));
         pool.run_with(scratch, self.tasks.count(), |task, scratch| {
-            if !interrupted(self.operands.step) {
+            if !self.operands.step.is_interrupted() {
                 self.compute(&self.tasks.get(task), scratch, &out, width);
             }
         });

@@ -189,7 +189,7 @@ impl Shared {
             let mut finished = 0;
             while let Some(task) = self.queues[owner].claim(owner == thread) {
                 // SAFETY: the job was stored before this task was dealt, and `deal` keeps it alive until the task is
-                // counted as finished below.
+                // counted as finished below. Only an abandoned pool stops waiting sooner, and it then aborts in `deal`.
                 let job = unsafe { *self.job.load(Relaxed) };
                 if catch_unwind(AssertUnwindSafe(|| job(task, thread))).is_err() {
                     self.panicked.store(true, Relaxed);

@@ -3,7 +3,7 @@
 use blueshift_graph::Function;
 
 use super::{Recurrence, Share, resume};
-use crate::{memory::multiply_by, program::Conv};
+use crate::{elements::multiply_by, program::Conv};
 
 impl Recurrence<'_> {
     pub fn conv(&mut self, op: &Conv, out: &mut [f32]) {

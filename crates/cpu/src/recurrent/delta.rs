@@ -2,7 +2,8 @@
 
 use super::{Recurrence, Share, resume};
 use crate::{
-    memory::{Disjoint, add_scaled},
+    elements::add_scaled,
+    memory::Disjoint,
     oracle::{sigmoid, softplus},
     program::Delta,
 };

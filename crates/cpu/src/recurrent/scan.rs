@@ -1,11 +1,7 @@
 //! The selective scan. A task is a strip of columns, whose state is `[size, columns]`.
 
 use super::{Recurrence, Share, resume};
-use crate::{
-    memory::{Disjoint, multiply_by},
-    oracle::softplus,
-    program::Scan,
-};
+use crate::{elements::multiply_by, memory::Disjoint, oracle::softplus, program::Scan};
 
 const STRIP: usize = 128;
 

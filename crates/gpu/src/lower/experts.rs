@@ -1,6 +1,6 @@
 //! Routing, and the sorting of picks by their matrix. The host never learns which experts a row takes.
 
-use blueshift_graph::{Bank, Groups, Node, Routing, Scoring, Value};
+use blueshift_graph::{Bank, Groups, Node, Routing, Value};
 use minijinja::context;
 
 use super::{Lowering, Vectors, count_name};
@@ -28,7 +28,7 @@ impl Lowering<'_> {
         let Routing { picks, scoring, groups, normalized, scale, .. } = *routing;
         let groups = groups.map(|Groups { count, kept, ranked_by }| context! { count, kept, ranked_by });
         let kernel = Kernel::new("route")
-            .with(context! { picks, groups, normalized, scale => float(scale), softmax => scoring == Scoring::Softmax })
+            .with(context! { picks, groups, normalized, scale => float(scale), softmax => scoring.is_softmax() })
             .with(context! { biased => routing.bias.is_some() })
             .input("logits", self.operand(logits))
             .may_read("bias", "f32", self.constants(&vectors.bias)?.as_ref())

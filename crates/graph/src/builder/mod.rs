@@ -9,7 +9,7 @@ pub use mixers::{DeltaInputs, Heads, ScanInputs};
 
 use crate::{
     Activation, Bank, Epilogue, Function, Graph, Linear, Node, Norm, Op, Origin, Rows, Segment, Tap, Value, Weight,
-    passes::layer_of,
+    ir::layer_of,
 };
 
 /// A checkpoint that does not match its configuration. Its variants are not promised.

@@ -94,6 +94,18 @@ pub struct Node {
     pub rows: Rows,
 }
 
+impl Node {
+    /// The first number in its name.
+    pub fn layer(&self) -> Option<usize> {
+        layer_of(&self.name)
+    }
+}
+
+/// The first number in a scope path.
+pub(crate) fn layer_of(path: &str) -> Option<usize> {
+    path.split('.').find_map(|part| part.parse().ok())
+}
+
 /// A set of a step's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rows {

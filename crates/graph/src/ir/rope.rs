@@ -31,6 +31,17 @@ pub enum Pairing {
     Adjacent,
 }
 
+impl Pairing {
+    /// Other crates ask this, since they cannot match all variants. So a new one stops the build here.
+    #[doc(hidden)]
+    pub fn is_adjacent(self) -> bool {
+        match self {
+            Self::Halves => false,
+            Self::Adjacent => true,
+        }
+    }
+}
+
 /// Frequencies for long sequences.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

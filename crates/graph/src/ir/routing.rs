@@ -42,6 +42,17 @@ pub enum Scoring {
     Sigmoid,
 }
 
+impl Scoring {
+    /// Other crates ask this, since they cannot match all variants. So a new one stops the build here.
+    #[doc(hidden)]
+    pub fn is_softmax(self) -> bool {
+        match self {
+            Self::Softmax => true,
+            Self::Sigmoid => false,
+        }
+    }
+}
+
 /// Equal groups of experts (DeepSeek-AI, 2024).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Groups {

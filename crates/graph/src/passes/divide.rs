@@ -40,18 +40,6 @@ pub struct CachedBank {
     pub experts: Vec<Vec<Segment>>,
 }
 
-impl Node {
-    /// The first number in its name.
-    pub fn layer(&self) -> Option<usize> {
-        layer_of(&self.name)
-    }
-}
-
-/// The first number in a scope path.
-pub(crate) fn layer_of(path: &str) -> Option<usize> {
-    path.split('.').find_map(|part| part.parse().ok())
-}
-
 impl Op {
     /// The bank, if it is of experts so alike that any can take another's seat.
     pub fn cacheable(&self) -> Option<Bank> {

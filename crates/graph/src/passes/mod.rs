@@ -8,7 +8,6 @@ mod narrow;
 mod tests;
 
 pub use buffers::Buffers;
-pub(crate) use divide::layer_of;
 pub use divide::{CachedBank, Division, Placement};
 
 use crate::{Graph, Node, Origin, Rows, Value};

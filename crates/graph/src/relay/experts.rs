@@ -5,8 +5,8 @@
 
 use blueshift_formats::Advice;
 
-use super::{Part, Result, heed, seats::Seats};
-use crate::{CachedBank, Meter, Step};
+use super::{Result, seats::Seats};
+use crate::{CachedBank, Meter, Part, Step};
 
 pub struct Experts {
     pub bank: CachedBank,
@@ -40,7 +40,7 @@ impl Experts {
         self.meter.lock().misses += misses as u64;
         let mut waiting = wanted.to_vec();
         while !waiting.is_empty() {
-            heed(step)?;
+            step.heed()?;
             let seat_of = self.round(part, &mut waiting).await?;
             let seats: Vec<_> = picks.iter().map(|&expert| seat_of[expert] as f32).collect();
             part.write(self.bank.node - 1, &seats)?;

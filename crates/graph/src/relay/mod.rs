@@ -9,52 +9,15 @@ mod shares;
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
     ops::Range,
-    sync::atomic::Ordering,
 };
 
-use blueshift_formats::Pending;
 use experts::Experts;
 use queue::Job;
 use shares::Shares;
 
-use crate::{Backend, BackendError, CELLS, Division, Launch, Meter, Outcome, Rows, Segment, Step, Token, Watch};
+use crate::{BackendError, CELLS, Division, Meter, Outcome, Part, Pause, Rows, Step, Token, Watch};
 
 type Result<T> = std::result::Result<T, BackendError>;
-
-/// A back end that can also run a step a few nodes at a time.
-pub trait Part: Backend {
-    /// Makes room for a step, and makes it the one that the other calls are about.
-    fn begin(&mut self, step: &Step) -> Result<()>;
-
-    /// Starts some nodes.
-    fn run(&mut self, step: &Step, nodes: Range<usize>) -> Result<()>;
-
-    /// The first `len` values of a node's result.
-    fn read(&mut self, node: usize, len: usize) -> Pending<'_, Result<Vec<f32>>>;
-
-    /// Supplies a node's result.
-    fn write(&mut self, node: usize, values: &[f32]) -> Result<()>;
-
-    /// Puts an expert in a seat of a node's bank. What has been started still sees the one before.
-    fn fill<'a>(&'a mut self, node: usize, seat: usize, expert: &'a [Segment]) -> Pending<'a, Result<()>>;
-
-    /// Draws from the logits, once the last node has been started.
-    fn conclude<'a>(&'a mut self, step: &'a Step) -> Pending<'a, Result<Vec<Outcome>>>;
-
-    /// Whether it times its own kernels.
-    fn has_clock(&self) -> bool;
-
-    /// The kernels that a [profiled](Step::is_profiled) step has started since the last call.
-    fn launches(&mut self) -> Pending<'_, Result<Vec<Launch>>>;
-}
-
-/// Gives up if the step has been interrupted.
-pub(crate) fn heed(step: &Step) -> Result<()> {
-    if step.interrupt.load(Ordering::Relaxed) { Err(BackendError::Interrupted) } else { Ok(()) }
-}
-
-/// Lets a thread attend to other things.
-pub type Pause = fn() -> Pending<'static, ()>;
 
 /// Runs a [`Division`].
 pub struct Relay {
@@ -126,7 +89,7 @@ impl Relay {
     }
 
     async fn run(&mut self, step: &Step, watch: &mut Watch<'_>) -> Result<Vec<Outcome>> {
-        heed(step)?;
+        step.heed()?;
         self.begin(step)?;
         let [on_device, on_host] = self.pauses;
         let Self { device, host, nodes, shapes, crossings: [inward, outward], banks, .. } = self;
@@ -135,7 +98,7 @@ impl Relay {
             for &node in nodes.iter().filter(|&&node| len(node) > 0) {
                 to.write(node, &from.read(node, len(node)).await?)?;
             }
-            heed(step)
+            step.heed()
         };
         if let Some(host) = host {
             watch.run(&mut **host, step, 0..nodes.start, on_host).await?;

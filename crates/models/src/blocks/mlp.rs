@@ -67,12 +67,13 @@ pub fn mixture(g: &mut Scope, cfg: &Config, experts: &Experts, router: &str, bia
 
 fn routing(router: &Scope, experts: &Experts) -> Result<Routing> {
     let mut routing = Routing::top(experts.picks);
-    let mut ranked_by = 1;
-    if experts.scoring == formats::Scoring::Sigmoid {
-        routing.scoring = Scoring::Sigmoid;
-        routing.bias = Some(router.tensor("e_score_correction_bias", &[experts.count])?);
-        ranked_by = 2;
-    }
+    let ranked_by;
+    (routing.scoring, routing.bias, ranked_by) = match experts.scoring {
+        formats::Scoring::Softmax => (Scoring::Softmax, None, 1),
+        formats::Scoring::Sigmoid => {
+            (Scoring::Sigmoid, Some(router.tensor("e_score_correction_bias", &[experts.count])?), 2)
+        }
+    };
     routing.groups = experts.groups.map(|groups| Groups { count: groups.count, kept: groups.kept, ranked_by });
     routing.normalized = experts.normalized;
     routing.scale = experts.scale;
