@@ -73,6 +73,11 @@ impl Engine {
         self.books().scheduler.cache.forget(|_| true);
     }
 
+    /// Whether a sequence can go back to any of its tokens.
+    pub fn rewinds(&self) -> bool {
+        self.books().scheduler.cache.stock.layout.rewinds()
+    }
+
     pub fn activity(&self) -> Activity {
         self.books().scheduler.activity()
     }
@@ -146,7 +151,10 @@ impl Engine {
     }
 
     /// Hands in the outcomes of the oldest step.
-    fn conclude(&self, outcomes: std::result::Result<Vec<Outcome>, BackendError>) {
+    fn conclude(&self, mut outcomes: std::result::Result<Vec<Outcome>, BackendError>) {
+        // An id that only a faulty driver could give counts as a failed draw, which the guard repeats.
+        let vocab = self.anatomy.nodes.last().map_or(0, |logits| logits.width);
+        outcomes.iter_mut().flatten().for_each(|outcome| _ = outcome.token.take_if(|id| *id as usize >= vocab));
         let mut books = self.books();
         let mut errands = books.scheduler.lend_guides(outcomes.as_deref().unwrap_or_default());
         if !errands.is_empty() {

@@ -2,8 +2,11 @@
 //!
 //! A request whose logits are spoiled goes back to the last state that gave sound ones. It is then watched, to find the
 //! op at fault, and that step is done again with wide kernels. If those fail too, so does the request.
+//!
+//! A draw also finds nothing if the request has banned every token. So the cache is dropped only once a cold run has
+//! shown that the numbers were at fault.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use blueshift_graph::Outcome;
 
@@ -14,6 +17,8 @@ use crate::{Error, ErrorKind, watch::Watcher};
 pub struct Guard {
     /// The job is watched until it has read so many tokens.
     watched_until: usize,
+    /// It is reading its prompt anew, and the state that it had may have come from the cache or gone there.
+    suspects_cache: bool,
     /// Once this is set, it stays so.
     pub is_wide: bool,
     pub warnings: Vec<String>,
@@ -91,9 +96,13 @@ impl Scheduler {
             }
             if end >= job.guard.watched_until {
                 job.guard.watched_until = 0;
-                if !job.guard.is_wide && !outcomes.iter().any(|outcome| job.is_spoiled(outcome)) {
+                let is_sound = !outcomes.iter().any(|outcome| job.is_spoiled(outcome));
+                if mem::take(&mut job.guard.suspects_cache) && is_sound {
+                    cache.forget(|_| true);
+                }
+                if is_sound && !job.guard.is_wide {
                     job.guard.warnings.push(format!(
-                        "token {} gave NaN or infinite values, and did not when it was read again",
+                        "token {} gave NaN, infinite values or an unknown id, and did not when it was read again",
                         end - 1
                     ));
                 }
@@ -117,7 +126,7 @@ impl Scheduler {
             // No logits have vouched for this state, or for what it was taken from.
             job.history.truncate(&mut cache.stock, 0);
             (job.is_cold, job.leader, job.tally.cached) = (true, None, 0);
-            cache.forget(|_| true);
+            job.guard.suspects_cache = true;
         }
         false
     }
@@ -126,6 +135,9 @@ impl Scheduler {
         let job = self.jobs.get_mut(&part.job).expect("it is at work");
         let problem = job.describe(fault);
         job.retract(&mut self.cache.stock);
+        if mem::take(&mut job.guard.suspects_cache) {
+            self.cache.forget(|_| true);
+        }
         if job.guard.is_wide {
             let remedy = match self.policy.is_cache_wide {
                 true => "check the model's weights",

@@ -1,9 +1,6 @@
 //! A device with no model. Its state is the hash of a prefix, and it panics if a row reads another prefix's.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::atomic::Ordering,
-};
+use std::collections::{HashMap, VecDeque};
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
@@ -130,7 +127,7 @@ impl Backend for Pretend {
 
     fn submit(&mut self, step: &Step) -> Result<Ticket, BackendError> {
         assert!(step.rows.len() <= self.limits.rows && step.outputs.len() <= self.limits.outputs);
-        assert!(self.outcomes.len() < self.limits.steps_in_flight && !step.interrupt.load(Ordering::Relaxed));
+        assert!(self.outcomes.len() < self.limits.steps_in_flight && !step.is_interrupted());
         let is_recurrent = self.layout.is_recurrent();
         self.grow(step.sequences.iter().flat_map(|sequence| {
             let tables = sequence.pages.iter().enumerate();
