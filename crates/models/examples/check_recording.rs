@@ -24,7 +24,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let graph = blueshift_models::describe(&checkpoint)?;
     let mut oracle = ready(Cpu::oracle(&graph))?;
-    let error = ready(expected.check(&model.display().to_string(), &mut oracle, &graph, Tolerance::ORACLE));
+    let what = model.display().to_string();
+    ready(expected.check_chunks(&what, &mut oracle, &graph, Tolerance::ORACLE));
+    let error = ready(expected.check(&what, &mut oracle, &graph, Tolerance::ORACLE));
     println!("The logits are off by {error:.1e}, and the greedy tokens agree.");
     Ok(())
 }

@@ -6,38 +6,35 @@ use blueshift_cpu::Cpu;
 use blueshift_formats::{Checkpoint, gguf, rdrr};
 use blueshift_graph::{Activation, Backend, Node, Op, sampling::Rules};
 use blueshift_models::describe;
-use blueshift_testkit::{Files, Tolerance, case, cases, drawing_step, exported, ready, relative_l2, safetensors};
+use blueshift_testkit::{Files, Tolerance, case, cases, drawing_step, exported, full, ready, relative_l2, safetensors};
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_in_both_formats() {
-    for case in cases() {
-        for (what, checkpoint) in case.checkpoints() {
-            let graph = describe(&checkpoint).unwrap();
-            let mut oracle = ready(Cpu::oracle(&graph)).unwrap();
-            let error = ready(case.expected.check(&what, &mut oracle, &graph, Tolerance::ORACLE));
-            println!("{what}: {error:.1e}");
-        }
-    }
+    check_all(true, |checkpoint| checkpoint);
 }
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_once_written_as_gguf() {
-    check_copies(through_gguf);
+    check_all(full(), |source| through_gguf(&source));
 }
 
 #[test]
 fn tiny_checkpoints_agree_with_transformers_once_written_as_rdrr() {
-    check_copies(|source| {
-        let export = rdrr::export(source, &Default::default(), &|_, tensor| tensor).unwrap();
+    check_all(full(), |source| {
+        let export = rdrr::export(&source, &Default::default(), &|_, tensor| tensor).unwrap();
         ready(Checkpoint::from_folder(&exported(&export, 100_003))).unwrap()
     });
 }
 
-fn check_copies(copy: fn(&Checkpoint) -> Checkpoint) {
+/// Reading `in_chunks` as well takes most of the time, and has nothing to do with the format.
+fn check_all(in_chunks: bool, copy: fn(Checkpoint) -> Checkpoint) {
     for case in cases() {
         for (what, checkpoint) in case.checkpoints() {
-            let graph = describe(&copy(&checkpoint)).unwrap();
+            let graph = describe(&copy(checkpoint)).unwrap();
             let mut oracle = ready(Cpu::oracle(&graph)).unwrap();
+            if in_chunks {
+                ready(case.expected.check_chunks(&what, &mut oracle, &graph, Tolerance::ORACLE));
+            }
             let error = ready(case.expected.check(&what, &mut oracle, &graph, Tolerance::ORACLE));
             println!("{what}: {error:.1e}");
         }

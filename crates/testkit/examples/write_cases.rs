@@ -1,12 +1,9 @@
 //! Writes every tiny checkpoint into a directory, as a folder, a GGUF file and an RDRR folder, to try with other
 //! programs. The Llama is also written in three parts, and `adapters` has some adapters in each of their formats.
 
-use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-};
+use std::{env, fs, io, path::PathBuf};
 
-use blueshift_testkit::{Files, lora, loras};
+use blueshift_testkit::{lora, loras, write_files};
 
 fn main() -> io::Result<()> {
     let directory = PathBuf::from(env::args_os().nth(1).ok_or_else(|| io::Error::other("give a directory"))?);
@@ -31,12 +28,4 @@ fn main() -> io::Result<()> {
     write_files(&adapters.join("llama-rdrr"), &llama.rdrr().files())?;
     fs::write(adapters.join("llama.gguf"), llama.gguf().bytes())?;
     fs::write(adapters.join("llama.json"), llama.inline_manifest().to_string())
-}
-
-fn write_files(folder: &Path, files: &Files) -> io::Result<()> {
-    files.iter().try_for_each(|(name, bytes)| {
-        let path = folder.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        fs::write(path, &**bytes)
-    })
 }

@@ -17,6 +17,15 @@ use crate::{
 /// Files in memory, by name. It is a [`Folder`](blueshift_formats::Folder).
 pub type Files = BTreeMap<String, Arc<Vec<u8>>>;
 
+/// Writes files into `directory`, creating that and the folders within it if need be.
+pub fn write_files(directory: &Path, files: &Files) -> io::Result<()> {
+    files.iter().try_for_each(|(name, bytes)| {
+        let path = directory.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(directory))?;
+        fs::write(path, &**bytes)
+    })
+}
+
 macro_rules! embed {
     ($($name:literal),+) => {
         &[$([
@@ -188,8 +197,7 @@ impl Case {
 
     /// Writes the Hugging Face folder to `directory`, creating that if need be.
     pub fn write_folder(&self, directory: &Path) -> io::Result<()> {
-        fs::create_dir_all(directory)?;
-        self.files().iter().try_for_each(|(name, bytes)| fs::write(directory.join(name), &**bytes))
+        write_files(directory, &self.files())
     }
 
     /// Whether Doppler's manifest has a way to say what the config says, and `data/rdrr.json` says it.
@@ -214,11 +222,15 @@ impl Case {
     }
 }
 
-pub(crate) fn gguf_value(json: &Value) -> gguf::Value {
+/// What GGUF has for some JSON. Objects and `null` become empty arrays.
+pub fn gguf_value(json: &Value) -> gguf::Value {
     match json {
         Value::String(text) => text.as_str().into(),
         Value::Bool(flag) => (*flag).into(),
         Value::Array(items) => gguf::Value::Array(items.iter().map(gguf_value).collect()),
-        number => number.as_i64().map_or_else(|| gguf::Value::Float(number.as_f64().expect("a number")), Into::into),
+        Value::Null | Value::Object(_) => gguf::Value::Array(Vec::new()),
+        Value::Number(number) => number
+            .as_i128()
+            .map_or_else(|| gguf::Value::Float(number.as_f64().expect("a number")), gguf::Value::Integer),
     }
 }

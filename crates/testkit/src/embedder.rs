@@ -2,14 +2,14 @@
 //!
 //! `tools/tiny_embedders.py` defines them, and `tools/record_embeddings.py` records them and some published ones.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
     Files, Gguf, Rdrr,
-    case::gguf_value,
+    case::{gguf_value, write_files},
     recipe::Recipe,
     safetensors::{self, Stored},
 };
@@ -99,10 +99,7 @@ impl Embedder {
 
     /// Writes the folder to `directory`.
     pub fn write_folder(&self, directory: &Path) -> io::Result<()> {
-        self.files().iter().try_for_each(|(name, bytes)| {
-            let path = directory.join(name);
-            fs::create_dir_all(path.parent().expect("it is in the folder")).and_then(|()| fs::write(&path, &**bytes))
-        })
+        write_files(directory, &self.files())
     }
 
     /// The model as llama.cpp's converter writes it, if that computes the same.

@@ -1,7 +1,7 @@
 //! Seeded checkpoints and comparisons for Blueshift's tests.
 //!
 //! No weights are committed. Each [`Case`] makes its own from a recipe, and `tools/record_reference.py` has recorded
-//! what transformers computes from the same ones. Everything but [`Case::write_folder`] also runs as wasm.
+//! what transformers computes from the same ones. Everything but the writing of files also runs as wasm.
 
 mod adapter;
 mod case;
@@ -24,11 +24,11 @@ mod tokenizer;
 
 pub use adapter::{Lora, lora, loras};
 pub use blueshift_formats::seeded::{Rng, random_tensor};
-pub use case::{Case, Files, case, cases};
+pub use case::{Case, Files, case, cases, gguf_value, write_files};
 pub use compare::{Tolerance, relative_l2};
 pub use embedder::{Embedder, Run, embedder, embedders, published_run};
 pub use expected::{Expected, GPT2, PROSE, Perplexity, SMOLLM2};
-pub use gguf::Gguf;
+pub use gguf::{Claim, Gguf};
 pub use meddle::{Meddler, Outcomes};
 pub use rdrr::{Rdrr, exported, sha256};
 pub use run::{drawing_step, launches, side_by_side};

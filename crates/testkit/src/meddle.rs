@@ -73,4 +73,13 @@ impl<M: Meddler> Backend for Meddled<M> {
     fn unload_adapter(&mut self, number: u32) {
         self.1.unload_adapter(number);
     }
+
+    fn keep_experts<'a>(
+        &'a mut self,
+        layer: usize,
+        experts: &'a [usize],
+        pin: bool,
+    ) -> Pending<'a, Result<(), BackendError>> {
+        self.1.keep_experts(layer, experts, pin)
+    }
 }

@@ -47,15 +47,20 @@ pub fn side_by_side(one: &Step, sequences: u32) -> Step {
 }
 
 impl Expected {
-    /// Runs the prompt and the greedy continuation on a back end that was loaded with `graph`, and checks both. It also
-    /// checks the prompt in chunks, and token by token. Gives the error of the logits. `what` names the run in a failure.
-    pub async fn check(&self, what: &str, backend: &mut dyn Backend, graph: &Graph, tolerance: Tolerance) -> f32 {
-        let most_rows = backend.limits().rows;
+    /// Checks the prompt token by token, and in chunks, on a back end that was loaded with `graph`. `what` names the run
+    /// in a failure.
+    pub async fn check_chunks(&self, what: &str, backend: &mut dyn Backend, graph: &Graph, tolerance: Tolerance) {
         let mut run = Run { backend, graph, len: 0, slot: None };
         for rows in [1, 23] {
             let logits = run.start(&self.prompt_ids, rows).await;
             self.assert_logits(&format!("{what}, {rows} at a time"), &logits, tolerance);
         }
+    }
+
+    /// Likewise the whole prompt and the greedy continuation. Gives the error of the logits.
+    pub async fn check(&self, what: &str, backend: &mut dyn Backend, graph: &Graph, tolerance: Tolerance) -> f32 {
+        let most_rows = backend.limits().rows;
+        let mut run = Run { backend, graph, len: 0, slot: None };
         let mut logits = run.start(&self.prompt_ids, most_rows).await;
         self.assert_logits(what, &logits, tolerance);
         let error = self.logit_error(&logits);

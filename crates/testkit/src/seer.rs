@@ -6,7 +6,7 @@ use blueshift_formats::gguf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Case, Expected, Files, Gguf, case::embed};
+use crate::{Case, Expected, Files, Gguf, case::embed, write_files};
 
 const SEERS: &[[&str; 4]] = embed!("qwen35-vl", "qwen3-vl", "qwen3-vl-moe");
 
@@ -126,8 +126,7 @@ impl Seer {
     /// Writes the folder `NAME`, `NAME.gguf` and `mmproj-NAME.gguf` into `directory`.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
         let (name, [model, mmproj]) = (self.case.name, self.ggufs());
-        fs::create_dir_all(directory.join(name))?;
-        self.files().iter().try_for_each(|(file, bytes)| fs::write(directory.join(name).join(file), &**bytes))?;
+        write_files(&directory.join(name), &self.files())?;
         fs::write(directory.join(format!("{name}.gguf")), model.bytes())?;
         fs::write(directory.join(format!("mmproj-{name}.gguf")), mmproj.bytes())
     }

@@ -24,6 +24,7 @@ pub fn report_panics() {
 }
 
 /// llguidance's clock, which serves only its statistics.
+// SAFETY: nothing else in the module is named so, and `instant` imports it with this signature.
 #[unsafe(no_mangle)]
 extern "C" fn now() -> f64 {
     0.0

@@ -195,10 +195,6 @@ impl ModelInfo {
 
     /// About how much memory the state of one sequence takes on its way to `tokens`.
     pub fn cache_bytes(&self, tokens: usize, cache_type: CacheType) -> u64 {
-        self.layout(cache_type).peak_bytes(tokens, &TYPICAL_LIMITS)
-    }
-
-    pub(crate) fn layout(&self, cache_type: CacheType) -> Layout {
-        Layout::of(&self.state, cache_type.internal())
+        Layout::of(&self.state, cache_type.internal()).peak_bytes(tokens, &TYPICAL_LIMITS)
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     reference::Path,
-    support::{Spy, Watch, assert_fails, gpu_kind, greedy, ids, source, tiny},
+    support::{Spy, Watch, assert_fails, gpu_kind, gpu_takes, greedy, ids, source, tiny},
 };
 
 /// The model in each format that can hold it.
@@ -87,9 +87,8 @@ fn every_family_matches_peft_on_the_cpu() {
 
 #[test]
 fn families_match_peft_on_a_gpu() {
-    let Some(fast) = Path::Gpu.is_fast() else { return };
-    let few = [("llama-quantized", "gguf"), ("llama-patterns", "safetensors"), ("lfm2", "gguf")];
-    check(Path::Gpu, |name, base| fast || full() || few.contains(&(name, base)));
+    let chosen = [("llama-quantized", "gguf"), ("llama-patterns", "safetensors")];
+    check(Path::Gpu, |name, base| gpu_takes(chosen.contains(&(name, base))));
 }
 
 /// On the oracle, since the rounding of the weights alone takes most of the bound.

@@ -4,7 +4,7 @@ use blueshift::{Constraint, Device, Draft, ErrorKind, FinishReason, Model, Optio
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::support::{END, KINDS, Spy, Watch, assert_fails, gpu_kind, greedy, ids, sampled, spelled, tiny};
+use crate::support::{END, KINDS, Spy, Watch, assert_fails, gpu_kind, gpu_takes, greedy, ids, sampled, spelled, tiny};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,7 +60,8 @@ fn replies_fit_their_schema_alone_and_in_a_batch() {
 #[test]
 fn on_the_gpu_too() {
     if gpu_kind().is_some() {
-        assert_batch(&tiny("lfm2").device(Device::Gpu).gpu_baseline(true).deterministic(true).load().unwrap());
+        let loader = tiny("lfm2").device(Device::Gpu).gpu_baseline(gpu_takes(false));
+        assert_batch(&loader.deterministic(true).load().unwrap());
     }
 }
 

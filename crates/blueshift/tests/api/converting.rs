@@ -113,3 +113,14 @@ fn kept_modules_and_bad_weights_are_known_by_name() {
     assert_eq!([UP, "lm_head.weight", "model.embed_tokens.weight"].map(dtype), ["F32", "BF16", "F16"]);
     assert_fails("q3".parse::<WeightType>(), ErrorKind::Input, "q4_k_m");
 }
+
+#[test]
+fn no_type_is_assumed_for_a_model_without_tensors() {
+    let (folder, mut files) = (tempdir().unwrap(), case("llama").files());
+    files.insert("model.safetensors".into(), Arc::new(safetensors(&[])));
+    for name in ["model.gguf", "rdrr"] {
+        let written = Converter::new(source(files.clone())).write(folder.path().join(name));
+        assert_fails(written, ErrorKind::Model, "model.embed_tokens.weight");
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}

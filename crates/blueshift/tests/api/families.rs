@@ -11,12 +11,8 @@ use serde_json::json;
 use crate::{
     olmo2,
     reference::assert_matches,
-    support::{assert_fails, gpu_kind, on_cpu, source, tiny},
+    support::{assert_fails, devices, on_cpu, source, tiny},
 };
-
-fn devices() -> impl Iterator<Item = Device> {
-    [Device::Cpu].into_iter().chain(gpu_kind().map(|_| Device::Gpu))
-}
 
 #[test]
 fn the_family_of_the_example_matches_transformers() {

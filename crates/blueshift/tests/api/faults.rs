@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Loader, Preset, Probe, Prompt, Stage, WeightType};
+use blueshift::{CacheType, Device, ErrorKind, Loader, Preset, Probe, Prompt, Stage, WeightType};
 use blueshift_graph::{Backend, BackendError, Outcome, Step, Ticket, Watch};
-use blueshift_testkit::{Meddler, Outcomes, Tolerance, case, embedder, full, relative_l2};
+use blueshift_testkit::{Meddler, Outcomes, Tolerance, case, embedder, relative_l2};
 
-use crate::support::{assert_fails, devices, gpu_kind, greedy, ids, on_cpu, sampled, source, tiny};
+use crate::support::{
+    assert_fails, devices, devices_for, gpu_takes, greedy, ids, on_cpu, sampled, source, spied, tiny,
+};
 
 /// A kernel that gets one op's result wrong.
 #[derive(Clone)]
@@ -132,6 +134,37 @@ fn a_fault_that_wide_kernels_have_too_ends_only_its_own_request() {
 }
 
 #[test]
+fn a_fault_in_a_prompt_empties_the_cache_and_a_request_that_bans_every_token_does_not() {
+    let faulty = Faulty { index: Some(120), ..Faulty::of("llama", "0.mlp.down_proj", |row| row[1] = f32::NAN) };
+    let banning = (0..317).fold(greedy(1), |options, id| options.logit_bias(id, f32::NEG_INFINITY));
+    for is_right_when_wide in [false, true] {
+        let model = Faulty { is_right_when_wide, ..faulty.clone() }.plant(tiny("llama")).load().unwrap();
+        let cached = || model.generate(Prompt::ids(ids(1, 100)), &greedy(1)).unwrap().usage.cached_tokens;
+        assert_eq!(cached(), 0);
+        for seed in [1, 2] {
+            let banned = model.generate(Prompt::ids(ids(seed, 100)), &banning);
+            assert_fails(banned, ErrorKind::Numerics, "banned by the logit bias");
+            assert!(cached() >= 64);
+        }
+        assert_eq!(model.generate(Prompt::ids(ids(3, 150)), &greedy(1)).is_ok(), is_right_when_wide);
+        assert_eq!(cached(), 0);
+    }
+}
+
+#[test]
+fn an_id_outside_the_vocabulary_is_drawn_again() {
+    let expected = case("lfm2").expected;
+    for right in [0, 5] {
+        let (model, spy) = spied("lfm2", 3);
+        spy.watch().script.extend(expected.greedy_ids[..right].iter().copied().chain([317]));
+        let options = greedy(expected.greedy_ids.len()).logprobs(1);
+        let reply = model.generate(Prompt::ids(&expected.prompt_ids[..]), &options).unwrap();
+        expected.assert_greedy("lfm2", &reply.token_ids, Tolerance::FLOAT);
+        assert!(matches!(&reply.warnings[..], [only] if only.contains("an unknown id")), "{:?}", reply.warnings);
+    }
+}
+
+#[test]
 fn without_the_guard_a_fault_is_an_error_at_once() {
     let off = r#"{"runtime": {"inference": {"compute": {"rangeAwareSelectiveWidening": {"enabled": false}}}}}"#;
     let faulty = Faulty { is_right_when_wide: true, ..Faulty::of("llama", "0.mlp.down_proj", |row| row[0] = f32::NAN) };
@@ -143,8 +176,9 @@ fn without_the_guard_a_fault_is_an_error_at_once() {
 #[test]
 fn values_beyond_f16_fail_with_their_layer_and_are_right_in_an_f32_cache() {
     let big = 2_f32.powi(18);
-    for (name, device) in
-        ["llama", "gemma2"].into_iter().flat_map(|name| devices().into_iter().map(move |device| (name, device)))
+    for (name, device) in ["llama", "gemma2"]
+        .into_iter()
+        .flat_map(|name| devices_for(name == "gemma2").into_iter().map(move |device| (name, device)))
     {
         let scaled = case(name).scaled("1.self_attn.v_proj", big).scaled("1.self_attn.o_proj", 1.0 / big);
         let (loader, prompt) =
@@ -164,9 +198,10 @@ fn values_beyond_f16_fail_with_their_layer_and_are_right_in_an_f32_cache() {
 fn activations_beyond_f16_give_the_f32_answer_with_a_warning_only_where_a_kernel_has_failed() {
     let big = 2_f32.powi(17);
     let queries = case("mistral").scaled("0.self_attn.q_proj", big).scaled("0.self_attn.k_proj", 1.0 / big);
-    for device in devices() {
-        for scaled in [&case("gemma3-overflow"), &queries] {
-            let model = on_cpu(source(scaled.files())).device(device.clone()).load().unwrap();
+    // A software GPU has no matrix units, which alone round queries.
+    for (scaled, is_chosen) in [(case("gemma3-overflow"), true), (queries, false)] {
+        for device in devices_for(is_chosen) {
+            let model = on_cpu(source(scaled.files())).device(device).load().unwrap();
             let reply =
                 model.generate(Prompt::ids(&scaled.expected.prompt_ids[..]), &greedy(24).profile(true)).unwrap();
             scaled.expected.assert_greedy(scaled.name, &reply.token_ids, Tolerance::FLOAT);
@@ -208,10 +243,9 @@ fn verify_names_the_stage_of_a_wrong_kernel_and_blames_no_other() {
 fn sound_devices_pass_with_every_kind_of_model() {
     let decoders = blueshift_testkit::cases().map(|case| on_cpu(source(case.files())));
     let encoders = ["bert", "embedding-gemma"].map(|name| on_cpu(source(embedder(name).files())));
-    let on_gpu = devices()
-        .into_iter()
-        .skip(1)
-        .flat_map(|device| [tiny("qwen35-moe"), encoders[0].clone()].map(|loader| loader.device(device.clone())));
+    let on_gpu = [(tiny("qwen35-moe"), false), (tiny("qwen35"), true), (encoders[0].clone(), true)];
+    let on_gpu =
+        on_gpu.into_iter().filter(|(_, is_chosen)| gpu_takes(*is_chosen)).map(|(it, _)| it.device(Device::Gpu));
     for loader in decoders.chain(encoders.clone()).chain(on_gpu) {
         let report = loader.verify().unwrap();
         assert!(report.first_failure().is_none() && report.checks.len() > 30, "{report}");
@@ -229,17 +263,11 @@ fn the_self_check_takes_every_kernel() {
     let wanted = "embed norm stream tiles attention conv delta scan route mix draw Q2_K IQ4_XS MXFP4 FP8";
     wanted.split(' ').for_each(|kernel| assert!(on_cpu.contains(&kernel.into()), "{kernel}"));
 
-    match gpu_kind() {
-        // An emulator compiles slowly.
-        Some(DeviceKind::SoftwareGpu) if !full() => {}
-        Some(_) => {
-            let on_gpu = kernels(Loader::new("").device(Device::Gpu));
-            let wanted = "embed norm matvec matmul_thin planes store decode split combine conv delta scan route sort mix \
-                          join supply elementwise reduce adjust mask peaks draw";
-            wanted.split(' ').for_each(|kernel| assert!(on_gpu.contains(&kernel.into()), "{kernel}"));
-            assert!(["matmul", "prefill"].iter().all(|kernel| on_gpu.contains(&kernel.to_string())));
-        }
-        None => {}
+    if gpu_takes(false) {
+        let on_gpu = kernels(Loader::new("").device(Device::Gpu));
+        let wanted = "embed norm matvec matmul_thin planes store decode split combine conv delta scan route sort mix \
+                      join supply elementwise reduce adjust mask peaks draw matmul prefill";
+        wanted.split(' ').for_each(|kernel| assert!(on_gpu.contains(&kernel.into()), "{kernel}"));
     }
 }
 

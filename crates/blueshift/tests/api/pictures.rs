@@ -9,7 +9,7 @@ use blueshift::{
 use blueshift_testkit::{Scene, Seer, Tolerance, relative_l2, seer, seers};
 use serde_json::json;
 
-use crate::support::{Spy, Watch, assert_fails, gpu_kind, greedy, ids, on_cpu, source, tiny};
+use crate::support::{Spy, Watch, assert_fails, gpu_takes, greedy, ids, on_cpu, source, tiny};
 
 /// One that can go back to any token, and one that cannot.
 const KINDS: [&str; 2] = ["qwen3-vl", "qwen35-vl"];
@@ -77,7 +77,9 @@ fn the_fast_cpu_sees_as_transformers_does() {
 
 #[test]
 fn the_gpu_sees_as_transformers_does() {
-    for (name, baseline) in [("qwen35-vl", false), ("qwen3-vl", true)].into_iter().filter(|_| gpu_kind().is_some()) {
+    for (name, baseline) in
+        [("qwen35-vl", false), ("qwen3-vl", true)].into_iter().filter(|(_, baseline)| gpu_takes(!baseline))
+    {
         let model = folder(name).device(Device::Gpu).gpu_baseline(baseline).load().unwrap();
         let before = model.memory().gpu.weights;
         check(&format!("{name} on the GPU"), &model, &seer(name).scenes[0], Tolerance::FLOAT);

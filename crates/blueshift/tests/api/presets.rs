@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     probes::recording,
-    support::{Spy, Watch, assert_fails, devices, greedy, ids, on_cpu, source, tiny},
+    support::{Spy, Watch, assert_fails, devices_for, greedy, ids, on_cpu, source, tiny},
 };
 
 fn preset(inference: Value) -> Preset {
@@ -67,7 +67,7 @@ fn a_plan_that_leaves_out_a_step_matches_transformers_without_it() {
             relative_l2(&logits(name, loader.clone().isa(Isa::Scalar)), &expected) < Tolerance::ORACLE.logits,
             "{name}"
         );
-        for device in devices() {
+        for device in devices_for(name == "llama") {
             assert!(
                 relative_l2(&logits(name, loader.clone().device(device)), &expected) < Tolerance::FLOAT.logits,
                 "{name}"

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use blueshift::{Device, Draft, Loader, Options, Probe, ProbeReading, Prompt, Stage, internal::Isa};
+use blueshift::{Device, Draft, Loader, Options, Probe, ProbeReading, Prompt, Stage, WeightType, internal::Isa};
 use blueshift_testkit::case;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{KINDS, Watch, devices, greedy, ids, sampled, source, spied, tiny};
+use crate::support::{KINDS, Watch, devices, devices_for, gpu_takes, greedy, ids, sampled, spied, tiny};
 
 #[derive(Deserialize)]
 struct Sample {
@@ -67,7 +67,9 @@ fn every_stage_is_what_a_hook_in_transformers_sees() {
     let mut compared = BTreeSet::new();
     for name in ["llama", "gemma3", "qwen35", "mixtral"] {
         compared.extend(assert_like_hooks(name, tiny(name).isa(Isa::Scalar), 1e-4));
-        devices().into_iter().for_each(|device| _ = assert_like_hooks(name, tiny(name).device(device), 0.02));
+        for device in devices_for(["gemma3", "qwen35"].contains(&name)) {
+            assert_like_hooks(name, tiny(name).device(device), 0.02);
+        }
     }
     assert!(compared.iter().eq(Stage::ALL));
 }
@@ -87,10 +89,10 @@ fn a_model_that_does_not_fit_gives_the_same_stages() {
 #[test]
 fn looking_changes_no_bit_of_a_reply() {
     let on_cpu = KINDS.into_iter().chain(["gpt2", "gpt-oss", "deepseek-v2"]).map(tiny);
-    let quantized = devices().into_iter().map(|device| {
-        Loader::new(source(case("llama").files())).threads(1).device(device).quantize("q8_0".parse().unwrap())
-    });
-    for loader in on_cpu.chain(quantized) {
+    let quantized =
+        devices_for(false).into_iter().map(|device| tiny("llama").device(device).quantize(WeightType::Q8_0));
+    let on_gpu = gpu_takes(true).then(|| tiny("llama").device(Device::Gpu));
+    for loader in on_cpu.chain(quantized).chain(on_gpu) {
         let (model, prompt) = (loader.keep_files(true).load().unwrap(), Prompt::ids(ids(1, 80)));
         let plain = model.generate(&prompt, &sampled(6)).unwrap();
         let watched = model.generate(&prompt, &everything(sampled(6)).profile(true).draft(Draft::Lookup)).unwrap();

@@ -5,7 +5,7 @@ use std::{env, fs, io::Write, path::PathBuf, sync::Mutex, thread};
 use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
 use blueshift_testkit::{Expected, GPT2, Missing, PROSE, SMOLLM2, Tolerance, case, cases, full, skip};
 
-use crate::support::{Spy, Watch, gpu_kind, greedy, on_cpu, source};
+use crate::support::{Spy, Watch, gpu_kind, gpu_takes, greedy, on_cpu, source};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Path {
@@ -65,18 +65,22 @@ impl Path {
         errors.fold(0.0, f32::max)
     }
 
-    /// A software GPU is slow to compile kernels and to run them. There each file gets one size of chunk, in turn, and
-    /// only one file of each family is checked unless the slow tests are on.
+    /// The oracle is slow, and a software GPU more so. Unless the slow tests are on, each file gets one size of chunk on
+    /// the former, in turn. On the latter it always does.
     fn check_tiny_models(self) {
         let Some(fast) = self.is_fast() else { return };
-        let thorough = fast || self == Self::Oracle;
+        let thorough = fast || self == Self::Oracle && full();
         let turns = CHUNKS.chunks(if thorough { CHUNKS.len() } else { 1 }).cycle();
         let files = cases().flat_map(|case| {
             let gguf = case.has_gguf().then(|| (".gguf", Source::gguf(case.gguf().bytes())));
             let sources = [("", source(case.files()))].into_iter().chain(gguf);
             sources.map(move |(suffix, source)| (format!("{}{suffix}", case.name), source, case.expected.clone()))
         });
-        let is_due = |name: &str| thorough || full() || ["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&name);
+        let is_due = |name: &str| match self {
+            Self::Oracle | Self::Cpu => true,
+            Self::Gpu => gpu_takes(["llama-quantized.gguf", "gemma3", "lfm2.gguf"].contains(&name)),
+            Self::GpuBaseline => gpu_takes(["llama-quantized.gguf", "lfm2.gguf"].contains(&name)),
+        };
         let due = Mutex::new(files.filter(|(name, ..)| is_due(name)).zip(turns));
         let next = || due.lock().unwrap().next();
         // A driver takes longer to compile a tiny model than to run it, and does that on one core.

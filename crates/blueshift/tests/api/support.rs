@@ -2,12 +2,12 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, LazyLock, Mutex, MutexGuard},
 };
 
 use blueshift::{Device, DeviceKind, ErrorKind, Loader, Model, Options, Result, Source};
 use blueshift_graph::{self as graph, Backend, BackendError, Limits, Step, Ticket, Token};
-use blueshift_testkit::{Files, Meddler, Missing, Outcomes, Rng, case, skip};
+use blueshift_testkit::{Files, Meddler, Missing, Outcomes, Rng, case, full, skip};
 
 /// A dense model, two with sliding windows shorter and longer than a page, and one for each kind of recurrent state.
 pub const KINDS: [&str; 6] = ["llama", "gemma3", "gemma3-overflow", "lfm2", "qwen35", "mamba"];
@@ -51,7 +51,8 @@ pub fn spelled(bytes: &[u8]) -> Vec<u32> {
 
 /// The kind of the best adapter. If there is none, the test is reported as skipped.
 pub fn gpu_kind() -> Option<DeviceKind> {
-    let kind = Some(blueshift::devices()[0].kind).filter(|&kind| kind != DeviceKind::Cpu);
+    static BEST: LazyLock<DeviceKind> = LazyLock::new(|| blueshift::devices()[0].kind);
+    let kind = Some(*BEST).filter(|&kind| kind != DeviceKind::Cpu);
     if kind.is_none() {
         skip(Missing::Setup, "there is no GPU adapter; install a Vulkan driver, such as mesa-vulkan-drivers");
     }
@@ -60,7 +61,18 @@ pub fn gpu_kind() -> Option<DeviceKind> {
 
 /// The CPU, and the GPU if there is one.
 pub fn devices() -> Vec<Device> {
-    [Device::Cpu].into_iter().chain(gpu_kind().map(|_| Device::Gpu)).collect()
+    devices_for(true)
+}
+
+/// A software GPU takes some six seconds to compile a model that its driver has not seen. So unless the slow tests are
+/// on, it gets only chosen cases, and those share their models where they can.
+pub fn gpu_takes(is_chosen: bool) -> bool {
+    gpu_kind().is_some_and(|kind| is_chosen || full() || kind != DeviceKind::SoftwareGpu)
+}
+
+/// The CPU, and the GPU if it [takes](gpu_takes) the case.
+pub fn devices_for(is_chosen: bool) -> Vec<Device> {
+    [Device::Cpu].into_iter().chain(gpu_takes(is_chosen).then_some(Device::Gpu)).collect()
 }
 
 #[track_caller]

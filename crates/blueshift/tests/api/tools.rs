@@ -1,6 +1,6 @@
 //! Calls and reasoning in a stream. The formats themselves are tested in the text crate.
 
-use blueshift::{FinishReason, Message, Options, Piece, Prompt, Reply};
+use blueshift::{FinishReason, Message, Options, Piece, Prompt, Reply, openai::Request};
 use serde_json::{Value, json};
 
 use crate::support::{END, Spy, Watch, spelled, tiny};
@@ -62,6 +62,25 @@ fn a_reply_streams_its_reasoning_its_text_and_its_calls() {
     assert_eq!((&stopped.text[..], stopped.stop.as_deref(), stopped.tool_calls.len()), ("Wa", Some("it."), 0));
     let one = scripted(Prompt::user("Hi").parallel_tool_calls(false), CALLS, Options::new());
     assert_eq!((one.finish_reason, arguments(&one)), (FinishReason::ToolCalls, vec![r#"{"city": "STOP"}"#]));
+}
+
+#[test]
+fn each_call_in_openais_chunks_has_an_index_an_id_and_its_arguments_as_a_string() {
+    let calls = &CALLS[CALLS.find("<tool_call>").unwrap()..];
+    let watch = Watch { script: spelled(calls.as_bytes()).into_iter().chain([END]).collect(), ..Watch::default() };
+    let (model, _) = Spy::on(tiny("llama").context(2048), watch).unwrap();
+    let request = Request::chat(json!({"messages": [{"role": "user", "content": "Hi"}], "tools": tools()})).unwrap();
+    let chunks = request.start(&model, &Options::new(), "tiny").unwrap();
+    let choices = Vec::from_iter(chunks.map(|chunk| chunk.unwrap()["choices"][0].take()));
+    let ids = [(0, r#"{"city": "STOP"}"#), (1, r#"{"city": "Århus"}"#)].map(|(index, arguments)| {
+        let pieces = choices.iter().filter_map(|choice| choice["delta"]["tool_calls"].as_array()).flatten();
+        let own = Vec::from_iter(pieces.filter(|piece| piece["index"] == index));
+        assert_eq!(String::from_iter(own.iter().map(|it| it["function"]["arguments"].as_str().unwrap())), arguments);
+        assert_eq!([&own[0]["type"], &own[0]["function"]["name"]], ["function", "weather"]);
+        own[0]["id"].as_str().unwrap()
+    });
+    assert_ne!(ids[0], ids[1]);
+    assert_eq!(choices[choices.len() - 1]["finish_reason"], "tool_calls");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_graph::{Backend, CacheType, Graph};
 use blueshift_testkit::{
     Missing,
-    conformance::{Suite, Tolerances, encoders},
+    conformance::{Share, Suite, Tolerances, encoders},
     ready, skip,
 };
 
@@ -35,7 +35,7 @@ fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, check
     let options = Options { threads, ..options };
     let subject = |graph: &Graph| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as Box<dyn Backend>;
     let oracle = |graph: &Graph| Box::new(ready(Cpu::oracle(graph)).unwrap()) as Box<dyn Backend>;
-    checks(&Suite { subject: &subject, oracle: &oracle, tolerances });
+    checks(&Suite { subject: &subject, oracle: &oracle, tolerances, share: Share::ALL });
 }
 
 fn check_encoders(isa: Isa) {

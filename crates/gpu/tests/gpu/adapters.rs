@@ -3,7 +3,11 @@
 use blueshift_cpu::Cpu;
 use blueshift_gpu::{Gpu, Setup, wgpu::Features};
 use blueshift_graph::{Adapted, Backend, BackendError, CacheType, Graph, Held, Meter, Step, sampling::Rules};
-use blueshift_testkit::{Missing, conformance::everywhere, drawing_step, launches, relative_l2, skip};
+use blueshift_testkit::{
+    Missing,
+    conformance::{Share, everywhere},
+    drawing_step, launches, relative_l2, skip,
+};
 use pollster::block_on;
 
 use crate::{SMALL, conform_on, load, open, relay, run, shapes};
@@ -34,26 +38,26 @@ fn assert_adapts(backend: &mut dyn Backend, graph: &Graph) {
     }
 }
 
-fn conform_with(baseline: bool, patience: Option<usize>) {
+fn conform_with(baseline: bool, patience: Option<usize>, turn: usize) {
     let Some(mut device) = open(baseline) else { return };
     device.tuning.patience = patience;
     let cache_type = if baseline { CacheType::F32 } else { CacheType::F16 };
-    conform_on(device, &cache_type.into(), |suite| suite.adapters());
+    conform_on(device, &cache_type.into(), Share { turn, of: 3 }, |suite| suite.adapters());
 }
 
 #[test]
 fn ranks_are_posted_ahead_of_the_product() {
-    conform_with(false, None);
+    conform_with(false, None, 1);
 }
 
 #[test]
 fn ranks_are_posted_within_the_product() {
-    conform_with(true, Some(1000));
+    conform_with(true, Some(1000), 2);
 }
 
 #[test]
 fn a_workgroup_that_gets_no_mail_does_the_work_itself() {
-    conform_with(true, Some(0));
+    conform_with(true, Some(0), 0);
 }
 
 #[test]

@@ -15,8 +15,8 @@ use blueshift_gpu::{Adapter, Device, Gpu, Kind, MatrixUnits, Setup};
 use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
     Missing, Rng,
-    conformance::{Suite, Tolerances, encoders},
-    drawing_step, relative_l2, skip,
+    conformance::{Share, Suite, Tolerances, encoders},
+    drawing_step, full, relative_l2, skip,
 };
 use pollster::block_on;
 
@@ -38,9 +38,9 @@ fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
 }
 
 /// With all that the device offers, or within WebGPU's defaults, where an f32 cache makes everything exact.
-fn conform(baseline: bool, cache_type: CacheType, check: fn(&Suite)) {
+fn conform(baseline: bool, cache_type: CacheType, share: Share, check: fn(&Suite)) {
     let Some(device) = open(baseline) else { return };
-    conform_on(device, &cache_type.into(), check);
+    conform_on(device, &cache_type.into(), share, check);
 }
 
 /// So that tiny models take every tile.
@@ -48,7 +48,14 @@ fn scaled_down(units: MatrixUnits) -> MatrixUnits {
     MatrixUnits { busy_workgroups: 1, ..units }
 }
 
-fn conform_on(mut device: Device, setup: &Setup, check: fn(&Suite)) {
+/// The shares of the baseline, and of all that the device offers.
+const EVEN: Share = Share { turn: 0, of: 2 };
+const ODD: Share = Share { turn: 1, of: 2 };
+
+/// A software GPU takes seconds to compile each case. So unless the slow tests are on, the tests that run one check on
+/// it divide the cases among them, and this one takes `share`.
+fn conform_on(mut device: Device, setup: &Setup, share: Share, check: fn(&Suite)) {
+    let share = if device.info().kind == Kind::Software && !full() { share } else { Share::ALL };
     device.tuning.step_rows = 192;
     device.tuning.matrix_units = device.tuning.matrix_units.map(scaled_down);
     let tolerances = match setup.cache_type {
@@ -63,13 +70,20 @@ fn conform_on(mut device: Device, setup: &Setup, check: fn(&Suite)) {
         subject: &|graph| Box::new(load(&device, graph, setup.clone())),
         oracle: &|graph| Box::new(block_on(Cpu::oracle(graph)).unwrap()),
         tolerances,
+        share,
     });
 }
 
 macro_rules! conformance {
     ($($check:ident)*) => {
-        mod tuned { $(#[test] fn $check() { super::conform(false, super::CacheType::F16, |suite| suite.$check()) })* }
-        mod baseline { $(#[test] fn $check() { super::conform(true, super::CacheType::F32, |suite| suite.$check()) })* }
+        mod tuned {
+            use super::*;
+            $(#[test] fn $check() { conform(false, CacheType::F16, ODD, |suite| suite.$check()) })*
+        }
+        mod baseline {
+            use super::*;
+            $(#[test] fn $check() { conform(true, CacheType::F32, EVEN, |suite| suite.$check()) })*
+        }
     };
 }
 conformance!(
@@ -90,13 +104,18 @@ fn encoders_attend_both_ways_in_one_submission_or_many() {
 
 #[test]
 fn an_int8_cache() {
-    conform(true, CacheType::Q8_0, |suite| suite.attention());
+    conform(true, CacheType::Q8_0, Share { turn: 2, of: 3 }, |suite| suite.attention());
+}
+
+#[test]
+fn an_interrupted_step_can_be_run_again() {
+    conform(true, CacheType::F32, Share::ALL, |suite| suite.interruptions());
 }
 
 #[test]
 fn state_moves_in_every_cache_type() {
-    for cache_type in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
-        conform(true, cache_type, |suite| suite.moved_state());
+    for (turn, cache_type) in [CacheType::F32, CacheType::F16, CacheType::Q8_0].into_iter().enumerate() {
+        conform(true, cache_type, Share { turn, of: 3 }, |suite| suite.moved_state());
     }
 }
 
@@ -127,6 +146,14 @@ fn weights_larger_than_a_binding_are_split() {
     device.tuning.binding_bytes = 400_000;
     let shape = shapes::Shape { hidden: 256, inner: 1504, vocab: 3001, ..SMALL };
     assert_agrees(&[device], &shapes::llama(shape, 1), &[20, 1]);
+}
+
+#[test]
+fn a_weight_that_needs_more_workgroups_than_a_dispatch_has_is_split() {
+    let Some(mut device) = open(true) else { return };
+    // Two rows for each workgroup, which is the fewest.
+    (device.tuning.matvec_threads, device.tuning.matvec_team_rows) = (4, 1);
+    assert_agrees(&[device], &shapes::llama(shapes::Shape { vocab: 2 * 65_535 + 1000, ..SMALL }, 0), &[1]);
 }
 
 #[test]

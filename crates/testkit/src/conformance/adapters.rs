@@ -8,9 +8,9 @@ use blueshift_graph::{Activation, Adapted, Adapter, Backend, Epilogue, Graph, Li
 use super::{
     Case, Suite, report,
     script::{self, Plan, Script},
-    sketch::{Sketch, floats},
+    sketch::Sketch,
 };
-use crate::Rng;
+use crate::{Rng, recipe::f32_tensor};
 
 /// A back end may hold an adapter in f16.
 const HALF_PRECISION: f32 = 3e-3;
@@ -40,7 +40,7 @@ impl Suite<'_> {
 
     /// Takes two types of weights and the input's width for each case.
     fn adapt(&self, settings: impl IntoIterator<Item = ([DType; 2], usize)>) {
-        report(settings.into_iter().filter_map(|(dtypes, cols)| {
+        report(self.share.take(settings).filter_map(|(dtypes, cols)| {
             let base =
                 if dtypes[0].is_quantized() { 2.0 * self.tolerances.blocks } else { self.tolerances.of(dtypes[0]) };
             let case = Case::new(format!("adapted {dtypes:?}"), layer(dtypes, cols), PLAN, base + HALF_PRECISION);
@@ -152,7 +152,7 @@ fn merged(graph: &Graph, adapter: &Adapter, scale: f32) -> Graph {
                         row.iter_mut().zip(a).for_each(|(weight, a)| *weight += scale * b * a);
                     }
                 }
-                segment.tensor = floats(&[segment.rows(), cols], &values);
+                segment.tensor = f32_tensor(&[segment.rows(), cols], &values);
             }
             first += segment.rows();
         }

@@ -74,7 +74,7 @@ impl Suite<'_> {
             (hybrid, Q8_0, true, SHORT),
             (deep, F16, false, LONG),
         ];
-        report(cases.into_iter().flat_map(|(layers, dtype, adapted, plans)| {
+        report(self.share.take(cases).flat_map(|(layers, dtype, adapted, plans)| {
             let graph = model(layers, dtype);
             let mut subject = (self.subject)(&graph);
             load(&mut *subject, 0, &everywhere(&graph, 4));

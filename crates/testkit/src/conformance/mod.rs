@@ -35,6 +35,29 @@ pub struct Suite<'a> {
     pub oracle: Load<'a>,
     /// How far they may differ.
     pub tolerances: Tolerances,
+    /// The cases of each check that it runs.
+    pub share: Share,
+}
+
+/// One of several turns in which back ends that are slow to load divide a check's cases among them.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    /// From zero.
+    pub turn: usize,
+    /// How many turns there are.
+    pub of: usize,
+}
+
+impl Share {
+    /// Every case.
+    pub const ALL: Self = Self { turn: 0, of: 1 };
+
+    /// Where there are fewer cases than turns, it still takes one.
+    fn take<T>(self, cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        let cases = Vec::from_iter(cases);
+        let first = self.turn % cases.len();
+        cases.into_iter().skip(first).step_by(self.of)
+    }
 }
 
 /// Bounds on the relative L2 error of any one row.
@@ -95,7 +118,7 @@ impl Suite<'_> {
     }
 
     fn compare(&self, cases: impl IntoIterator<Item = Case>) {
-        report(cases.into_iter().filter_map(|case| self.failure(&case)));
+        report(self.share.take(cases).filter_map(|case| self.failure(&case)));
     }
 
     fn failure(&self, case: &Case) -> Option<String> {

@@ -3,7 +3,7 @@
 use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{Epilogue, Graph, Linear, Node, Norm, Op, Rows, Segment, Value, Weight};
 
-use crate::{Rng, random_tensor};
+use crate::{Rng, random_tensor, recipe::f32_tensor};
 
 /// The number of rows in an embedding table.
 pub const TOKENS: usize = 97;
@@ -35,7 +35,7 @@ impl Sketch {
         let width = widths.iter().map(|width| width.next_multiple_of(2)).sum::<usize>() + 5;
         let mut table: Vec<_> = (0..TOKENS).flat_map(|_| row(&mut self.rng, width)).collect();
         table[POISON as usize * width..][..width].fill(f32::NAN);
-        let table = Segment { name: "table".into(), tensor: floats(&[TOKENS, width], &table), bias: None };
+        let table = Segment { name: "table".into(), tensor: f32_tensor(&[TOKENS, width], &table), bias: None };
         let all =
             self.push(width, Op::Embed { table: Weight { segments: vec![table] }, scale: size, by_position: false });
         let mut start = 3;
@@ -82,15 +82,11 @@ impl Sketch {
     /// Rates of decay, from slow to fast.
     pub fn rates(&mut self, shape: &[usize]) -> Tensor {
         let values: Vec<_> = (0..shape.iter().product()).map(|_| -(1.5 * self.rng.normal() - 2.0).exp()).collect();
-        floats(shape, &values)
+        f32_tensor(shape, &values)
     }
 
     pub fn normals(&mut self, shape: &[usize], deviation: f32) -> Tensor {
         let values: Vec<_> = (0..shape.iter().product()).map(|_| self.rng.normal() * deviation).collect();
-        floats(shape, &values)
+        f32_tensor(shape, &values)
     }
-}
-
-pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
-    Tensor::from_bytes(DType::F32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
 }

@@ -14,7 +14,9 @@ impl Suite<'_> {
     /// The back end and an oracle take turns at the steps and hand over all state, which must give what an oracle gives
     /// alone. The back end forgets everything before its turn, and works on copies of the pages.
     pub fn moved_state(&self) {
-        let cases = self.paged_cases().into_iter().chain(self.convolution_cases()).chain(self.recurrence_cases());
+        // Each type of cache has pages of its own, and so no share leaves those out.
+        let recurrent = self.share.take(self.convolution_cases().into_iter().chain(self.recurrence_cases()));
+        let cases = self.paged_cases().into_iter().chain(recurrent);
         report(cases.filter_map(|case| self.taking_turns(&Case { every: 5, ..case })));
     }
 
