@@ -1,7 +1,7 @@
 // Embedding and reranking, on the caller's thread.
 
 import type { Connection } from "./connection.js";
-import { toJson } from "./json.js";
+import { plain, toJson } from "./json.js";
 import { checkCallbacks } from "./options.js";
 import type { EmbedOptions, Model, Stats } from "./types/index.js";
 
@@ -12,7 +12,7 @@ export function embeddings(
   async function ask<Method extends "embed" | "rerank">(method: Method, fields: object, given?: EmbedOptions) {
     const { signal, ...options } = given ?? {};
     checkCallbacks(signal, {});
-    const answer = await connection.call(method, toJson({ ...fields, options }), { signal });
+    const answer = await connection.call(method, toJson({ ...fields, options: plain(options) }), { signal });
     noteMemory(answer.memory);
     return answer;
   }

@@ -5,6 +5,13 @@ import { BlueshiftError, messageOf } from "./errors.js";
 /** Tokenizing takes some 60 bytes for each, and wasm memory is never given back. */
 const MOST_CHARACTERS = 2 ** 22;
 
+/** A request's options. JSON would drop a function, and so a misspelt callback would pass unseen. */
+export function plain<T extends object>(options: T): T {
+  const [name] = Object.entries(options).find(([, value]) => typeof value === "function") ?? [];
+  if (name === undefined) return options;
+  throw new BlueshiftError("invalid-input", `there is no option "${name}" that takes a function; check its spelling`);
+}
+
 /** Keeps what JSON would lose or garble: infinities, typed arrays, and half of a surrogate pair. */
 export function toJson(value: unknown): string {
   const keep = (_: string, value: unknown): unknown => {

@@ -276,6 +276,7 @@ describe("a model", () => {
       [[{ content: "Hi" }], {}, "invalid-input", /prompt\[0\].*role/],
       [circular, {}, "invalid-input", /plain data/],
       ["Hi", { max_tokens: 3 }, "invalid-input", /no option "max_tokens"/],
+      ["Hi", { onBatch() {} }, "invalid-input", /no option "onBatch"/],
       ["Hi", { temperature: NaN }, "invalid-input", /temperature/],
       ["Hi", { topP: 2 }, "invalid-input", /top-p/],
       ["Hi", { seed: -1 }, "invalid-input", /seed is -1/],

@@ -118,6 +118,7 @@ test("mistakes with texts are refused by name, and leave the model usable", asyn
     [() => model.embedBatch(["rain", 1]), "invalid-input", /texts\[1\]/],
     [() => model.embed("rain", { embeddingMode: "sum" }), "invalid-input", /"mean"/],
     [() => model.embed("rain", { size: 3 }), "invalid-input", /no option "size"/],
+    [() => model.embed("rain", { onProgress() {} }), "invalid-input", /no option "onProgress"/],
     [() => model.embed("rain", { signal: AbortSignal.abort() }), "aborted", /aborted/],
     [() => model.rerank("rain", ["rain"]), "unsupported", /an embedding model/],
     [() => model.generateText("Hi"), "unsupported", /an embedding model/],

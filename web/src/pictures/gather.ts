@@ -1,7 +1,7 @@
 // Takes the pictures out of a prompt, on the caller's thread. The engine decodes them, and the rest crosses as JSON.
 
 import { BlueshiftError } from "../errors.js";
-import { toJson } from "../json.js";
+import { plain, toJson } from "../json.js";
 import type { Message, Picture, Prompt, PromptOptions } from "../types/index.js";
 
 /** A picture as it can be sent to a worker, with what the caller knows it as. */
@@ -30,7 +30,7 @@ export function promptInput(prompt: Prompt, { images, ...options }: PromptOption
     return { type: "image" };
   };
   const rest = Array.isArray(prompt) ? withParts(prompt, take) : withMessages(prompt, take);
-  return { json: toJson({ prompt: rest, options }), pictures: [...placed, ...spare] };
+  return { json: toJson({ prompt: rest, options: plain(options) }), pictures: [...placed, ...spare] };
 }
 
 /** The JSON is `{ body, options }`. */
@@ -41,7 +41,7 @@ export function completionInput(given: object, options: object): Input {
     pictures.push(check(name, urlOf(part)));
     return { ...part, image_url: { url: "" } };
   });
-  return { json: toJson({ body, options }), pictures };
+  return { json: toJson({ body, options: plain(options) }), pictures };
 }
 
 const urlOf = ({ image_url: inner }: Part) => (typeof inner === "string" ? inner : inner?.url);
