@@ -162,6 +162,7 @@ fn set(tuning: &mut Tuning, key: &str, value: &str) {
             units(tuning).products.fill(UnitTile { tile, depth, deep, ahead: number(ahead) });
         }
         "unit_attention" => [units(tuning).attention_threads, units(tuning).round] = pair(value),
+        "head_columns" => units(tuning).head_columns = pair(value),
         "lanes" => tuning.lanes = number(value),
         "short_threads" => tuning.short_threads = number(value),
         "split_threads" => tuning.split_threads = number(value),

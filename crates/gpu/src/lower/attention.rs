@@ -3,7 +3,7 @@
 //! A deterministic row cannot go by the step. It takes one of the two for decode, by its own index. An encoder
 //! always takes tiles, whose results there do not depend on the step.
 
-use blueshift_graph::{Attention, Cache, CacheType, Graph, Op, Pairing, Rope};
+use blueshift_graph::{Attention, Cache, CacheType, Graph, Op, Rope};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, norm_params};
@@ -65,7 +65,7 @@ impl Lowering<'_> {
             both_ways => self.graph.is_encoder,
             cache, window => window.unwrap_or(0).min(i32::MAX as usize), scale => float(op.scale),
             table_at => self.encoder.table_at(kind), turns_at => op.rope.map_or(0, |rope| self.encoder.turns_at(rope)),
-            rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing == Pairing::Adjacent),
+            rotated => rope.map_or(0, Rope::width), adjacent => rope.is_some_and(|rope| rope.pairing.is_adjacent()),
             cap => op.cap.map(float), sinks_at => op.sinks.as_ref().map(|_| vectors.factors.len() - heads),
             q_norm => norm_params(op.q_norm.as_ref()), k_norm => norm_params(op.k_norm.as_ref()),
         };
@@ -84,20 +84,22 @@ impl Lowering<'_> {
             lowering.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), step.rows, runs(step).into()]);
             lowering.narrow_and_wide(&|lowering| {
                 let units = lowering.tuning.matrix_units.filter(|_| lowering.cache_type == CacheType::F16);
-                let (kernel, tile) = match units.and_then(|units| units.prefill_tile(group, head_dim)) {
-                    Some((tile, round)) => {
-                        let kernel = over_heads("prefill_units").on_matrix_units().with(context! { round });
-                        (kernel.chosen(cache, "several rows of a sequence, on matrix units"), Some(tile))
+                let on_units = units.and_then(|own| Some((own.prefill_tile(group, head_dim)?, own.bands(head_dim))));
+                let (kernel, tile, bands) = match on_units {
+                    Some(((tile, round), bands)) => {
+                        let kernel = over_heads("prefill_units").on_matrix_units().with(context! { round, bands });
+                        (kernel.chosen(cache, "several rows of a sequence, on matrix units"), Some(tile), bands)
                     }
-                    None => (
-                        over_heads("prefill").chosen(cache, "several rows of a sequence"),
-                        tuning.prefill_tile(group, quads),
-                    ),
+                    None => {
+                        let kernel = over_heads("prefill").chosen(cache, "several rows of a sequence");
+                        (kernel, tuning.prefill_tile(group, quads), 1)
+                    }
                 };
                 let AttentionTile { threads, rows, heads: tile_heads } = tile.ok_or(lowering.unsupported(TOO_LARGE))?;
                 let kernel = kernel.with(context! { threads, tile_rows => rows, tile_heads }).output(out);
                 lowering.push(kernel, move |step| {
-                    [heads / tile_heads, step.sequences + step.attending.len().div_ceil(rows), runs(step).into()]
+                    let tiles = step.sequences + step.attending.len().div_ceil(rows);
+                    [heads / tile_heads, tiles, if runs(step) { bands } else { 0 }]
                 });
                 Ok(())
             })

@@ -90,3 +90,13 @@ fn soft_cap(x: f32, cap: f32) -> f32 {
     return select(cap * tanh(clamp(x / cap, -15.0, 15.0)), x, (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u);
 }
 {% endmacro %}
+
+{# The keys that `rows` rows of a prefill see from `row` on, and where they are. #}
+{% macro visible_keys(table_at) %}
+    let kv_head = first_head / GROUP;
+    let table = field(row, {{ table_at }}u);
+    let index = field(row, INDEX);
+    let oldest = first_visible(index);
+    let last_own = index + rows - 1u;
+    let newest = last_visible(last_own, index + field(row, SEQUENCE_END) - row - 1u);
+{% endmacro %}

@@ -2,6 +2,7 @@
 
    A workgroup has `tile_rows` rows by `tile_heads` query heads, which share a cache head. It walks their keys in rounds
    of one key a thread: scores, then weights, then values. Only one round's scores exist at a time. #}
+{% from "macros.wgsl" import visible_keys %}
 {% include "heads.wgsl" %}
 {% set queries = tile_rows * tile_heads %}
 {% set parts = [16, threads // queries] | min %}
@@ -20,13 +21,8 @@ var<workgroup> by_query: array<f32, QUERIES>;
 var<workgroup> by_slice: array<vec4f, THREADS>;
 
 // Attends for `rows` rows of one sequence.
-fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
-    let kv_head = first_head / GROUP;
-    let table = field(row, {{ table_at }}u);
-    let index = field(row, INDEX);
-    let oldest = first_visible(index);
-    let last_own = index + rows - 1u;
-    let newest = last_visible(last_own, index + field(row, SEQUENCE_END) - row - 1u);
+fn attend(row: u32, rows: u32, first_head: u32, band: u32, thread: u32) {
+    {{ visible_keys(table_at) }}
 
     for (var i = thread; i < QUERIES * QUADS; i += THREADS) {
         let query = i / QUADS;

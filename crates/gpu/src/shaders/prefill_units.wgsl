@@ -2,15 +2,21 @@
 
    Each subgroup keeps 16 queries and their sums in tiles, and the workgroup walks their keys in rounds. Scores go through
    shared memory, where two threads turn those of a query into weights. Sums can be scaled only there too. So the peak
-   that weights are relative to stays behind the highest score, until f16 could no longer hold them. #}
+   that weights are relative to stays behind the highest score, until f16 could no longer hold them.
+
+   The sums of a wide head would not fit in registers. It is cut into `bands` of columns, each with its own workgroup. #}
+{% from "macros.wgsl" import visible_keys %}
 {% include "heads.wgsl" %}
 {% include "units.wgsl" %}
 {% set queries = threads // 2 %}
-{% set loads = (round * quads + threads - 1) // threads %}
+{% set key_loads = range((round * quads + threads - 1) // threads) %}
+{% set value_loads = range((round * quads // bands + threads - 1) // threads) %}
 {% set columns = range(0, quads, 4) %}
+{% set summed = range(0, quads // bands, 4) %}
 const THREADS = {{ threads }}u;
 const TILE_HEADS = {{ tile_heads }}u;
 const ROUND = {{ round }}u; // keys
+const BAND = {{ quads // bands }}u; // quads
 const LINE = QUADS + 2u;
 const SCORE_LINE = ROUND / 4u + 1u;
 const WEIGHT_LINE = ROUND / 4u + 2u;
@@ -23,21 +29,21 @@ var<workgroup> moved: vec4u; // whether this round moves a peak that sums are re
 
 {% macro fetch(first) %}
         let head = cached_head(table, clamp({{ first }}, oldest, newest), kv_head);
-        {% for u in range(loads) %}
+        {% for u in key_loads %}
         let item{{ u }} = ({{ u * threads }}u + thread) % (ROUND * QUADS);
         key{{ u }} = get_keys(head, clamp({{ first }} + item{{ u }} % ROUND, oldest, newest) % PAGE, item{{ u }} / ROUND);
-        value{{ u }} = get_values(head, clamp({{ first }} + item{{ u }} / QUADS, oldest, newest) % PAGE, item{{ u }} % QUADS);
+        {% endfor %}
+        {% for u in value_loads %}
+        let at{{ u }} = ({{ u * threads }}u + thread) % (ROUND * BAND);
+        value{{ u }} = get_values(head, clamp({{ first }} + at{{ u }} / BAND, oldest, newest) % PAGE, first_quad + at{{ u }} % BAND);
         {% endfor %}
 {% endmacro %}
 
-fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
-    let kv_head = first_head / GROUP;
-    let table = field(row, {{ table_at }}u);
-    let index = field(row, INDEX);
-    let oldest = first_visible(index);
-    let last_own = index + rows - 1u;
-    let newest = last_visible(last_own, index + field(row, SEQUENCE_END) - row - 1u);
-    {% for u in range(loads) %}var key{{ u }}: Cached; var value{{ u }}: Cached; {% endfor %}
+fn attend(row: u32, rows: u32, first_head: u32, band: u32, thread: u32) {
+    {{ visible_keys(table_at) }}
+    let first_quad = {% if bands > 1 %}band * BAND{% else %}0u{% endif %};
+    {% for u in key_loads %}var key{{ u }}: Cached; {% endfor %}
+    {% for u in value_loads %}var value{{ u }}: Cached; {% endfor %}
     { {{ fetch("oldest / ROUND * ROUND") }} }
 
     for (var i = thread; i < {{ queries }}u * QUADS; i += THREADS) {
@@ -49,8 +55,8 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
     let first_query = thread / SUBGROUP * 16u;
     {% for c in columns %}
     let queries{{ c }} = coopLoadT<Left>(&tile[first_query * LINE + {{ c }}u], LINE);
-    var sums{{ c }} = Sums();
     {% endfor %}
+    {% for c in summed %}var sums{{ c }} = Sums(); {% endfor %}
 
     let query = first_query + thread % 16u;
     let half = thread / 16u % 2u;
@@ -63,10 +69,13 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
 
     for (var round = oldest / ROUND * ROUND; round <= newest; round += ROUND) {
         workgroupBarrier();
-        {% for u in range(loads) %}
+        {% for u in key_loads %}
         let item{{ u }} = ({{ u * threads }}u + thread) % (ROUND * QUADS);
         tile[item{{ u }} % ROUND * LINE + item{{ u }} / ROUND] = halves(key{{ u }});
-        tile[(ROUND + item{{ u }} / QUADS) * LINE + item{{ u }} % QUADS] = halves(value{{ u }});
+        {% endfor %}
+        {% for u in value_loads %}
+        let at{{ u }} = ({{ u * threads }}u + thread) % (ROUND * BAND);
+        tile[(ROUND + at{{ u }} / BAND) * LINE + at{{ u }} % BAND] = halves(value{{ u }});
         {% endfor %}
         { {{ fetch("round + ROUND") }} }
         if thread == 0u { moved.x = 0u; }
@@ -104,7 +113,7 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
         {% endfor %}
 
         if workgroupUniformLoad(&moved).x != 0u {
-            {% for c in columns %}
+            {% for c in summed %}
             coopStoreT(sums{{ c }}, &scores[first_query * SCORE_LINE], SCORE_LINE);
             workgroupBarrier();
             scores[own_sums] *= fade;
@@ -116,19 +125,19 @@ fn attend(row: u32, rows: u32, first_head: u32, thread: u32) {
         }
         {% for k in range(0, round, 16) %}
         let left{{ k }} = coopLoadT<Left>(&weights[first_query * WEIGHT_LINE + {{ k // 4 }}u], WEIGHT_LINE);
-        {% for c in columns %}
+        {% for c in summed %}
         sums{{ c }} = coopMultiplyAdd(left{{ k }}, coopLoadT<Right>(&tile[(ROUND + {{ k }}u) * LINE + {{ c }}u], LINE), sums{{ c }});
         {% endfor %}
         {% endfor %}
     }
 
     mass += subgroupShuffleXor(mass, 16u);
-    {% for c in columns %}
+    {% for c in summed %}
     coopStoreT(sums{{ c }}, &scores[first_query * SCORE_LINE], SCORE_LINE);
     workgroupBarrier();
     if query / TILE_HEADS < rows {
         {% for j in range(2) %}
-        put(row + query / TILE_HEADS, first_head + query % TILE_HEADS, {{ c + j }}u + 2u * half, scores[own_sums + {{ j }}u] / mass);
+        put(row + query / TILE_HEADS, first_head + query % TILE_HEADS, first_quad + {{ c + j }}u + 2u * half, scores[own_sums + {{ j }}u] / mass);
         {% endfor %}
     }
     workgroupBarrier();

@@ -18,6 +18,9 @@ pub struct MatrixUnits {
     pub attention_threads: usize,
     /// The most keys in one of its rounds.
     pub round: usize,
+    /// The widest head that one of them sums whole, and the columns that each takes of a wider one. On an H200, bands of 64
+    /// take a fifth off a prefill of gemma3-1b, whose heads have 256, and would add 3% where heads have 128.
+    pub head_columns: [usize; 2],
 }
 
 /// The shape of a product on matrix units. `matmul_units.wgsl` explains the words.
@@ -51,6 +54,7 @@ impl MatrixUnits {
         busy_workgroups: 96,
         attention_threads: 128,
         round: 32,
+        head_columns: [128, 64],
     };
 
     /// The kernels need 16 × 16 tiles of f16 with f32 sums, and one subgroup size that is known beforehand.
@@ -61,7 +65,9 @@ impl MatrixUnits {
         let suits = |unit: &wgpu::CooperativeMatrixProperties| {
             [unit.m_size, unit.n_size, unit.k_size] == [16; 3] && (unit.ab_type, unit.cr_type) == (F16, F32)
         };
-        let usable = adapter.features().contains(Self::FEATURES)
+        // The kernels go without bounds checks, for which only Vulkan makes up.
+        let usable = info.backend == wgpu::Backend::Vulkan
+            && adapter.features().contains(Self::FEATURES)
             && adapter.cooperative_matrix_properties().iter().any(suits)
             && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
             && adapter.limits().max_compute_workgroup_storage_size as usize >= SHARED_BYTES
@@ -83,6 +89,12 @@ impl MatrixUnits {
     pub(crate) fn bank_tile(&self, rows: usize) -> UnitTile {
         let [.., largest] = self.products;
         self.products.into_iter().find(|units| units.tile.size[1] >= rows).unwrap_or(largest)
+    }
+
+    /// How many attention workgroups share the columns of a head.
+    pub(crate) fn bands(&self, head_dim: usize) -> usize {
+        let [whole, band] = self.head_columns;
+        if head_dim > whole && head_dim.is_multiple_of(band) { head_dim / band } else { 1 }
     }
 
     /// For `group` heads that share a cache head, with the keys in a round. `None` if the units cannot take such heads.
