@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use blueshift::Constraint;
 use clap::Args;
 
-use crate::prompt::read_text;
+use crate::text::read_text;
 
 #[derive(Args)]
 #[group(multiple = false, conflicts_with = "stop")]

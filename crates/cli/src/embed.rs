@@ -1,14 +1,12 @@
 //! `embed` and `rerank`.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
     num::NonZeroUsize,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use blueshift::{EmbedOptions, Model, Pooling, RerankOptions};
 use clap::Args;
 use serde_json::json;
@@ -16,7 +14,7 @@ use serde_json::json;
 use crate::{
     load::{ModelArgs, Set},
     output::{note, print, print_json, print_line, print_table},
-    prompt::{MAX_TEXT_BYTES, decode_text},
+    text::TextFile,
 };
 
 /// The lines of a file that are read, embedded and printed together. So memory does not grow with the file.
@@ -126,8 +124,7 @@ impl Rerank {
 
 enum Batches {
     Given(Vec<String>),
-    /// With a name for errors.
-    Lines(Box<dyn BufRead>, String),
+    Lines(TextFile),
 }
 
 struct Tally {
@@ -139,18 +136,7 @@ struct Tally {
 impl Texts {
     fn open(self) -> Result<Batches> {
         let Some(path) = self.lines else { return Ok(Batches::Given(self.given)) };
-        let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let failure = || format!("cannot read {name}");
-        let mut input: Box<dyn BufRead> = match is_stdin {
-            true => Box::new(io::stdin().lock()),
-            false => Box::new(BufReader::new(File::open(path).with_context(failure)?)),
-        };
-        // A file of UTF-16 cannot be cut at a byte, so it is read whole.
-        if let [0xff | 0xfe, ..] = input.fill_buf().with_context(failure)? {
-            input = Box::new(io::Cursor::new(decode_text(&mut input, &name)?));
-        }
-        Ok(Batches::Lines(input, name))
+        TextFile::open(&path).map(Batches::Lines)
     }
 }
 
@@ -158,34 +144,23 @@ impl Batches {
     /// `work` says how many tokens a batch had.
     fn run(self, mut work: impl FnMut(&[String]) -> Result<usize>) -> Result<Tally> {
         let began = Instant::now();
-        let (mut input, name) = match self {
+        let mut file = match self {
             Self::Given(texts) => {
                 return Ok(Tally { texts: texts.len(), tokens: work(&texts)?, elapsed: began.elapsed() });
             }
-            Self::Lines(input, name) => (input, name),
+            Self::Lines(file) => file,
         };
         let (mut texts, mut tokens) = (0, 0);
-        while let batch @ [_, ..] = &read_lines(&mut input, &name)?[..] {
+        while let batch @ [_, ..] = &file.lines(BATCH_LINES)?[..] {
             tokens += work(batch).map_err(|error| match texts {
                 0 => error,
-                _ => error.context(format!("in {name}, counting from line {}", texts + 1)),
+                _ => error.context(format!("in {}, counting from line {}", file.name, texts + 1)),
             })?;
             texts += batch.len();
         }
-        ensure!(texts > 0, "{name} is empty; give a text on each line");
+        ensure!(texts > 0, "{} is empty; give a text on each line", file.name);
         Ok(Tally { texts, tokens, elapsed: began.elapsed() })
     }
-}
-
-fn read_lines(input: &mut dyn BufRead, name: &str) -> Result<Vec<String>> {
-    let mut bytes = Vec::new();
-    for _ in 0..BATCH_LINES {
-        let read = input.take(MAX_TEXT_BYTES + 1).read_until(b'\n', &mut bytes);
-        if read.with_context(|| format!("cannot read {name}"))? == 0 || bytes.len() > 1 << 20 {
-            break;
-        }
-    }
-    Ok(decode_text(&mut &bytes[..], name)?.lines().map(String::from).collect())
 }
 
 impl Tally {

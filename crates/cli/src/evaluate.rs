@@ -12,7 +12,8 @@ use crate::{
     load::ModelArgs,
     output::{print_json, print_line, print_table},
     progress::Bar,
-    prompt::{PromptArgs, read_text},
+    prompt::PromptArgs,
+    text::read_text,
 };
 
 /// How many logits are shown to a person.

@@ -11,6 +11,7 @@ mod convert;
 mod describe;
 mod embed;
 mod evaluate;
+mod examples;
 mod load;
 mod log;
 mod memory;
@@ -22,12 +23,13 @@ mod run;
 mod serve;
 mod snapshot;
 mod store;
+mod text;
 mod verify;
 mod watch;
 
 use std::{env, io, path::Path, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Runs language models on any GPU and on SIMD CPUs.
 #[derive(Parser)]
@@ -75,7 +77,10 @@ enum Command {
     /// List the GPUs and the CPU
     Devices,
     /// Print a script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Mesa's layer that orders the adapters looks for a display, and prints an error on a machine with no desktop.
@@ -97,7 +102,8 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has been started, so none reads the environment.
         unsafe { env::set_var("NODEVICE_SELECT", "1") };
     }
-    let Cli { command, json } = Cli::parse();
+    let matches = examples::with_examples(Cli::command()).get_matches();
+    let Cli { command, json } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     log::start();
     let done = match command {
         Command::Run(command) => command.execute(json),

@@ -1,20 +1,17 @@
 //! The ways to give a prompt. Files are read before the model is, so that a mistake costs no download.
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use blueshift::{Message, Model, Picture, Preset, Prompt, Tokenizer, ToolChoice};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use crate::{WrongUsage, load::Set, output::note};
+use crate::{WrongUsage, load::Set, output::note, text::read_text};
 
-/// Some ten million tokens. Tokenizing takes about a hundred times a text's size in memory.
-pub const MAX_TEXT_BYTES: u64 = 32 << 20;
 const TEMPLATE_OPTIONS: [&str; 7] =
     ["system", "messages", "tools", "chat_template", "think", "variable", "control_tokens"];
 
@@ -252,33 +249,4 @@ impl PromptArgs {
             }
         }
     }
-}
-
-/// Reads a file, or standard input for `-`, without the byte order mark and the carriage returns of Windows.
-pub fn read_text(path: &Path) -> Result<String> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-    if is_stdin {
-        return decode_text(&mut io::stdin(), &name);
-    }
-    decode_text(&mut File::open(path).with_context(|| format!("cannot read {name}"))?, &name)
-}
-
-/// The same for all that `input` has. Errors call it `name`.
-pub fn decode_text(input: &mut dyn Read, name: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    input.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "{name} has more than {} MiB; shorten it", MAX_TEXT_BYTES >> 20);
-
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    let text = match &bytes[..] {
-        // What `>` writes in Windows PowerShell.
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(String::from),
-    };
-    Ok(text.with_context(|| format!("{name} is not UTF-8 text; save it as that"))?.replace("\r\n", "\n"))
 }

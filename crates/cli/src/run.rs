@@ -225,7 +225,7 @@ fn show_pieces(model: &Model, stream: &mut Stream) -> Result<()> {
 }
 
 fn show_rest(model: &Model, reply: &Reply) -> Result<()> {
-    reply.tool_calls.iter().try_for_each(|call| print_json(&call_json(call)))?;
+    reply.tool_calls.iter().try_for_each(|call| print_json(&call.to_json()))?;
 
     let describe = |id, logprob| format!("{id} {:?} {logprob:.4}", token_text(model, id));
     let rows = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
@@ -257,11 +257,6 @@ pub fn statistics(reply: &Reply) -> String {
     )
 }
 
-/// As OpenAI's API has it, so that it can go back in `--messages`.
-fn call_json(ToolCall { id, name, arguments, .. }: &ToolCall) -> Value {
-    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
-}
-
 fn to_json(model: &Model, reply: &Reply) -> Value {
     let token = |id, logprob| json!({"id": id, "token": token_text(model, id), "logprob": logprob});
     let logprobs = reply.token_ids.iter().zip(&reply.logprobs).map(|(&id, logprobs)| {
@@ -272,7 +267,7 @@ fn to_json(model: &Model, reply: &Reply) -> Value {
     let mut document = json!({
         "text": reply.text,
         "reasoning_content": reply.reasoning,
-        "tool_calls": Vec::from_iter(reply.tool_calls.iter().map(call_json)),
+        "tool_calls": Vec::from_iter(reply.tool_calls.iter().map(ToolCall::to_json)),
         "token_ids": reply.token_ids,
         "finish_reason": reply.finish_reason.to_string(),
         "usage": {

@@ -2,6 +2,8 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
+use blueshift_formats::Tower;
+
 use super::{
     Conversion, WeightType,
     disk::{Format, Place, Writer},
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Phase, Progress, Result, Source,
     host::Host,
-    load::verified,
+    load::{Files, verified},
     progress::{Report, shared},
 };
 
@@ -113,6 +115,11 @@ impl Converter {
 
         let files = self.source.open(&self.report)?;
         let checkpoint = pollster::block_on(verified(&files, threads, &*self.report)).map_err(about)?;
+        if let (Some(_), Files::Folder(folder)) = (checkpoint.config().sight, &files)
+            && matches!(pollster::block_on(Tower::from_folder(&**folder)), Ok(Some(_)))
+        {
+            tracing::warn!("the vision tower is not converted; for pictures, give the result an mmproj file");
+        }
         let conversion =
             Conversion { files: &files, checkpoint: &checkpoint, weight_type: self.weight_type, keep: &self.keep };
         let advance = |done, total| {

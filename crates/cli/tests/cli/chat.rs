@@ -1,10 +1,10 @@
-//! The interactive chat, on a pseudo-terminal.
+//! The interactive chat, and colour, on a pseudo-terminal.
 
 use std::{
     fs::File,
     io::{Read, Write},
     os::unix::process::CommandExt,
-    process::Child,
+    process::{Child, Command},
 };
 
 use rustix::{
@@ -22,11 +22,14 @@ struct Terminal {
 
 impl Terminal {
     fn start(desk: &Desk, line: &str) -> Self {
+        Self::of(desk.command(line))
+    }
+
+    fn of(mut command: Command) -> Self {
         let device = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
         pty::grantpt(&device).and_then(|()| pty::unlockpt(&device)).unwrap();
         let name = pty::ptsname(&device, []).unwrap();
         let end = || rustix::fs::open(&name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
-        let mut command = desk.command(line);
         command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end());
         // Ctrl-C becomes a signal only for the session that the terminal controls.
         let take_terminal = || Ok(process::setsid().and_then(|_| process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
@@ -116,4 +119,16 @@ fn ctrl_c_stops_the_reply_and_not_the_chat() {
     terminal.until("cancelled]");
     terminal.enter("/exit");
     assert!(terminal.child.wait().unwrap().success());
+}
+
+#[test]
+fn no_color_leaves_a_terminal_plain() {
+    let desk = Desk::new("llama");
+    for (line, end) in [("--help", "q4_k_m"), ("run folder --top-p 2", "information")] {
+        for (no_color, has_escapes) in [("", true), ("1", false)] {
+            let mut command = desk.command(line);
+            command.env("NO_COLOR", no_color).env_remove("CLICOLOR").env_remove("CLICOLOR_FORCE");
+            assert_eq!(Terminal::of(command).until(end).contains('\x1b'), has_escapes, "{line}");
+        }
+    }
 }

@@ -164,15 +164,6 @@ fn a_system_message_may_start_with_a_dash() {
 }
 
 #[test]
-fn a_closed_pipe_ends_the_command_quietly() {
-    let desk = Desk::new("llama");
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let output = desk.command(&format!("run folder Hi {}", always(b'x'))).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""));
-}
-
-#[test]
 fn smollm2_from_the_hub_answers_as_in_transformers() {
     let (desk, expected) = (Desk::new("llama"), Expected::smollm2());
     desk.write("messages.json", expected.messages.as_ref().unwrap().to_string());

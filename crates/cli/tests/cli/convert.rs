@@ -12,6 +12,7 @@ impl Desk {
         command.arg("convert").args(line.split(' ')).current_dir(&self.directory).output().unwrap()
     }
 
+    #[cfg(unix)]
     fn names(&self) -> Vec<String> {
         let names =
             fs::read_dir(&self.directory).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());

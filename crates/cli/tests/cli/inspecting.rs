@@ -4,15 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{Desk, document, store::Online, text};
+use crate::{Desk, document, text};
 
-const EXAMPLE: &str = r#"{ "id": "team/check-layer-0", "extends": "modes/debug",
-  "runtime": {
-    "inference": { "prompt": "Hi", "batching": { "maxTokens": 1 }, "sampling": { "temperature": 0 },
-                   "chatTemplate": { "enabled": false } },
-    "shared": { "debug": {
-      "trace": { "enabled": true, "categories": ["attn", "logits"], "layers": null, "maxDecodeSteps": 1 },
-      "probes": [ { "id": "mix", "stage": "linear_core_out", "layers": [0], "tokens": [-1], "dims": [0, 1, 2] } ] } } } }"#;
+const EXAMPLE: &str = include_str!("../../../preset/tests/example.json");
 
 fn lines_with<'a>(output: &'a [u8], start: &str) -> Vec<&'a str> {
     text(output).lines().filter(|line| line.starts_with(start)).collect()
@@ -140,7 +134,7 @@ fn verify_checks_a_device_a_model_and_two_versions() {
 #[cfg(unix)]
 #[test]
 fn verify_finds_a_file_that_has_changed_in_the_cache_and_a_preset_may_be_at_a_url() {
-    let online = Online::new();
+    let online = crate::store::Online::new();
     let mut files = online.files("folder");
     files.insert("own.json".into(), br#"{"runtime": {"inference": {"batching": {"maxTokens": 2}}}}"#.to_vec());
     // Of these files, the mock has a true hash only for this content.

@@ -11,7 +11,9 @@ mod inspecting;
 mod memory;
 mod pictures;
 mod requests;
+mod saved_files;
 mod serve;
+mod shell;
 mod store;
 mod tools;
 
@@ -54,7 +56,7 @@ impl Desk {
         command.args(line.split(' ')).current_dir(&self.directory);
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("cache"));
         command.env("HF_ASSETS_CACHE", self.path("assets")).env_remove("BLUESHIFT_API_KEY");
-        if !["devices", "pull", "list", "remove", "completions", "convert", "preset"]
+        if !["devices", "pull", "list", "remove", "completions", "convert", "preset", "--help"]
             .iter()
             .any(|name| line.starts_with(name))
         {

@@ -73,3 +73,13 @@ fn refusals_name_the_cause() {
         assert!(output.status.code() == Some(1) && text(&output.stderr).contains(words), "{line}: {output:?}");
     }
 }
+
+#[test]
+fn converting_says_that_it_leaves_the_tower_out() {
+    let (desk, _) = desk();
+    for (model, warns) in [("qwen3-vl", true), ("folder", false)] {
+        let output = desk.run(&format!("convert {model} {model}-out.gguf"), "");
+        assert!(output.status.success());
+        assert_eq!(text(&output.stderr).contains("warning: the vision tower is not converted"), warns);
+    }
+}

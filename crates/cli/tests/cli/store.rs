@@ -148,14 +148,6 @@ fn messages_keep_the_secrets_of_a_url() {
 }
 
 #[test]
-fn completions_know_the_commands() {
-    for shell in ["bash", "zsh", "fish"] {
-        let output = Desk::new("llama").run(&format!("completions {shell}"), "");
-        assert!(output.status.success() && text(&output.stdout).contains("perplexity"));
-    }
-}
-
-#[test]
 fn a_damaged_shard_is_fetched_again_and_refused_by_name_if_it_stays_so() {
     const SHARD: &str = "shard_00001.bin";
     for (fault, quirks) in [(Fault::FlipBit, &[][..]), (Fault::Short, &[Quirk::NoHead, Quirk::NoValidator])] {

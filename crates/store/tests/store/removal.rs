@@ -3,13 +3,16 @@
 use std::{fs, path::Path, thread};
 
 use blueshift_store::Removed;
+#[cfg(unix)]
 use pollster::block_on;
 
 use crate::{
-    Bench, COMMIT, FOLDER, assert_fails, files, folder, long,
+    Bench, FOLDER, assert_fails, files, long,
     mock::{Fault, LARGE, LARGE_HASH},
     read, weights,
 };
+#[cfg(unix)]
+use crate::{COMMIT, folder};
 
 const LONG_BYTES: u64 = 100_004;
 

@@ -42,6 +42,18 @@ fn every_dialect_gives_the_librarys_reply_whole_and_streamed() {
     let counted = server.post("/v1/messages/count_tokens", &json!({"messages": messages})).ok();
     assert_eq!(counted, json!({"input_tokens": reply.usage.prompt_tokens}));
 
+    let turns: Vec<blueshift::Message> = serde_json::from_value(json!(messages)).unwrap();
+    for (body, prompt) in [
+        (json!({"messages": messages}), blueshift::Prompt::messages(turns)),
+        (json!({"prompt": "Hi"}), blueshift::Prompt::raw("Hi")),
+        (json!({"prompt": "Hi", "verbatim": true}), blueshift::Prompt::verbatim("Hi")),
+        (json!({"prompt": [70, 71]}), blueshift::Prompt::ids([70, 71])),
+    ] {
+        let own = model.tokenize(prompt).unwrap();
+        assert_eq!(server.post("/v1/tokenize", &body).ok(), json!({"text": own.text, "ids": own.ids}));
+    }
+    server.post("/v1/tokenize", &json!({"prompt": ["a", "b"]})).refused(400, "invalid_value");
+
     let expected = case("llama").expected;
     let ids = json!({"prompt": expected.prompt_ids, "max_tokens": tokens, "temperature": 0});
     assert_eq!(
@@ -61,6 +73,11 @@ fn mistakes_get_json_errors_in_the_dialect_of_their_route() {
     server.get("/v1/models/%ff").refused(400, "invalid_value");
     for body in ["", "{", "{} {}"] {
         assert!(server.call("POST", CHAT, body).response().refused(400, "invalid_json").contains("line 1"));
+    }
+    let head = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n\r\n");
+    for body in [b"\xff\xfe{\0", b"\xfe\xff\0{", b"{\0}\0", b"\0{\0}"] {
+        let response = server.raw([head.as_bytes(), body].concat()).response();
+        assert!(response.refused(400, "invalid_json").contains("UTF-16"));
     }
     server.with("content-encoding", "gzip").post(CHAT, &chat(1, json!({}))).refused(415, "unsupported_encoding");
     server.call("POST", CHAT, &format!("\u{feff}{}\r\n", chat(1, json!({})))).response().ok();
