@@ -6,6 +6,8 @@
 
 use tokenizers::{NormalizerWrapper, normalizers::Precompiled};
 
+use crate::words::MAX_REPLACEMENT_BYTES;
+
 /// The library trusts every index in the trie, so they are checked here.
 pub(crate) fn normalizer(map: &[u8]) -> Option<NormalizerWrapper> {
     let (len, rest) = map.split_first_chunk()?;
@@ -19,6 +21,7 @@ pub(crate) fn normalizer(map: &[u8]) -> Option<NormalizerWrapper> {
         let starts_well = || Some(replacements.is_char_boundary(unit(children)? & !(1 << 31)));
         Some(is_value || children | 0xff < units.len() && (!has_leaf || starts_well()?))
     };
-    let is_sound = (0..units.len().max(1)).all(|index| is_sound(index) == Some(true));
+    let is_sound = (0..units.len().max(1)).all(|index| is_sound(index) == Some(true))
+        && replacements.split('\0').all(|replacement| replacement.len() <= MAX_REPLACEMENT_BYTES);
     Precompiled::from(Some(map).filter(|_| is_sound)?).ok().map(Into::into)
 }

@@ -34,29 +34,32 @@ pub(crate) enum Author {
     Stranger,
 }
 
-pub(crate) struct Guard<'a> {
-    tokenizer: &'a Tokenizer,
-    source: &'a str,
+/// Where in a text it is worth looking for an added token.
+pub(crate) struct Openings {
     first_bytes: [bool; 256],
     lens: BTreeSet<usize>,
 }
 
-impl<'a> Guard<'a> {
-    /// For the template with this source. If it `trusts` the conversation, it guards no token.
-    pub fn new(tokenizer: &'a Tokenizer, source: &'a str, trusts: bool) -> Self {
-        let mut guard = Self { tokenizer, source, first_bytes: [false; 256], lens: BTreeSet::new() };
-        for token in tokenizer
-            .added
-            .get_vocab()
-            .keys()
-            .filter(|token| !trusts && token.chars().count() > 1 && !token.trim().is_empty())
-        {
-            guard.first_bytes[usize::from(token.as_bytes()[0])] = true;
-            guard.lens.insert(token.len());
+impl Openings {
+    pub fn of<'a>(tokens: impl Iterator<Item = &'a str>) -> Self {
+        let mut openings = Self { first_bytes: [false; 256], lens: BTreeSet::new() };
+        for token in tokens.filter(|token| token.chars().count() > 1 && !token.trim().is_empty()) {
+            openings.first_bytes[usize::from(token.as_bytes()[0])] = true;
+            openings.lens.insert(token.len());
         }
-        guard
+        openings
     }
+}
 
+pub(crate) struct Guard<'a> {
+    pub tokenizer: &'a Tokenizer,
+    /// Of the template.
+    pub source: &'a str,
+    /// Whether it trusts the conversation, and guards no token.
+    pub trusts: bool,
+}
+
+impl Guard<'_> {
     /// Vocabularies also have added tokens that are plain text, such as `<table>`, and markers that they do not call
     /// special, such as `<tool_response>` and `<｜User｜>`.
     fn is_control(&self, token: &str, author: Author) -> bool {
@@ -71,17 +74,18 @@ impl<'a> Guard<'a> {
             }
             Author::Stranger => {
                 let is_tag = token.starts_with(['<', '[']) && token.ends_with(['>', ']']);
-                is_marker || is_tag && (self.source.contains(token) || COMMON_MARKERS.contains(token))
+                is_marker || is_tag && (COMMON_MARKERS.contains(token) || self.source.contains(token))
             }
         }
     }
 
     fn text(&self, text: &str, author: Author) -> String {
+        let Openings { first_bytes, lens } = &self.tokenizer.openings;
         let mut guarded = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
             guarded.push(character);
-            let mut tokens = self.lens.iter().filter_map(|len| text.get(at..at + len));
-            let may_begin = self.first_bytes[usize::from(text.as_bytes()[at])];
+            let mut tokens = lens.iter().filter_map(|len| text.get(at..at + len));
+            let may_begin = !self.trusts && first_bytes[usize::from(text.as_bytes()[at])];
             if character == GUARD || may_begin && tokens.any(|token| self.is_control(token, author)) {
                 guarded.push(GUARD);
             }

@@ -21,6 +21,7 @@ mod tokenizer;
 mod unigram;
 mod vocabulary;
 mod word_piece;
+mod words;
 
 pub use detokenizer::{DecodeOptions, Detokenizer};
 pub use folder::open_files;
@@ -39,7 +40,7 @@ pub enum Error {
     #[error(transparent)]
     Format(#[from] blueshift_formats::Error),
     /// The tokenizer's data contradict themselves or cannot be parsed.
-    #[error("{place} is damaged: {reason}; download or convert the model again")]
+    #[error("{place} is damaged: {}; download or convert the model again", shown(reason))]
     Damaged {
         /// The file, or the GGUF vocabulary.
         place: &'static str,
@@ -50,7 +51,7 @@ pub enum Error {
     #[error("the tokenizer's {0} is missing; download the model again")]
     Missing(&'static str),
     /// The tokenizer is of a kind that is not implemented.
-    #[error("{0}")]
+    #[error("{}", shown(.0))]
     Unsupported(String),
     /// A conversation was given, and the model has no template for it.
     #[error("the model has no chat template; supply one, or give the prompt as raw text")]
@@ -62,7 +63,7 @@ pub enum Error {
     #[error("the chat template failed: {0}; supply another template, or give the prompt as raw text")]
     Template(String),
     /// A normaliser or splitting rule failed on a text.
-    #[error("the text could not be tokenized: {0}")]
+    #[error("the text could not be tokenized: {}", shown(.0))]
     Encode(String),
     /// A schema, a regular expression or a grammar is wrong, or too large to compile or to follow.
     #[error("the constraint cannot be used: {0}")]
@@ -76,4 +77,12 @@ impl Error {
     fn damaged(place: &'static str, reason: impl ToString) -> Self {
         Self::Damaged { place, reason: reason.to_string() }
     }
+}
+
+/// A message that may quote a model's files, with no control characters. A long one loses its middle.
+fn shown(message: &str) -> String {
+    const END_BYTES: usize = 400;
+    let (start, rest) = message.split_at(message.floor_char_boundary(END_BYTES));
+    let (middle, end) = rest.split_at(rest.floor_char_boundary(rest.len().saturating_sub(END_BYTES)));
+    [start, if middle.is_empty() { "" } else { "…" }, end].concat().replace(char::is_control, "\u{fffd}")
 }

@@ -7,7 +7,7 @@ use tokenizers::{
         bert::BertPreTokenizer,
         byte_level::ByteLevel,
         metaspace::{Metaspace, PrependScheme},
-        split::{Split, SplitPattern},
+        split::SplitPattern,
         whitespace::WhitespaceSplit,
     },
 };
@@ -19,6 +19,7 @@ use crate::{
     unigram::Unigram,
     vocabulary::Vocabulary,
     word_piece::WordPiece,
+    words::splitter,
 };
 
 /// The steps from a text to its ids, in their order, and the way back.
@@ -122,5 +123,5 @@ impl Scheme {
 
 /// A step that makes a word of each match of `pattern`, and of what lies between them.
 pub(crate) fn isolate(pattern: &str) -> tokenizers::Result<PreTokenizerWrapper> {
-    Ok(Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false)?.into())
+    Ok(splitter(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false)?.into())
 }

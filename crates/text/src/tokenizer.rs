@@ -10,23 +10,25 @@ use std::{
 };
 
 use tokenizers::{
-    AddedToken, AddedVocabulary, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizer, PreTokenizerWrapper,
+    AddedToken, AddedVocabulary, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizerWrapper,
     models::wordlevel::WordLevel, normalizers,
 };
 
 use crate::{
     Chat, DecodeOptions, Detokenizer, Error, Rendered, Result, ToolChoice,
-    control::{self, GUARD},
+    control::{self, GUARD, Openings},
     detokenizer::{Spelling, alphabet, byte_token},
     reply::{Format, TAGGED_JSON},
     scheme::{Model, Scheme},
     template,
     vocabulary::{Kind, Vocabulary},
+    words::{self, Bounded},
 };
 
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
     pub(crate) added: AddedVocabulary,
+    pub(crate) openings: Openings,
     pub(crate) normalizer: Option<NormalizerWrapper>,
     pub(crate) pre_tokenizers: Vec<PreTokenizerWrapper>,
     pub(crate) model: Model,
@@ -77,6 +79,7 @@ impl Tokenizer {
     ) -> std::result::Result<Self, String> {
         let normalizer = (!normalizers.is_empty()).then(|| normalizers::Sequence::new(normalizers).into());
         Ok(Self {
+            openings: Openings::of(markers.added.iter().map(|(_, token)| &token.content[..])),
             added: added_vocabulary(markers.added, normalizer.as_ref()).map_err(|error| error.to_string())?,
             normalizer,
             pre_tokenizers,
@@ -115,7 +118,8 @@ impl Tokenizer {
     }
 
     fn encode_words(&self, text: &str, has_guards: bool) -> Result<Vec<u32>> {
-        let mut words = self.added.extract_and_normalize(self.normalizer.as_ref(), text);
+        let mut words =
+            Bounded::run(self.normalizer.as_ref(), |steps| self.added.extract_and_normalize(Some(steps), text))?;
         if has_guards {
             let unguarded = words.normalize(|word| {
                 word.filter(control::unguard());
@@ -123,9 +127,7 @@ impl Tokenizer {
             });
             unguarded.map_err(|error| Error::Encode(error.to_string()))?;
         }
-        for pre_tokenizer in &self.pre_tokenizers {
-            pre_tokenizer.pre_tokenize(&mut words).map_err(|error| Error::Encode(error.to_string()))?;
-        }
+        words::split(&mut words, &self.pre_tokenizers, text.len())?;
         let mut ids = Vec::new();
         for (word, _, added) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             match added {
@@ -236,7 +238,9 @@ fn added_vocabulary(
     let ids = tokens.iter().map(|(id, token)| (token.content.clone(), *id)).collect();
     let model = WordLevel::builder().vocab(ids).build()?;
     let mut added = AddedVocabulary::new();
-    added.add_tokens(tokens.into_iter().map(|(_, token)| token), &model, normalizer)?;
+    Bounded::run(normalizer, |steps| {
+        added.add_tokens(tokens.into_iter().map(|(_, token)| token), &model, Some(steps))
+    })??;
     Ok(added)
 }
 

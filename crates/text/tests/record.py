@@ -42,6 +42,16 @@ TURNS = [
 ]
 TOOLS: list[Json] = [{"name": "shift", "b": [1, 2.0, 1e-7, 1e22, True, None, [], {}], "a": {"é": "<🌌>\n'\"\x7f"}}]
 TEMPLATES = [
+    "{{ 1e-2 * 3 + 1.5e+1 }} {{ 2 - 3 * -4 ** 2 // 5 + 1 }} {{ ([1] * 2 + [3])[1:] }} {{ (1, 2) + (3,) }} {{ -1 ~ 2 }}",
+    "{% set a, b = 1, [2] %}{{ [a] + b }} {{ [[1], [2]] | sum(start=[]) | list }} {{ dict(**{'a': a}) }} {{ b.0 }}",
+    "{% set (c, d) = [2] + [3] %}{% for (k, v) in {c: d}.items() if k not in [1] %}{{ k }}{{ v }}{% endfor %}",
+    "{{ 1 is in [1] }} {{ 2 is not in [1, 2] }} {{ 6 is divisibleby 3 and 1 < 2 < 3 }} {{ not 'a' in 'b' }}",
+    (
+        "{% macro m(n, l=[1]) %}{{ caller(n.a, l[-1]) }}{% endmacro %}"
+        "{% call(a, b) m(namespace(a=0)) %}{{ a + b }}{% endcall %}"
+    ),
+    "{% set n = namespace() %}{% set n.a | upper %}a{% endset %}{% filter replace('A', n['a'] * 2) %}AA{% endfilter %}",
+    "{% set recursive = 'role' %}{% for m in messages %}{{ m[recursive][-1] }}{{ loop.cycle(1, 2) }}{% endfor %}",
     (
         "{{ bos_token }}{% for m in messages %}\n  {% if m.role != 'x' %}\n"
         "{{ m.content | trim }}{{ eos_token }}\n  {% endif %}\n"

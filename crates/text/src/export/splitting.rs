@@ -3,7 +3,7 @@
 //! Files spell one rule in many ways, so it is known by what it does to a text.
 
 use tokenizers::{
-    NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer,
+    NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString,
     PreTokenizerWrapper,
 };
 
@@ -12,6 +12,7 @@ use crate::{
     bpe::Ranking,
     rules::{RULES, Rule},
     scheme::{Model, Scheme},
+    words::{Bounded, split},
 };
 
 /// It tells all the rules apart, and composing leaves it as it is.
@@ -62,11 +63,10 @@ impl Splitting {
 }
 
 fn words(normalizer: Option<&NormalizerWrapper>, steps: &[PreTokenizerWrapper], text: &str) -> Result<Vec<String>> {
-    let failed = |error: tokenizers::Error| Error::Encode(error.to_string());
-    let mut text = NormalizedString::from(text);
-    normalizer.map_or(Ok(()), |normalizer| normalizer.normalize(&mut text)).map_err(failed)?;
-    let mut words = PreTokenizedString::from(text);
-    steps.iter().try_for_each(|step| step.pre_tokenize(&mut words)).map_err(failed)?;
+    let mut normalized = NormalizedString::from(text);
+    _ = Bounded::run(normalizer, |steps| steps.normalize(&mut normalized))?;
+    let mut words = PreTokenizedString::from(normalized);
+    split(&mut words, steps, text.len())?;
     let splits = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
     Ok(splits.into_iter().map(|(word, ..)| word.into()).collect())
 }

@@ -17,14 +17,23 @@ use tokenizers::{
         metaspace::{Metaspace, PrependScheme},
         punctuation::Punctuation,
         sequence::Sequence,
-        split::{Split, SplitPattern},
+        split::SplitPattern,
         unicode_scripts::UnicodeScripts,
         whitespace::{Whitespace, WhitespaceSplit},
     },
 };
 
 use super::json::{damaged, unsupported};
-use crate::{Error, Pair, Result, character_map, detokenizer::Spelling, tokenizer::Frame, word_piece::CONTINUES};
+use crate::{
+    Error, Pair, Result, character_map,
+    detokenizer::Spelling,
+    tokenizer::Frame,
+    word_piece::CONTINUES,
+    words::{MAX_REPLACEMENT_BYTES, splitter},
+};
+
+/// In a list of steps, with those of the lists within it. Each is a pass over the text.
+const MAX_STEPS: usize = 256;
 
 pub fn normalizer(step: &Value) -> Result<NormalizerWrapper> {
     // The oldest files leave the type to be told from the fields.
@@ -52,13 +61,14 @@ pub fn normalizer(step: &Value) -> Result<NormalizerWrapper> {
         "Lowercase" => normalizers::Lowercase.into(),
         "Nmt" => normalizers::Nmt.into(),
         "ByteLevel" => normalizers::ByteLevel.into(),
-        "Prepend" => normalizers::Prepend::new(field(step, "prepend")?).into(),
+        "Prepend" => normalizers::Prepend::new(replacement(step, "prepend")?).into(),
         "Replace" => {
             let pattern = pattern(step, ReplacePattern::String, ReplacePattern::Regex)?;
-            normalizers::Replace::new(pattern, field::<String>(step, "content")?).map_err(damaged)?.into()
+            normalizers::Replace::new(pattern, replacement(step, "content")?).map_err(damaged)?.into()
         }
         "Sequence" => {
-            normalizers::Sequence::new(list(step, "normalizers")?.iter().map(normalizer).collect::<Result<_>>()?).into()
+            normalizers::Sequence::new(sequence(step, "normalizers")?.iter().map(normalizer).collect::<Result<_>>()?)
+                .into()
         }
         "Precompiled" => match BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default()) {
             Ok(map) if map.is_empty() => normalizers::Sequence::new(Vec::new()).into(),
@@ -100,10 +110,10 @@ pub fn pre_tokenizer(step: &Value) -> Result<PreTokenizerWrapper> {
         }
         "Split" => {
             let pattern = pattern(step, SplitPattern::String, SplitPattern::Regex)?;
-            Split::new(pattern, field(step, "behavior")?, flag("invert")?).map_err(damaged)?.into()
+            splitter(pattern, field(step, "behavior")?, flag("invert")?).map_err(damaged)?.into()
         }
         "Sequence" => {
-            Sequence::new(list(step, "pretokenizers")?.iter().map(pre_tokenizer).collect::<Result<_>>()?).into()
+            Sequence::new(sequence(step, "pretokenizers")?.iter().map(pre_tokenizer).collect::<Result<_>>()?).into()
         }
         _ => return Err(unknown("pre-tokenizer", step)),
     })
@@ -184,6 +194,21 @@ fn field<'a, T: Deserialize<'a>>(step: &'a Value, key: &str) -> Result<T> {
 
 fn list<'a>(step: &'a Value, key: &str) -> Result<&'a Vec<Value>> {
     step[key].as_array().ok_or_else(|| wrong(step, key))
+}
+
+fn sequence<'a>(step: &'a Value, key: &str) -> Result<&'a Vec<Value>> {
+    fn count(step: &Value, key: &str) -> usize {
+        step[key].as_array().into_iter().flatten().map(|inner| 1 + count(inner, key)).sum()
+    }
+    if count(step, key) > MAX_STEPS {
+        return Err(damaged(format!("it has more than {MAX_STEPS} {key}")));
+    }
+    list(step, key)
+}
+
+fn replacement(step: &Value, key: &str) -> Result<String> {
+    let text = Some(field::<String>(step, key)?).filter(|text| text.len() <= MAX_REPLACEMENT_BYTES);
+    text.ok_or_else(|| damaged(format!("a normalizer's {key:?} is longer than {MAX_REPLACEMENT_BYTES} bytes")))
 }
 
 fn pattern<P>(step: &Value, literal: fn(String) -> P, regex: fn(String) -> P) -> Result<P> {

@@ -57,13 +57,9 @@ impl Maker {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn matching(&self, grammar: &Grammar, edges: &Edges) -> Result<Matching> {
-        let key = (grammar.to_lark(), edges.clone());
-        if let Some((_, known)) = self.kept().iter().find(|(other, _)| *other == key) {
-            return Ok(known.fork());
-        }
+    fn compile(&self, grammar: &Grammar, key: Key) -> Result<Matching> {
         let parser = self.factory.create_parser(prepare(grammar)?).map_err(Error::grammar)?;
-        let matching = Matching::new(Matcher::new(Ok(parser)), self.factory.tok_env().clone(), edges.clone())?;
+        let matching = Matching::new(Matcher::new(Ok(parser)), self.factory.tok_env().clone(), key.1.clone())?;
         let (copy, mut kept) = (matching.fork(), self.kept());
         kept.truncate(KEPT_GRAMMARS - 1);
         kept.push_front((key, copy));
@@ -73,7 +69,11 @@ impl Maker {
 
 impl GuideMaker for Maker {
     fn guide(&self, grammar: &Grammar, edges: &Edges) -> Result<Box<dyn Guide>> {
-        Ok(Box::new(with_deep_stack(|| self.matching(grammar, edges))?))
+        let key = (grammar.to_lark(), edges.clone());
+        if let Some((_, known)) = self.kept().iter().find(|(other, _)| *other == key) {
+            return Ok(Box::new(known.fork()));
+        }
+        Ok(Box::new(with_deep_stack(|| self.compile(grammar, key))?))
     }
 }
 

@@ -26,13 +26,19 @@ use std::sync::Arc;
 pub use maker::guide_maker;
 use serde_json::Value;
 
-use crate::{Result, Tokenizer, vocabulary::Kind};
+use crate::{DecodeOptions, Result, Tokenizer, vocabulary::Kind};
 
 /// Bit `id % 32` of word `id / 32` is set for each token that is allowed. Tokens beyond its end are not.
 pub type Mask = Arc<[u32]>;
 
 /// Begins a special token among the [`token_bytes`](Tokenizer::token_bytes). No text has this byte.
 const SPECIAL: u8 = 0xff;
+
+/// The keywords of JSON Schema that can make a value invalid, and are not enforced. Words that it does not define only
+/// annotate.
+pub(crate) const UNSUPPORTED: &str = "$dynamicRef $recursiveRef contains dependencies dependentRequired \
+    dependentSchemas else if maxContains minContains not propertyNames then unevaluatedItems unevaluatedProperties \
+    uniqueItems";
 
 /// What the whole of a text must be.
 #[derive(Clone, Debug, PartialEq)]
@@ -104,13 +110,10 @@ pub trait GuideMaker: Send + Sync {
 impl Tokenizer {
     /// What each of the first `vocab` ids adds to a text, or for a special token 0xFF and its name. Some add nothing.
     pub fn token_bytes(&self, vocab: usize) -> Vec<Vec<u8>> {
-        let spell = |id| {
-            let (text, kind, mut bytes) = (self.vocabulary.text(id), self.vocabulary.kind(id), Vec::new());
-            if kind == Kind::Special {
-                return [&[SPECIAL], text.as_bytes()].concat();
-            }
-            self.spelling.append(text, kind, &mut bytes);
-            if bytes.contains(&SPECIAL) { Vec::new() } else { bytes }
+        let detokenizer = self.detokenizer(DecodeOptions::default());
+        let spell = |id| match self.vocabulary.kind(id) {
+            Kind::Special => [&[SPECIAL], self.vocabulary.text(id).as_bytes()].concat(),
+            _ => Some(detokenizer.bytes(id)).filter(|bytes| !bytes.contains(&SPECIAL)).unwrap_or_default(),
         };
         (0..vocab.min(self.vocab_size()) as u32).map(spell).collect()
     }

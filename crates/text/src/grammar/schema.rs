@@ -7,7 +7,7 @@ use std::{collections::HashMap, fmt::Write};
 
 use serde_json::{Map, Value, json};
 
-use super::{budget::Budget, bulk::merged_parts, scalars};
+use super::{UNSUPPORTED, budget::Budget, bulk::merged_parts, scalars};
 use crate::{Error, Result};
 
 const MOST_DEPTH: usize = 64;
@@ -20,10 +20,6 @@ const FORMAT_PARTS: usize = 20;
 
 /// Between two tokens of JSON: a space, or a new line with its indentation.
 const WHITESPACE: &str = r" |\n[ \t]{0,40}";
-
-/// The rest of JSON Schema's keywords that can make a value invalid. Words that it does not define only annotate.
-const UNSUPPORTED: &str = "$dynamicRef $recursiveRef contains dependencies dependentRequired dependentSchemas else if \
-    maxContains minContains not propertyNames then unevaluatedItems unevaluatedProperties uniqueItems";
 
 pub(super) fn prepare(root: &Value, budget: &mut Budget) -> Result<Value> {
     let (targets, numbers) = (vec![("#".to_owned(), root)], HashMap::from([("#".to_owned(), 0)]));

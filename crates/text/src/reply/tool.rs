@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::format::Format;
-use crate::{Error, Result};
+use crate::{Error, Result, grammar::UNSUPPORTED};
 
 pub(super) const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "null", "array", "object"];
 
@@ -14,10 +14,8 @@ pub(super) const MOST_PROPERTIES: usize = 64;
 const PLAIN: &str = "$ref anyOf const enum type properties required additionalProperties items minItems maxItems \
     minLength maxLength minimum maximum exclusiveMinimum exclusiveMaximum multipleOf";
 
-/// And the others. A value with one of these is written as JSON.
-const INTRICATE: &str = "$dynamicRef $recursiveRef allOf contains dependencies dependentRequired dependentSchemas \
-    format if maxProperties minProperties not oneOf pattern patternProperties prefixItems propertyNames \
-    unevaluatedItems unevaluatedProperties uniqueItems";
+/// The others that are enforced. A value with one of these, or an [`UNSUPPORTED`] one, is written as JSON.
+const INTRICATE: &str = "allOf format maxProperties minProperties oneOf pattern patternProperties prefixItems";
 
 #[derive(Debug)]
 pub(super) struct Tool {
@@ -110,7 +108,7 @@ pub(super) fn has_type(value: &Value, kind: &str) -> bool {
 pub(super) fn is_intricate(schema: &Value) -> bool {
     let count = |keywords: &str| keywords.split(' ').filter(|keyword| schema.get(keyword).is_some()).count();
     let others = count(PLAIN).saturating_sub(1);
-    count(INTRICATE) > 0
+    count(INTRICATE) + count(UNSUPPORTED) > 0
         || count("$ref anyOf") > 0 && others > 0
         || count("const enum") > 0 && others > count("type")
         || schema["items"].is_array()

@@ -1,22 +1,22 @@
 //! The filters, tests and functions of Jinja that MiniJinja lacks, or has otherwise.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use minijinja::{
-    Environment, Error, State, Value, filters,
+    Environment, Error, State, Value, filters, functions,
     value::{Enumerator, Kwargs, Object, ObjectRepr, Rest, ValueKind, ValueOrKwargs},
 };
 use minijinja_contrib::globals;
 
 use super::{
     arguments::{bind, flag, integer},
-    invalid, methods,
+    fuel, invalid, methods,
     notation::{indentation, to_json, to_text},
 };
 
 type Filter = fn(&mut State, &Value, &[Value]) -> Result<Value, Error>;
 
-const FILTERS: [(&str, Filter); 18] = [
+const FILTERS: [(&str, Filter); 20] = [
     ("string", |_, value, _| to_text(value)),
     ("tojson", |_, value, args| to_json(value, args)),
     ("trim", |state, value, args| methods::call(state, &to_text(value)?, "strip", args)),
@@ -34,11 +34,18 @@ const FILTERS: [(&str, Filter); 18] = [
     ("int", |state, value, args| or_zero(state, Value::from_function(filters::int), value, args, 0.into())),
     ("float", |state, value, args| or_zero(state, Value::from_function(filters::float), value, args, 0.0.into())),
     ("list", |state, value, _| list(state, value)),
+    ("format", format),
     ("sort", |state, value, args| {
+        read_for_each(state, value, args)?;
         filters::sort(state, value.clone(), by_name(args, ["reverse", "case_sensitive", "attribute"])?)
     }),
     ("dictsort", |_, value, args| filters::dictsort(value, by_name(args, ["case_sensitive", "by", "reverse"])?)),
-    // The two that `source` writes into a template.
+    // Those that `source` writes into a template.
+    ("_read", |state, value, _| match value.kind() {
+        // MiniJinja takes its fuel.
+        ValueKind::String => Ok(value.clone()),
+        _ => fuel::read(state, slice::from_ref(value), 1).map(|()| value.clone()),
+    }),
     ("_loop", |state, value, _| if value.kind() == ValueKind::Seq { Ok(value.clone()) } else { list(state, value) }),
     ("_percent", percent),
 ];
@@ -49,19 +56,45 @@ pub fn install(env: &mut Environment) {
             filter(state, value, &args.into_values())
         });
     }
-    let generators = [
-        ("map", Value::from_function(filters::map)),
-        ("select", Value::from_function(filters::select)),
-        ("reject", Value::from_function(filters::reject)),
-        ("selectattr", Value::from_function(filters::selectattr)),
-        ("rejectattr", Value::from_function(filters::rejectattr)),
-        ("unique", Value::from_function(filters::unique)),
+    let walks = [
+        ("map", Value::from_function(filters::map), true),
+        ("select", Value::from_function(filters::select), true),
+        ("reject", Value::from_function(filters::reject), true),
+        ("selectattr", Value::from_function(filters::selectattr), true),
+        ("rejectattr", Value::from_function(filters::rejectattr), true),
+        ("unique", Value::from_function(filters::unique), true),
+        ("groupby", Value::from_function(filters::groupby), false),
+        ("min", Value::from_function(filters::min), false),
+        ("max", Value::from_function(filters::max), false),
+        ("sum", Value::from_function(filters::sum), false),
     ];
-    for (name, filter) in generators {
+    for (name, filter, is_generator) in walks {
         env.add_filter(name, move |state: &mut State, args: Rest<ValueOrKwargs>| {
-            filter.call(state, &args.into_values()).map(|items| Value::from_object(Generator(items)))
+            let args = args.into_values();
+            if let [items, own @ ..] = &args[..] {
+                read_for_each(state, items, own)?;
+                // A sum of lists or strings is copied for each of them.
+                if name == "sum" && bind(own, ["attribute", "start"])?[1].as_ref().is_some_and(|it| !it.is_number()) {
+                    read_for_each(state, items, slice::from_ref(items))?;
+                }
+            }
+            let result = filter.call(state, &args)?;
+            Ok::<_, Error>(if is_generator { Value::from_object(Generator(result)) } else { result })
         });
     }
+    for (name, function) in
+        [("dict", Value::from_function(functions::dict)), ("namespace", Value::from_function(functions::namespace))]
+    {
+        env.add_function(name, move |state: &mut State, args: Rest<ValueOrKwargs>| {
+            let args = args.into_values();
+            fuel::keep(state, &args)?;
+            function.call(state, &args)
+        });
+    }
+    env.add_function("joiner", |separator: Option<&str>| globals::joiner(separator.map(Value::from)));
+    // Jinja has none of these, and fuel does not bound them.
+    ["chain", "zip", "split", "lines"].into_iter().for_each(|name| env.remove_filter(name));
+    env.remove_global("debug");
 
     // In Python strings and dicts are sequences too, and None cannot be iterated.
     let is_iterable = |value: &Value| {
@@ -72,7 +105,11 @@ pub fn install(env: &mut Environment) {
     env.add_test("sequence", move |value: &Value| {
         is_iterable(value) && value.downcast_object_ref::<Generator>().is_none()
     });
-    env.add_function("joiner", globals::joiner);
+}
+
+/// Pays for a filter that uses its arguments once for each item.
+fn read_for_each(state: &State, items: &Value, args: &[Value]) -> Result<(), Error> {
+    fuel::read(state, args, items.len().unwrap_or_else(|| items.try_iter().map_or(0, Iterator::count)))
 }
 
 /// What `select` and its like give in Jinja. It has no length, and so is true even when it is empty.
@@ -146,7 +183,7 @@ fn indent(state: &mut State, value: &Value, args: &[Value]) -> Result<Value, Err
     let text = format!("{}\n", to_text(value)?);
     let mut lines = Vec::new();
     for (index, (line, _)) in methods::lines(&text).enumerate() {
-        state.consume_fuel(indent.len() as u64)?;
+        state.consume_fuel(1 + indent.len() as u64 / 16)?;
         let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
         lines.push([if is_indented { &indent } else { "" }, line].concat());
     }
@@ -166,11 +203,16 @@ fn truncate(_: &mut State, value: &Value, args: &[Value]) -> Result<Value, Error
     Ok([whole_words.map_or(&kept[..], |(words, _)| words), &end].concat().into())
 }
 
-/// `format % values`.
-fn percent(state: &mut State, format: &Value, args: &[Value]) -> Result<Value, Error> {
-    let values = match args {
-        [tuple] if tuple.is_tuple() => tuple.try_iter()?.collect(),
-        _ => args.to_vec(),
-    };
-    state.apply_filter("format", &[std::slice::from_ref(format), &values[..]].concat())
+/// `text % values`.
+fn percent(state: &mut State, text: &Value, args: &[Value]) -> Result<Value, Error> {
+    match args {
+        [tuple] if tuple.is_tuple() => format(state, text, &Vec::from_iter(tuple.try_iter()?)),
+        _ => format(state, text, args),
+    }
+}
+
+fn format(state: &mut State, text: &Value, args: &[Value]) -> Result<Value, Error> {
+    // A field with a name can take one argument again and again.
+    fuel::read(state, args, text.as_str().map_or(0, |text| text.matches("%(").count()) + 1)?;
+    Value::from_function(filters::format).call(state, &[slice::from_ref(text), args].concat())
 }

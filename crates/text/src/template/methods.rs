@@ -10,21 +10,23 @@ use minijinja_contrib::pycompat::unknown_method_callback as pycompat;
 
 use super::{
     arguments::{self, bind, flag, integer},
-    invalid,
+    fuel, invalid,
 };
 
 pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, Error> {
     let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
     match (value.as_str(), method) {
+        // The three that `source` writes into a template.
+        (_, "_hold") => fuel::hold(state, value),
+        (_, "_list") => fuel::listed(state, value),
+        (_, "_item") => fuel::listed(state, value)?.get_item(from_args::<(&Value,)>(args)?.0),
         (Some(text), _) => string_method(state, text, method, args),
-        (None, "index") if is_list => {
+        (None, "index" | "count") if is_list => {
             let (wanted,): (&Value,) = from_args(args)?;
-            let position = list(state, value)?.try_iter()?.position(|item| item == *wanted);
-            Ok(position.ok_or_else(|| invalid("item is not in list"))?.into())
-        }
-        (None, "count") if is_list => {
-            let items = list(state, value)?;
-            pycompat(state, &items, method, args)
+            fuel::read(state, std::slice::from_ref(value), 1)?;
+            let mut places = value.try_iter()?.enumerate().filter(|(_, item)| item == wanted).map(|(at, _)| at);
+            let found = if method == "count" { Some(places.count()) } else { places.next() };
+            Ok(found.ok_or_else(|| invalid("item is not in list"))?.into())
         }
         (None, "copy") if is_list || value.kind() == ValueKind::Map => Ok(value.clone()),
         (None, "get") if value.kind() == ValueKind::Map => {
@@ -33,13 +35,8 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> R
             };
             Ok(value.as_object().and_then(|map| map.get_value(&key)).or(default).unwrap_or(().into()))
         }
-        (None, _) => pycompat(state, value, method, args),
+        (None, _) => pycompat(state, value, method, args).and_then(|view| fuel::listed(state, &view)),
     }
-}
-
-/// MiniJinja slices and joins lists lazily.
-fn list(state: &State, value: &Value) -> Result<Value, Error> {
-    minijinja::filters::list(state, value.clone())
 }
 
 fn string_method(state: &mut State, text: &str, method: &str, args: &[Value]) -> Result<Value, Error> {
@@ -56,11 +53,16 @@ fn string_method(state: &mut State, text: &str, method: &str, args: &[Value]) ->
             let separator = argument()?;
             triple(text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]))
         }
-        "strip" | "lstrip" | "rstrip" => strip(text, method, args)?.into(),
-        "split" | "rsplit" => split(text, method == "rsplit", args)?.into_iter().collect(),
+        "strip" | "lstrip" | "rstrip" => strip(state, text, method, args)?.into(),
+        "split" | "rsplit" => split(state, text, method == "rsplit", args)?.into_iter().collect(),
+        "format" => {
+            pay_for_fields(state, text, args)?;
+            pycompat(state, &text.into(), method, args)?
+        }
         "splitlines" => {
             let [keep_ends] = bind(args, ["keepends"])?;
             let keep_ends = flag(keep_ends);
+            state.consume_fuel(lines(text).count() as u64)?;
             lines(text).map(|(line, end)| [line, if keep_ends { end } else { "" }].concat()).collect()
         }
         "find" | "rfind" | "index" | "rindex" | "count" | "startswith" | "endswith" => {
@@ -79,14 +81,25 @@ fn string_method(state: &mut State, text: &str, method: &str, args: &[Value]) ->
     })
 }
 
+/// Any field of a format can take any argument, and any number in it can be a width.
+fn pay_for_fields(state: &State, text: &str, args: &[Value]) -> Result<(), Error> {
+    let fields = text.split_inclusive('}').filter(|piece| piece.ends_with('}'));
+    // A brace can be the fill of a field, so a piece may have begun before it.
+    let fields = fields.map(|piece| piece.find('{').map_or(piece, |start| &piece[start..]));
+    let numbers = fields.flat_map(|field| field.split(|c: char| !c.is_ascii_digit()));
+    numbers.filter_map(|digits| digits.parse::<u64>().ok()).try_for_each(|width| state.consume_fuel(width / 16))?;
+    fuel::read(state, args, text.matches('{').count())
+}
+
 /// Python counts the four separators of ASCII as white space.
 fn is_space(character: char) -> bool {
     character.is_whitespace() || matches!(character, '\x1c'..='\x1f')
 }
 
-fn strip<'a>(text: &'a str, method: &str, args: &[Value]) -> Result<&'a str, Error> {
+fn strip<'a>(state: &State, text: &'a str, method: &str, args: &[Value]) -> Result<&'a str, Error> {
     let [characters] = bind(args, ["chars"])?;
     let characters = arguments::text(&characters)?;
+    state.consume_fuel(text.len() as u64 * (characters.map_or(0, str::len) / 64) as u64)?;
     let goes = |c| characters.map_or_else(|| is_space(c), |characters| characters.contains(c));
     Ok(match method {
         "lstrip" => text.trim_start_matches(goes),
@@ -95,15 +108,18 @@ fn strip<'a>(text: &'a str, method: &str, args: &[Value]) -> Result<&'a str, Err
     })
 }
 
-fn split<'a>(text: &'a str, from_end: bool, args: &[Value]) -> Result<Vec<&'a str>, Error> {
+fn split<'a>(state: &State, text: &'a str, from_end: bool, args: &[Value]) -> Result<Vec<&'a str>, Error> {
     let [separator, limit] = bind(args, ["sep", "maxsplit"])?;
     let limit = integer(limit)?.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
+    // No more parts are made than can be paid for.
+    let limit = limit.min(fuel::left(state) as usize);
     let mut parts: Vec<_> = match arguments::text(&separator)? {
         Some("") => return Err(invalid("empty separator")),
         Some(separator) if from_end => text.rsplitn(limit.saturating_add(1), separator).collect(),
         Some(separator) => text.splitn(limit.saturating_add(1), separator).collect(),
         None => words(text, from_end, limit),
     };
+    state.consume_fuel(parts.len() as u64)?;
     if from_end {
         parts.reverse();
     }

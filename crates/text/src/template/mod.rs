@@ -3,16 +3,20 @@
 //! A template is a stranger's program: it sees only the conversation, and its work is bounded.
 
 mod arguments;
+mod expression;
 mod filters;
+mod fuel;
 mod methods;
 mod notation;
 mod parts;
+mod reader;
 mod source;
 mod tools;
 
-use std::{collections::BTreeMap, error::Error as _, fmt::Write};
+use std::{collections::BTreeMap, error::Error as _, fmt::Write, panic};
 
-use minijinja::{AutoEscape, Environment, ErrorKind, escape_formatter, syntax::SyntaxConfig, value::Serde};
+use fuel::Allowance;
+use minijinja::{AutoEscape, Environment, ErrorKind, State, escape_formatter, syntax::SyntaxConfig, value::Serde};
 pub use parts::{PICTURE, PICTURE_TOKEN};
 use serde_json::{Map, Value};
 
@@ -21,8 +25,8 @@ use crate::{
     control::{self, Author, Guard},
 };
 
-/// Instructions that one rendering may run. Published templates take a few hundred for each message.
-const FUEL: u64 = 20_000_000;
+/// The most characters of a template's that an error repeats.
+const QUOTED: usize = 1000;
 
 /// A conversation, and how to render it.
 #[derive(Clone, Debug)]
@@ -92,14 +96,15 @@ pub(crate) fn render(source: &str, chat: &Chat, tokenizer: &Tokenizer) -> Result
     let mut messages: Vec<_> = chat.messages.iter().enumerate().map(prepare_message).collect::<Result<_>>()?;
     let mut tools = chat.tools.map(Vec::from);
     tools::regularise(&mut messages);
-    let guard = Guard::new(tokenizer, source, chat.control_tokens);
+    let guard = Guard { tokenizer, source, trusts: chat.control_tokens };
     messages.iter_mut().for_each(|message| guard.message(message));
     tools.iter_mut().flatten().for_each(|tool| guard.value(tool, Author::Stranger));
     if chat.pictures && !source.contains(PICTURE_TOKEN) {
         parts::write_pictures(&mut messages);
     }
 
-    let run = |messages, tools: Option<&[Value]>| evaluate(source, messages, tools, chat, &tokenizer.named_tokens);
+    let adapted = source::adapt(source).map_err(Error::Template)?;
+    let run = |messages, tools: Option<&[Value]>| evaluate(&adapted, messages, tools, chat, &tokenizer.named_tokens);
     let trial = |messages, tools: Option<&[Value]>| run(messages, tools).unwrap_or_default();
     if chat.template.is_none() {
         tools::write_thoughts(&mut messages, source);
@@ -139,13 +144,22 @@ fn evaluate(
     context.insert("tools".into(), tools.into());
     context.insert("add_generation_prompt".into(), chat.add_generation_prompt.into());
 
-    let source = source::adapt(source);
-    let rendered = environment(chat.now_s).and_then(|env| env.render_named_str("template", &source, Serde(context)));
-    rendered.map_err(|error| match error.source().and_then(|source| source.downcast_ref()) {
-        Some(Raised(message)) => Error::Conversation(format!("the chat template refuses this conversation: {message}")),
-        None if error.kind() == ErrorKind::OutOfFuel => Error::Template(format!("it takes more than {FUEL} steps")),
-        None => Error::Template(error.to_string()),
-    })
+    let context = Serde(context).into();
+    let Allowance { steps, output_bytes } = Allowance::new(&context);
+    let render = || environment(chat.now_s, steps)?.render_named_str("template", source, context);
+    // MiniJinja can panic, as when it sorts values that have no order.
+    let rendered = panic::catch_unwind(panic::AssertUnwindSafe(render)).unwrap_or(Err(invalid("it cannot be run")));
+    let text = rendered.map_err(|error| match error.source().and_then(|source| source.downcast_ref()) {
+        Some(Raised(message)) => {
+            Error::Conversation(format!("the chat template refuses this conversation: {message:.QUOTED$}"))
+        }
+        None if error.kind() == ErrorKind::OutOfFuel => Error::Template(format!("it takes more than {steps} steps")),
+        None => Error::Template(format!("{:.QUOTED$}", error.to_string())),
+    })?;
+    if text.len() as u64 > output_bytes {
+        return Err(Error::Template(format!("it writes more than {output_bytes} bytes for this conversation")));
+    }
+    Ok(text)
 }
 
 /// Drops null fields, and offers reasoning under both names that templates read, as transformers does.
@@ -181,18 +195,19 @@ fn invalid(reason: impl Into<String>) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, reason.into())
 }
 
-fn environment(now_s: Option<i64>) -> std::result::Result<Environment<'static>, minijinja::Error> {
+fn environment(now_s: Option<i64>, steps: u64) -> std::result::Result<Environment<'static>, minijinja::Error> {
     let mut env = Environment::new();
     env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     env.set_auto_escape_callback(|_| AutoEscape::None);
-    env.set_fuel(Some(FUEL));
+    env.set_fuel(Some(steps));
     env.set_formatter(|out, state, value| escape_formatter(out, state, &notation::to_text(value)?));
     env.set_unknown_method_callback(methods::call);
     env.add_function("raise_exception", |message: minijinja::Value| {
-        Err::<String, _>(invalid("raise_exception").with_source(Raised(message.to_string())))
+        Err::<String, _>(invalid("raise_exception").with_source(Raised(notation::to_text(&message)?.to_string())))
     });
     if let Some(now) = now_s.and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0)) {
-        env.add_function("strftime_now", move |format: &str| {
+        env.add_function("strftime_now", move |state: &State, format: &str| {
+            state.consume_fuel(format.len() as u64)?;
             let mut text = String::new();
             // Python's `now` knows no zone, and prints none.
             let parts: Vec<_> = format.split("%%").map(|part| part.replace("%z", "").replace("%Z", "")).collect();

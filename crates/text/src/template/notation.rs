@@ -5,12 +5,12 @@ use minijinja::{Error, Value, value::ValueKind};
 use super::{
     arguments::{bind, flag},
     filters::Generator,
+    fuel::{MAX_DEPTH, too_deep},
     invalid,
 };
 
-/// Fuel does not count the work of writing, so it has limits of its own.
-const MAX_BYTES: usize = 16 << 20;
-const MAX_DEPTH: usize = 128;
+/// Fuel is paid for a text only once it is written.
+const MAX_BYTES: usize = 64 << 20;
 
 /// Python's `str`.
 pub fn to_text(value: &Value) -> Result<Value, Error> {
@@ -39,6 +39,7 @@ pub fn to_json(value: &Value, args: &[Value]) -> Result<Value, Error> {
 /// One level of indentation, which is given as itself or as a number of spaces.
 pub fn indentation(indent: Value) -> Result<String, Error> {
     match indent.as_str() {
+        Some(text) if text.len() > i8::MAX as usize => Err(invalid("an indentation is too long")),
         Some(text) => Ok(text.into()),
         None => Ok(" ".repeat(i8::try_from(indent)?.max(0) as usize)),
     }
@@ -83,13 +84,13 @@ impl Writer {
 
     fn container(&mut self, container: &Value, depth: usize) -> Result<(), Error> {
         if depth == MAX_DEPTH {
-            return Err(invalid(format!("a value is nested more than {MAX_DEPTH} deep")));
+            return Err(too_deep());
         }
         if container.downcast_object_ref::<Generator>().is_some() {
             return Err(invalid("a generator cannot be written out; pass it through `list`"));
         }
         let is_map = container.kind() == ValueKind::Map;
-        let mut items: Vec<_> = container.try_iter()?.take(MAX_BYTES).collect();
+        let mut items: Vec<_> = container.try_iter()?.collect();
         if is_map && self.sort_keys {
             items.sort();
         }
@@ -138,8 +139,12 @@ impl Writer {
 
     fn string(&mut self, text: &str) {
         let Notation::Json { ascii } = self.notation else { return self.python_string(text) };
-        for character in serde_json::Value::from(text).to_string().chars() {
-            if ascii && character > '~' {
+        let quoted = serde_json::Value::from(text).to_string();
+        if !ascii {
+            return self.text.push_str(&quoted);
+        }
+        for character in quoted.chars() {
+            if character > '~' {
                 self.text.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
             } else {
                 self.text.push(character);

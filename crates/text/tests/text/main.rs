@@ -1,5 +1,6 @@
 //! Tokenizers and templates against their references. The `record*.py` scripts write the records.
 
+mod bounds;
 mod calls;
 mod control;
 mod export;

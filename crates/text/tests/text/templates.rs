@@ -52,7 +52,7 @@ fn a_templated_prompt_has_one_start_token() {
 }
 
 #[test]
-fn the_host_supplies_the_time_and_work_is_bounded() {
+fn the_host_supplies_the_time() {
     let ([tokenizer, _], messages) = (both_formats("gpt-2"), hello());
     let render = |source, now_s| tokenizer.render(&Chat { template: Some(source), now_s, ..Chat::new(&messages) });
     assert_eq!(render("{{ strftime_now('%d %b %Y, %-H:%M') }}", Some(1_000_000_000)).unwrap(), "09 Sep 2001, 1:46");
@@ -60,14 +60,7 @@ fn the_host_supplies_the_time_and_work_is_bounded() {
     assert!(
         matches!(render("{{ raise_exception('No.') }}", None), Err(Error::Conversation(m)) if m.ends_with(": No."))
     );
-    for runaway in [
-        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-        "{% set n = namespace(s='x') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
-        "{{ strftime_now('%') }}",
-    ] {
-        assert!(matches!(render(runaway, Some(0)), Err(Error::Template(_))), "{runaway}");
-    }
+    assert!(matches!(render("{{ strftime_now('%') }}", Some(0)), Err(Error::Template(_))));
 }
 
 #[test]
