@@ -4,8 +4,9 @@ use std::{fmt, time::Duration};
 
 use blueshift_text::{CallPart, Parts};
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
-use crate::{Logprobs, ProbeReading, Profile};
+use crate::{Logprobs, ProbeReading, Profile, openai::tool_call};
 
 /// One new token, as a [`Stream`](crate::Stream) gives it.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +49,13 @@ pub struct ToolCall {
     pub name: String,
     /// A JSON object, as text. It is whole if the reply ended with [`FinishReason::ToolCalls`].
     pub arguments: String,
+}
+
+impl ToolCall {
+    /// As OpenAI's API has it: `{"id", "type": "function", "function": {"name", "arguments"}}`.
+    pub fn to_json(&self) -> Value {
+        tool_call(&self.id, &self.name, self.arguments[..].into())
+    }
 }
 
 /// A whole reply.

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use blueshift_text::Plan;
+use blueshift_text::{Plan, Protocol};
 
 use crate::{
     Error, ErrorKind, FinishReason, Model, Options, Phase, Piece, ProbeReading, Progress, Prompt, Reply, Result,
@@ -64,13 +64,26 @@ impl Canceller {
 
 impl Stream {
     pub(crate) fn new(model: &Model, after: Option<&Snapshot>, prompt: &Prompt, options: &Options) -> Result<Self> {
+        Self::another(model, after, prompt, options, &mut None)
+    }
+
+    /// One of several replies to a prompt, of which the first leaves it `encoded` for the others.
+    pub(crate) fn another(
+        model: &Model,
+        after: Option<&Snapshot>,
+        prompt: &Prompt,
+        options: &Options,
+        encoded: &mut Option<(Text, Vec<usize>, Protocol)>,
+    ) -> Result<Self> {
         let loaded = &*model.0;
         let (called, options) = ((loaded.host.now)(), &options.over(&loaded.preset));
         if options.stop_strings.iter().any(String::is_empty) {
             return Err(Error::new(ErrorKind::Input, "a stop string is empty; give it some text, or leave it out"));
         }
         let before = after.map(|snapshot| snapshot.state_for(model)).transpose()?;
-        let (text, marks, protocol) = model.extend(before.map_or(&Text::default(), |state| &state.text), prompt)?;
+        let encode = || model.extend(before.map_or(&Text::default(), |state| &state.text), prompt);
+        let known = encoded.take().map_or_else(encode, Ok)?;
+        let (text, marks, protocol) = encoded.insert(known).clone();
         let plan = model.plan_reply(protocol, prompt, options)?;
         let banned = plan.as_ref().and_then(Plan::banned_token).filter(|&id| (id as usize) < loaded.info.vocab);
         let banning = banned.map(|id| options.clone().logit_bias(id, f32::NEG_INFINITY));

@@ -15,13 +15,16 @@ use axum::{
     http::header::{CACHE_CONTROL, CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use blueshift::openai::{self, ApiError, Canceller, Completion};
+use blueshift::{
+    Tokenized,
+    openai::{self, ApiError, Canceller, Completion},
+};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{
     Server, body,
-    dialect::{Dialect, Event},
+    dialect::{Dialect, Event, TokenCount, Tokenize},
     error::{Refused, Result, blocking},
     events,
     models::{Choice, Lease},
@@ -79,16 +82,35 @@ pub async fn answer<D: Dialect>(State(server): State<Arc<Server>>, http: Request
     Ok((headers, [("x-accel-buffering", "no")], body).into_response())
 }
 
-pub async fn count_tokens<D: Dialect>(
-    State(server): State<Arc<Server>>,
-    http: Request,
-) -> Result<Json<Value>, Refused> {
+pub async fn count_tokens(State(server): State<Arc<Server>>, http: Request) -> Result<Json<Value>, Refused> {
+    let (Tokenized { ids, .. }, _) = tokenized::<TokenCount>(server, http).await?;
+    Ok(Json(json!({"input_tokens": ids.len()})))
+}
+
+pub async fn tokenize(State(server): State<Arc<Server>>, http: Request) -> Result<Response, Refused> {
+    let (Tokenized { text, ids, .. }, ticket) = tokenized::<Tokenize>(server, http).await?;
+    // As a tree of values, the ids would take twenty times their size.
+    let write = move || Ok(format!(r#"{{"text":{},"ids":{ids:?}}}"#, Value::from(text)));
+    let body = Bytes::from_owner(Whole { text: blocking(write).await?, _held: ticket });
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+/// What a request's one prompt comes to, and its place in the queue.
+async fn tokenized<D: Dialect>(server: Arc<Server>, http: Request) -> Result<(Tokenized, Arc<Ticket>)> {
     let (admitted, _, request) = admit::<D>(server.clone(), http).await?;
-    let count = server.turns.run(admitted.body_bytes, move || {
+    let work = server.turns.run(admitted.body_bytes, move || {
         let admitted = admitted;
-        request.count_tokens(&admitted.lease.loaded.model)
+        let [prompt] = request.prompts() else {
+            return Err(ApiError::new(
+                400,
+                "invalid_value",
+                Some("prompt"),
+                "`prompt` must be one text or list of ids",
+            ));
+        };
+        Ok((admitted.lease.loaded.model.tokenize(prompt)?, admitted.ticket.clone()))
     });
-    Ok(Json(json!({"input_tokens": count.await?})))
+    work.await
 }
 
 /// Reads a request, and waits for its model.

@@ -76,6 +76,10 @@ fn check_size(bytes: u64) -> Result<()> {
 pub fn parse(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|error| {
         let message = match error.to_string() {
+            // JSON begins in ASCII, so this shows even with no byte order mark.
+            _ if matches!(body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) => {
+                "the body is in UTF-16; send it as UTF-8".into()
+            }
             cause if cause.starts_with("recursion limit") => {
                 format!("the body is nested deeper than the limit of {MOST_LEVELS} levels")
             }

@@ -89,11 +89,7 @@ impl Retrieval for Embeddings {
     fn read(body: &mut Fields) -> Result<Self> {
         let one = |field: Field| match field.value {
             Value::String(text) => Ok(Given::Text(text)),
-            Value::Array(_) => field
-                .list()?
-                .map(|id| Ok(id.count(0, i32::MAX as usize)? as u32))
-                .collect::<Result<_>>()
-                .map(Given::Ids),
+            Value::Array(_) => field.ids().map(Given::Ids),
             _ => Err(field.invalid("a string or a list of token ids")),
         };
         let input = body.need("input")?;
@@ -104,6 +100,7 @@ impl Retrieval for Embeddings {
         options = body.count("dimensions", 1, usize::MAX)?.into_iter().fold(options, EmbedOptions::dimensions);
         options = body.flag("normalize")?.into_iter().fold(options, EmbedOptions::normalize);
         options = body.string("prompt_name")?.into_iter().fold(options, EmbedOptions::prompt_name);
+        options = body.string("prompt")?.into_iter().fold(options, EmbedOptions::prompt);
         if let Some(field) = body.take("pooling") {
             let pooling = field.string()?.parse();
             options = options

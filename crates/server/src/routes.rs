@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Server,
-    answer::{answer, count_tokens},
-    dialect::{Chat, Completions, Dialect, Messages, Responses, TokenCount},
+    answer::{answer, count_tokens, tokenize},
+    dialect::{Chat, Completions, Dialect, Messages, Responses},
     error::{Refused, Result, quoted, refusal},
     metrics,
     models::Choice,
@@ -36,7 +36,8 @@ pub fn router(server: &Arc<Server>) -> Router {
         .route("/v1/completions", post(answer::<Completions>))
         .route("/v1/responses", post(answer::<Responses>))
         .route("/v1/messages", post(answer::<Messages>))
-        .route("/v1/messages/count_tokens", post(count_tokens::<TokenCount>))
+        .route("/v1/messages/count_tokens", post(count_tokens))
+        .route("/v1/tokenize", post(tokenize))
         .route("/v1/embeddings", post(retrieve::<Embeddings>))
         .route("/v1/rerank", post(retrieve::<Rerank>))
         .route("/v1/models", get(models))

@@ -6,7 +6,7 @@ use super::{
     Route,
     echo::Echo,
     logprobs::{Entry, Record},
-    object,
+    object, tool_call,
 };
 use crate::{FinishReason, Piece, Reply, Stream, ToolCall, ToolCallPiece};
 
@@ -41,7 +41,7 @@ impl Choice {
         let entries = self.record.as_ref().filter(|_| is_recorded).and_then(|record| record.entries.last_chunk::<1>());
         let calls = tool_calls.into_iter().map(|ToolCallPiece { index, id, name, arguments }| {
             let mut item = match id.zip(name) {
-                Some((id, name)) => call(&id, &name, &arguments),
+                Some((id, name)) => tool_call(&id, &name, arguments.into()),
                 None => object([("function", object([("arguments", arguments.into())]))]),
             };
             item["index"] = index.into();
@@ -63,7 +63,7 @@ impl Choice {
         }
         let content = if tool_calls.is_empty() { "".into() } else { Value::Null };
         let blank = object([("role", "assistant".into()), ("content", content), ("refusal", Value::Null)]);
-        let calls = tool_calls.iter().map(|ToolCall { id, name, arguments }| call(id, name, arguments));
+        let calls = tool_calls.iter().map(ToolCall::to_json);
         self.finished(self.item("message", fill(blank, text, reasoning, calls.collect()), Some(&entries)))
     }
 
@@ -110,9 +110,4 @@ fn fill(mut message: Value, text: &str, reasoning: &str, calls: Vec<Value>) -> V
         message["tool_calls"] = calls.into();
     }
     message
-}
-
-fn call(id: &str, name: &str, arguments: &str) -> Value {
-    let function = object([("name", name.into()), ("arguments", arguments.into())]);
-    object([("id", id.into()), ("type", "function".into()), ("function", function)])
 }

@@ -18,12 +18,12 @@ use super::{
     logprobs::Record,
     object,
 };
-use crate::{Model, Options, Reply, Usage};
+use crate::{Model, Options, Reply, Stream, Usage};
 
 /// Sets the seeds of one prompt's choices apart from each other, and from those of the next seed.
 const SEED_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A response in the making: an iterator that blocks until each chunk is ready, as a [`Stream`](crate::Stream) does.
+/// A response in the making: an iterator that blocks until each chunk is ready, as a [`Stream`] does.
 ///
 /// Its choices share their steps. Dropping it cancels them all. After an error it gives no more chunks.
 #[must_use = "dropping a completion cancels its replies"]
@@ -67,15 +67,14 @@ impl Completion {
         let seed = options.seed;
         let (mut options, mut echoes, mut choices) = (options, Vec::new(), Vec::new());
         for prompt in &request.prompts {
+            let (mut encoded, mut characters) = (None, None);
             for number in 0..request.n as u64 {
                 options.seed = seed.map(|seed| seed.wrapping_add(number.wrapping_mul(SEED_STRIDE)));
-                let stream = model.stream(prompt, &options)?;
-                let record = match options.logprobs {
-                    Some(_) => {
-                        Some(Record::new(model.tokenizer()?, echo::text_of(prompt, model)?.chars().count(), true))
-                    }
-                    None => None,
-                };
+                let stream = Stream::another(model, None, prompt, &options, &mut encoded)?;
+                if options.logprobs.is_some() && number == 0 {
+                    characters = Some((model.tokenizer()?, echo::text_of(prompt, model)?.chars().count()));
+                }
+                let record = characters.map(|(tokenizer, characters)| Record::new(tokenizer, characters, true));
                 choices.push(Choice { route, index: choices.len(), stream, record, sent_bytes: 0 });
             }
             echoes.push(if request.echo { Echo::new(prompt, model, &options)? } else { Echo::default() });

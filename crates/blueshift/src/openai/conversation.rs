@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Field, Fields, Result, object};
+use super::{Field, Fields, Result, object, tool_call};
 use crate::{Message, Prompt, ToolChoice, vision::picture_in};
 
 const TEXTS: [&str; 2] = ["text", "refusal"];
@@ -177,8 +177,8 @@ fn function(outer: &mut Fields) -> Result<Fields> {
 fn call(call: Field) -> Result<Value> {
     let mut call = call.object()?;
     let mut inner = function(&mut call)?;
-    let inner = object([("name", inner.need("name")?.string()?.into()), ("arguments", inner.need("arguments")?.value)]);
-    Ok(object([("id", call.need("id")?.string()?.into()), ("type", "function".into()), ("function", inner)]))
+    let (name, arguments) = (inner.need("name")?.string()?, inner.need("arguments")?.value);
+    Ok(tool_call(&call.need("id")?.string()?, &name, arguments))
 }
 
 fn tool(tool: Field) -> Result<Value> {

@@ -81,6 +81,11 @@ impl Field {
         Ok(items.into_iter().enumerate().map(move |(at, value)| Self { path: format!("{}[{at}]", self.path), value }))
     }
 
+    /// The token ids that it lists.
+    pub fn ids(self) -> Result<Vec<u32>> {
+        self.list()?.map(|id| Ok(id.count(0, i32::MAX as usize)? as u32)).collect()
+    }
+
     /// Its fields.
     pub fn object(self) -> Result<Fields> {
         let Value::Object(map) = self.value else { return Err(self.invalid("an object")) };

@@ -38,6 +38,13 @@ enum Route {
     Text,
 }
 
+/// A call, as an item of `tool_calls`.
+#[doc(hidden)]
+pub fn tool_call(id: &str, name: &str, arguments: Value) -> Value {
+    let function = object([("name", name.into()), ("arguments", arguments)]);
+    object([("id", id.into()), ("type", "function".into()), ("function", function)])
+}
+
 /// Unlike `json!`, it moves its values, and adds little code at each use.
 pub(crate) fn object<const N: usize>(mut fields: [(&str, Value); N]) -> Value {
     fn collect(fields: &mut [(&str, Value)]) -> Value {

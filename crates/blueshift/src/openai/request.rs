@@ -64,7 +64,8 @@ impl Request {
     /// Reads the body of `POST /v1/completions`.
     pub fn completion(body: Value) -> Result<Self> {
         let mut body = Fields::of(body)?;
-        let mut request = Self::read(Route::Text, prompts(body.need("prompt")?)?, &mut body)?;
+        let prompts = prompts(body.need("prompt")?, body.flag("verbatim")? == Some(true))?;
+        let mut request = Self::read(Route::Text, prompts, &mut body)?;
         request.options.max_tokens = body.count("max_tokens", 0, usize::MAX)?.or(Some(TEXT_TOKENS));
         request.options.logprobs = body.count("logprobs", 0, MOST_TOP_LOGPROBS)?;
         request.echo = body.flag("echo")? == Some(true);
@@ -113,14 +114,14 @@ impl Request {
         self.is_streamed
     }
 
+    /// Its prompts: one for a chat, and any number for a completion.
+    pub fn prompts(&self) -> &[Prompt] {
+        &self.prompts
+    }
+
     /// How many replies it asks for: `n` for each prompt.
     pub fn choices(&self) -> usize {
         self.n * self.prompts.len()
-    }
-
-    /// The length of its prompts, with all that the chat template adds. It may be more than the context holds.
-    pub fn count_tokens(&self, model: &Model) -> Result<usize> {
-        self.prompts.iter().map(|prompt| Ok(model.count_tokens(prompt)?)).sum()
     }
 
     /// Starts the replies. All else that can be refused is refused here, such as a prompt that is too long.
@@ -137,13 +138,10 @@ impl Request {
 }
 
 /// A text or a list of ids, or a list of those.
-fn prompts(field: Field) -> Result<Vec<Prompt>> {
+fn prompts(field: Field, is_verbatim: bool) -> Result<Vec<Prompt>> {
     let one = |field: Field| match field.value {
-        Value::String(text) => Ok(Prompt::raw(text)),
-        Value::Array(_) => {
-            let ids = field.list()?.map(|id| Ok(id.count(0, i32::MAX as usize)? as u32));
-            ids.collect::<Result<Vec<_>>>().map(Prompt::ids)
-        }
+        Value::String(text) => Ok(if is_verbatim { Prompt::verbatim(text) } else { Prompt::raw(text) }),
+        Value::Array(_) => field.ids().map(Prompt::ids),
         _ => Err(field.invalid("a string or a list of token ids")),
     };
     match field.value.as_array().filter(|items| items.first().is_some_and(|first| !first.is_number())) {

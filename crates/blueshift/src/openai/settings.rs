@@ -14,6 +14,7 @@ pub fn read(body: &mut Fields) -> Result<Options> {
     options.presence_penalty = body.number("presence_penalty", -2, 2)?;
     options.frequency_penalty = body.number("frequency_penalty", -2, 2)?;
     options.repetition_penalty = body.number("repetition_penalty", 0, 100)?;
+    options.repetition_window = body.count("repetition_window", 0, usize::MAX)?;
     options.ignore_eos = body.flag("ignore_eos")? == Some(true);
     if let Some(top_k) = body.take("top_k") {
         // Some clients turn it off with -1.
@@ -32,6 +33,7 @@ pub fn read(body: &mut Fields) -> Result<Options> {
         Some(many) => options.stop_strings = many.stops()?,
         None => {}
     }
+    options.stop_tokens = body.take("stop_token_ids").map(Field::stop_ids).transpose()?.unwrap_or_default();
     if let Some(format) = body.take("response_format") {
         options.constraint = constraint(format.object()?)?;
     }
@@ -41,10 +43,18 @@ pub fn read(body: &mut Fields) -> Result<Options> {
 impl Field {
     /// A list of stop strings.
     pub fn stops(self) -> Result<Vec<String>> {
+        self.few()?.list()?.map(stop).collect()
+    }
+
+    fn stop_ids(self) -> Result<Vec<u32>> {
+        self.few()?.ids()
+    }
+
+    fn few(self) -> Result<Self> {
         if self.value.as_array().is_some_and(|stops| stops.len() > MOST_STOPS) {
             return Err(self.invalid(&format!("a list of at most {MOST_STOPS}")));
         }
-        self.list()?.map(stop).collect()
+        Ok(self)
     }
 }
 
@@ -79,20 +89,11 @@ fn constraint(mut format: Fields) -> Result<Option<Constraint>> {
 
 /// The options of a request, and those of `base` where it has none.
 pub fn over(own: &Options, base: &Options) -> Options {
-    let mut all = base.clone();
-    all.max_tokens = own.max_tokens.or(base.max_tokens);
-    all.temperature = own.temperature.or(base.temperature);
-    all.top_k = own.top_k.or(base.top_k);
-    all.top_p = own.top_p.or(base.top_p);
-    all.min_p = own.min_p.or(base.min_p);
-    all.repetition_penalty = own.repetition_penalty.or(base.repetition_penalty);
-    all.presence_penalty = own.presence_penalty.or(base.presence_penalty);
-    all.frequency_penalty = own.frequency_penalty.or(base.frequency_penalty);
-    all.seed = own.seed.or(base.seed);
-    all.constraint = own.constraint.clone().or(all.constraint);
-    all.logit_bias.extend(&own.logit_bias);
-    all.stop_strings.extend_from_slice(&own.stop_strings);
-    all.ignore_eos |= own.ignore_eos;
-    all.logprobs = own.logprobs;
+    // A preset has none of these, so `Options::over` leaves them out.
+    let mut all = own.over(base);
+    all.logit_bias = base.logit_bias.iter().chain(&own.logit_bias).map(|(&id, &bias)| (id, bias)).collect();
+    all.constraint = all.constraint.or_else(|| base.constraint.clone());
+    all.ignore_eos |= base.ignore_eos;
+    (all.adapter, all.draft) = (base.adapter.clone(), base.draft.clone());
     all
 }

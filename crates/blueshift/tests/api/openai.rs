@@ -21,7 +21,7 @@ fn each_sampling_field_is_its_option() {
     let model = tiny("llama").deterministic(true).load().unwrap();
     let plain = || Options::new().seed(1).ignore_eos(true).max_tokens(24);
     let text = |options| model.generate("Hi", &options).unwrap().text;
-    let letter = spelled(b"x")[0];
+    let (letter, third) = (spelled(b"x")[0], model.generate("Hi", &plain()).unwrap().token_ids[2]);
     for (fields, options) in [
         (json!({"temperature": 0.3}), plain().temperature(0.3)),
         (json!({"top_k": 2}), plain().top_k(2)),
@@ -29,6 +29,11 @@ fn each_sampling_field_is_its_option() {
         (json!({"top_p": 0.2}), plain().top_p(0.2)),
         (json!({"min_p": 0.9}), plain().min_p(0.9)),
         (json!({"repetition_penalty": 0.2}), plain().repetition_penalty(0.2)),
+        (
+            json!({"repetition_penalty": 0.2, "repetition_window": 1}),
+            plain().repetition_penalty(0.2).repetition_window(1),
+        ),
+        (json!({"stop_token_ids": [third]}), plain().stop_token(third)),
         (json!({"presence_penalty": -2}), plain().presence_penalty(-2.0)),
         (json!({"frequency_penalty": -2}), plain().frequency_penalty(-2.0)),
         (json!({"seed": -1}), plain().seed(u64::MAX)),

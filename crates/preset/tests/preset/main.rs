@@ -13,13 +13,7 @@ use blueshift_formats::Pending;
 use blueshift_preset::{Error, Given, Preset, Settings, resolve};
 use serde_json::{Value, json};
 
-const EXAMPLE: &str = r#"{ "id": "team/check-layer-0", "extends": "modes/debug",
-  "runtime": {
-    "inference": { "prompt": "Hi", "batching": { "maxTokens": 1 }, "sampling": { "temperature": 0 },
-                   "chatTemplate": { "enabled": false } },
-    "shared": { "debug": {
-      "trace": { "enabled": true, "categories": ["attn", "logits"], "layers": null, "maxDecodeSteps": 1 },
-      "probes": [ { "id": "mix", "stage": "linear_core_out", "layers": [0], "tokens": [-1], "dims": [0, 1, 2] } ] } } } }"#;
+const EXAMPLE: &str = include_str!("../example.json");
 
 /// The result, and the locations that the host was asked for. It cannot read `locked.json`.
 fn watch(given: Given, files: &[(&str, impl AsRef<[u8]>)]) -> (Result<Preset, Error>, Vec<String>) {

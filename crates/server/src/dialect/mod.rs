@@ -8,11 +8,24 @@ mod tests;
 mod turns;
 
 pub use anthropic::{Messages, TokenCount};
-use blueshift::openai::{ApiError, Request};
+use blueshift::openai::{ApiError, Fields, Request};
 pub use responses::Responses;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, ApiError>;
+
+/// These mean in every API what they do in a chat completion, or are our own.
+const SHARED: &str = "model stream temperature top_p top_k min_p presence_penalty frequency_penalty repetition_penalty \
+    repetition_window logit_bias seed stop_token_ids ignore_eos chat_template_kwargs control_tokens";
+
+/// The start of a chat completion's body: the fields that need no translation, which `also` is one of.
+fn shared(body: &mut Fields, also: &str) -> Value {
+    let mut chat = json!({ "stream_options": { "continuous_usage_stats": true } });
+    for name in SHARED.split(' ').chain([also]) {
+        chat[name] = body.take(name).map(|field| field.value).into();
+    }
+    chat
+}
 
 /// One server-sent event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,5 +99,14 @@ pub struct Completions;
 impl Dialect for Completions {
     fn read(body: Value) -> Result<(Self, Request)> {
         Ok((Self, Request::completion(body)?))
+    }
+}
+
+/// `/v1/tokenize`, which takes the body of either of those.
+pub struct Tokenize;
+
+impl Dialect for Tokenize {
+    fn read(body: Value) -> Result<(Self, Request)> {
+        Ok((Self, if body["prompt"].is_null() { Request::chat(body) } else { Request::completion(body) }?))
     }
 }

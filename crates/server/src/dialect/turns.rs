@@ -1,5 +1,6 @@
 //! Gathers a conversation that comes as blocks or items into the turns that chat templates expect.
 
+use blueshift::openai::tool_call;
 use serde_json::{Value, json};
 
 /// Neighbours of one role are joined, since many templates demand that roles alternate.
@@ -40,7 +41,7 @@ impl Turns {
     }
 
     pub fn call(&mut self, id: String, name: String, arguments: String) {
-        let call = json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } });
+        let call = tool_call(&id, &name, arguments.into());
         match &mut self.turn("assistant")["tool_calls"] {
             Value::Array(calls) => calls.push(call),
             none => *none = vec![call].into(),

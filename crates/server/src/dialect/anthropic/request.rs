@@ -4,7 +4,7 @@ use blueshift::openai::{Field, Fields};
 use serde_json::{Value, json};
 
 use crate::dialect::{
-    Result,
+    Result, shared,
     turns::{Turns, text_part},
 };
 
@@ -22,24 +22,8 @@ const IGNORED: [&str; 8] = [
     "server_timeout_minutes",
 ];
 
-/// These mean the same in both APIs, or are our own.
-const SHARED: [&str; 9] = [
-    "model",
-    "stream",
-    "max_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "seed",
-    "chat_template_kwargs",
-    "control_tokens",
-];
-
 pub fn translate(mut body: Fields) -> Result<Value> {
-    let mut chat = json!({ "stream_options": { "continuous_usage_stats": true } });
-    for name in SHARED {
-        chat[name] = body.take(name).map(|field| field.value).into();
-    }
+    let mut chat = shared(&mut body, "max_tokens");
     chat["messages"] = conversation(&mut body)?.0.into();
     chat["stop"] = body.take("stop_sequences").map(Field::stops).transpose()?.into();
     chat["tools"] = body.list("tools")?.map(tool).collect::<Result<_>>()?;

@@ -4,7 +4,7 @@ use blueshift::openai::{Field, Fields};
 use serde_json::{Value, json};
 
 use super::tools::{self, Tools};
-use crate::dialect::{Result, turns::Turns};
+use crate::dialect::{Result, shared, turns::Turns};
 
 const IGNORED: [&str; 13] = [
     "user",
@@ -22,19 +22,6 @@ const IGNORED: [&str; 13] = [
     "prompt_cache_retention",
 ];
 
-/// These mean the same in both APIs, or are our own.
-const SHARED: [&str; 9] = [
-    "model",
-    "stream",
-    "temperature",
-    "top_p",
-    "top_k",
-    "seed",
-    "parallel_tool_calls",
-    "chat_template_kwargs",
-    "control_tokens",
-];
-
 const TEXTS: [&str; 3] = ["input_text", "output_text", "refusal"];
 const STATELESS: &str = "nothing is stored, so send the whole conversation as `input`";
 
@@ -43,10 +30,7 @@ pub fn translate(body: Value, tools: &mut Tools) -> Result<Value> {
     if let Some(field) = body.take("previous_response_id").or_else(|| body.take("conversation")) {
         return Err(field.unsupported(STATELESS));
     }
-    let mut chat = json!({ "stream_options": { "continuous_usage_stats": true } });
-    for name in SHARED {
-        chat[name] = body.take(name).map(|field| field.value).into();
-    }
+    let mut chat = shared(&mut body, "parallel_tool_calls");
     chat["max_tokens"] = body.count("max_output_tokens", 1, usize::MAX)?.into();
     body.list("tools")?.try_for_each(|tool| tools.add(tool, None))?;
     chat["messages"] = conversation(&mut body, tools)?.0.into();
