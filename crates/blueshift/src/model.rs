@@ -7,8 +7,8 @@ use blueshift_formats as formats;
 use blueshift_text::Protocol;
 
 use crate::{
-    CacheType, DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Picture,
-    Prompt, Purpose, Result, Snapshot, Stream, Tokenized, Tokenizer,
+    DeviceInfo, Error, ErrorKind, MemoryPlan, MemoryReport, MemorySample, ModelInfo, Options, Picture, Prompt, Purpose,
+    Result, Snapshot, Stream, Tokenized, Tokenizer,
     adapter::Adapters,
     constraint::Guides,
     embedding::{Encoding, Readout},
@@ -92,12 +92,12 @@ impl Model {
     /// The natural log-probability of each token but the first, given those before it. The perplexity is `exp` of
     /// minus their mean. It neither uses nor fills the cache.
     pub fn score(&self, ids: &[u32]) -> Result<Vec<f32>> {
-        pollster::block_on(self.score_async(ids))
+        pollster::block_on(self.score_async(ids, None))
     }
 
     /// The same with an adapter, as [`Options::adapter`] applies it.
     pub fn score_with_adapter(&self, ids: &[u32], name: &str, scale: f32) -> Result<Vec<f32>> {
-        pollster::block_on(self.score_with(ids, Some(self.0.adapters.choose(name, scale)?)))
+        pollster::block_on(self.score_async(ids, Some((name, scale))))
     }
 
     /// Loads some experts of a layer ahead of their use, as many as its cache holds. Where all experts are held anyway,
@@ -136,11 +136,8 @@ impl Model {
 
     /// [`score`](Self::score), for hosts that cannot block.
     #[doc(hidden)]
-    pub async fn score_async(&self, ids: &[u32]) -> Result<Vec<f32>> {
-        self.score_with(ids, None).await
-    }
-
-    async fn score_with(&self, ids: &[u32], adapter: Option<Adaptation>) -> Result<Vec<f32>> {
+    pub async fn score_async(&self, ids: &[u32], adapter: Option<(&str, f32)>) -> Result<Vec<f32>> {
+        let adapter = adapter.map(|(name, scale)| self.0.adapters.choose(name, scale)).transpose()?;
         self.require(Purpose::Generation)?;
         self.check(ids)?;
         let mut scores = Vec::with_capacity(ids.len() - 1);
@@ -289,7 +286,7 @@ impl Model {
         self.check(&text.tokens)?;
         spread.place(offset, &mut text.pictures)?;
 
-        let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.info.layout(CacheType::F16).rewinds());
+        let tokenizer = self.0.tokenizer.as_ref().filter(|_| !self.0.engine.rewinds());
         let marks = tokenizer.map(|tokenizer| tokenizer.marks(&prompt, &prepared)).unwrap_or_default();
         let mut marks: Vec<_> = marks.into_iter().map(|mark| offset + spread.moved(mark)).collect();
         // Another question about the same pictures parts after the last.
