@@ -91,9 +91,7 @@ pub use embedding::{EmbedOptions, Embedding, Pooling, Purpose, Relevance, Rerank
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "native")]
 pub use load::devices;
-pub use load::{
-    ByteSource, CacheType, Device, DeviceInfo, DeviceKind, LayerKind, Loader, ModelInfo, Source, TensorInfo,
-};
+pub use load::{ByteSource, Device, DeviceInfo, DeviceKind, KvType, LayerKind, Loader, ModelInfo, Source, TensorInfo};
 pub use memory::{MemoryPlan, MemoryReport, MemorySample, MemoryUse};
 pub use model::Model;
 pub use options::Options;

@@ -22,7 +22,7 @@ pub struct Options {
     pub(crate) top_p: Option<f32>,
     pub(crate) min_p: Option<f32>,
     pub(crate) repetition_penalty: Option<f32>,
-    pub(crate) repetition_window: Option<usize>,
+    pub(crate) repetition_penalty_window: Option<usize>,
     pub(crate) presence_penalty: Option<f32>,
     pub(crate) frequency_penalty: Option<f32>,
     pub(crate) logit_bias: BTreeMap<u32, f32>,
@@ -76,8 +76,8 @@ impl Options {
     }
 
     /// How many of the last tokens, the prompt's included, are recent for the repetition penalty. The default is 100.
-    pub fn repetition_window(self, tokens: usize) -> Self {
-        Self { repetition_window: Some(tokens), ..self }
+    pub fn repetition_penalty_window(self, tokens: usize) -> Self {
+        Self { repetition_penalty_window: Some(tokens), ..self }
     }
 
     /// Subtracted from the logit of each token that the reply already has. The default is 0.
@@ -139,7 +139,7 @@ impl Options {
         Self { draft: Some(draft.into()), ..self }
     }
 
-    /// Adds a probe, whose readings go to [`Reply::readings`](crate::Reply::readings), and as lines to `tracing`, with the
+    /// Adds a probe, whose readings go to [`Reply::probes`](crate::Reply::probes), and as lines to `tracing`, with the
     /// target `blueshift::probe`. A reply with probes or a trace computes its whole prompt, and uses no draft.
     pub fn probe(mut self, probe: Probe) -> Self {
         self.probes.push(probe);
@@ -168,7 +168,7 @@ impl Options {
             top_p: own.top_p.or(preset.top_p),
             min_p: own.min_p.or(preset.min_p),
             repetition_penalty: own.repetition_penalty.or(preset.repetition_penalty),
-            repetition_window: own.repetition_window.or(preset.repetition_window),
+            repetition_penalty_window: own.repetition_penalty_window.or(preset.repetition_penalty_window),
             presence_penalty: own.presence_penalty.or(preset.presence_penalty),
             frequency_penalty: own.frequency_penalty.or(preset.frequency_penalty),
             seed: own.seed.or(preset.seed),

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use blueshift_preset::{self as preset, Effect, Given, Read, Settings};
 use serde_json::Value;
 
-use crate::{CacheType, Error, ErrorKind, Message, Options, Probe, Result, Trace, schedule::Policy};
+use crate::{Error, ErrorKind, KvType, Message, Options, Probe, Result, Trace, schedule::Policy};
 
 /// Settings for a model and its replies, merged with all that they extend, and checked. By default there are none.
 ///
@@ -89,8 +89,8 @@ impl Preset {
     }
 
     /// How it wants keys and values stored, if it says.
-    pub fn cache_type(&self) -> Option<CacheType> {
-        self.settings().cache_is_f32.map(|is_f32| if is_f32 { CacheType::F32 } else { CacheType::F16 })
+    pub fn kv_type(&self) -> Option<KvType> {
+        self.settings().cache_is_f32.map(|is_f32| if is_f32 { KvType::F32 } else { KvType::F16 })
     }
 
     /// How much it wants logged, if it says. The library only emits events, so this is for whoever subscribes to them.
@@ -131,11 +131,11 @@ impl Preset {
         let probes = own.probes.into_iter().map(|stated| {
             let probe = Probe::new(stated.stage).tokens(stated.tokens).dims(stated.dims);
             let probe = stated.layers.into_iter().fold(stated.id.into_iter().fold(probe, Probe::id), Probe::layers);
-            own.probe_decode_steps.into_iter().fold(probe, Probe::decode_steps)
+            own.probe_decode_steps.into_iter().fold(probe, Probe::max_decode_steps)
         });
         let trace = own.trace.map(|stated| {
             let trace = stated.layers.into_iter().fold(Trace::new(stated.categories), Trace::layers);
-            stated.max_decode_steps.into_iter().fold(trace, Trace::decode_steps)
+            stated.max_decode_steps.into_iter().fold(trace, Trace::max_decode_steps)
         });
         Options {
             max_tokens: own.max_tokens,
@@ -144,7 +144,7 @@ impl Preset {
             top_p: own.top_p,
             min_p: own.min_p,
             repetition_penalty: own.repetition_penalty,
-            repetition_window: own.repetition_window,
+            repetition_penalty_window: own.repetition_penalty_window,
             presence_penalty: own.presence_penalty,
             frequency_penalty: own.frequency_penalty,
             seed: own.seed,

@@ -82,8 +82,8 @@ pub struct Reply {
     pub timings: Timings,
     /// The seed of its draws, given or fresh.
     pub seed: u64,
-    /// What its [probes](crate::Options::probe) have read, but for what [`Stream::readings`](crate::Stream::readings) took.
-    pub readings: Vec<ProbeReading>,
+    /// What its [probes](crate::Options::probe) have read, but for what [`Stream::probes`](crate::Stream::probes) took.
+    pub probes: Vec<ProbeReading>,
     /// Present if [`Options::profile`](crate::Options::profile) was set.
     pub profile: Option<Profile>,
     /// What went amiss and did not end it, such as a step that had to be done again. They also go to `tracing`.

@@ -15,7 +15,7 @@ pub struct Sampler {
     pub end_tokens: Vec<u32>,
     /// How many alternatives to report, if log-probabilities are wanted.
     pub logprobs: Option<usize>,
-    repetition_window: usize,
+    repetition_penalty_window: usize,
 }
 
 impl Sampler {
@@ -60,7 +60,7 @@ impl Sampler {
             rules: rules.into(),
             end_tokens: declared.chain(&call.stop_tokens).copied().collect(),
             logprobs: call.logprobs,
-            repetition_window: call.repetition_window.unwrap_or(100),
+            repetition_penalty_window: call.repetition_penalty_window.unwrap_or(100),
         })
     }
 
@@ -73,7 +73,11 @@ impl Sampler {
 
     /// The indices under the repetition penalty, when the token at `index` is drawn.
     pub fn recent(&self, index: usize) -> Range<usize> {
-        if self.rules.repetition_penalty == 1.0 { 0..0 } else { index.saturating_sub(self.repetition_window)..index }
+        if self.rules.repetition_penalty == 1.0 {
+            0..0
+        } else {
+            index.saturating_sub(self.repetition_penalty_window)..index
+        }
     }
 
     /// The indices under the presence and frequency penalties, given those of the reply so far.

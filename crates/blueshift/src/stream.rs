@@ -139,7 +139,7 @@ impl Stream {
             usage: Usage { prompt_tokens, ..Usage::default() },
             timings: Timings::default(),
             seed,
-            readings: Vec::new(),
+            probes: Vec::new(),
             profile: None,
             warnings,
         };
@@ -169,7 +169,7 @@ impl Stream {
     }
 
     /// Takes what its probes have read since the last call. After an error, these show what led to it.
-    pub fn readings(&mut self) -> Vec<ProbeReading> {
+    pub fn probes(&mut self) -> Vec<ProbeReading> {
         self.watcher.as_deref().map(Watcher::readings).unwrap_or_default()
     }
 
@@ -185,7 +185,7 @@ impl Stream {
         while self.is_running() {
             self.step().await?;
         }
-        (self.reply.readings, self.reply.profile) = (self.readings(), self.watcher.and_then(|own| own.profile()));
+        (self.reply.probes, self.reply.profile) = (self.probes(), self.watcher.and_then(|own| own.profile()));
         self.error.map_or(Ok(self.reply), Err)
     }
 

@@ -18,6 +18,8 @@ pub struct Tokenizer {
     pub(crate) vocab: usize,
     /// Whether a user's turn goes through the chat template, if there is one.
     pub(crate) templates_text: bool,
+    /// Takes the place of the model's own.
+    template: Option<Arc<str>>,
     host: Host,
 }
 
@@ -68,12 +70,13 @@ impl Tokenizer {
             vocab: inner.vocab_size(),
             inner: inner.into(),
             templates_text: true,
+            template: None,
             host,
         }))
     }
 
-    pub(crate) fn under(self, preset: &crate::Preset) -> Self {
-        Self { templates_text: preset.settings().chat_template != Some(false), ..self }
+    pub(crate) fn under(self, preset: &crate::Preset, template: Option<Arc<str>>) -> Self {
+        Self { templates_text: preset.settings().chat_template != Some(false), template, ..self }
     }
 
     pub(crate) fn absent() -> Error {
@@ -102,9 +105,9 @@ impl Tokenizer {
         self.prepare(placed.as_ref().map_or(&prompt, |(prompt, _)| prompt), None).map(|prepared| prepared.tokenized)
     }
 
-    /// Whether the model has a chat template of its own.
+    /// Whether the model has a chat template: its own, or its [loader's](crate::Loader::chat_template).
     pub fn has_chat_template(&self) -> bool {
-        self.inner.has_template()
+        self.template.is_some() || self.inner.has_template()
     }
 
     /// A text that is far too long for `context` is refused before it is encoded.
@@ -187,7 +190,7 @@ impl Tokenizer {
         let messages: Vec<_> = messages.iter().map(Message::to_json).collect();
         let chat = Chat {
             tools: prompt.settings.tools.as_deref(),
-            template: prompt.settings.template.as_deref(),
+            template: prompt.settings.template.as_deref().or(self.template.as_deref()),
             tool_choice: prompt.settings.tool_choice.clone(),
             control_tokens: prompt.settings.control_tokens,
             pictures: prompt.settings.pictures,

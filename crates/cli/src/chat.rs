@@ -19,7 +19,7 @@ use crate::{
 
 pub fn chat(replier: &Replier, setting: &Setting) -> Result<()> {
     let model = &replier.model;
-    setting.check_tools(model.tokenizer()?, &[Message::user("Hi")]);
+    setting.check_tools(model.tokenizer()?);
     let converses = model.tokenizer()?.has_chat_template() || !setting.is_plain();
     // While a line is edited Ctrl-C is a key, so the signal comes only during a reply.
     let current = Arc::new(Mutex::new(None::<Canceller>));

@@ -67,7 +67,7 @@ impl Convert {
             .set(Converter::keep, self.keep)
             .set(Converter::shard_size, self.shard_size)
             .set(Converter::threads, self.threads.map(usize::from))
-            .replace(self.force)
+            .force(self.force)
             .cancel_when(|| IS_CANCELLED.load(SeqCst))
             .progress(move |progress| {
                 IS_WRITING.fetch_or(progress.phase == Phase::Convert, SeqCst);

@@ -27,7 +27,7 @@ impl Inspect {
     pub fn execute(self, json: bool) -> Result<()> {
         let (info, plan) = self.model.loader()?.inspect_and_plan()?;
         let context = self.model.loading.context.map_or(info.context, usize::from);
-        let cache_bytes = info.cache_bytes(context, self.model.loading.cache_type());
+        let cache_bytes = info.cache_bytes(context, self.model.loading.kv_type());
         let total_bytes = info.weight_bytes.saturating_add(cache_bytes);
         let layers = totals(info.layers.iter().map(|layer| (layer_name(*layer), 1)));
         let types = totals(info.tensors.iter().map(|tensor| (tensor.dtype.clone(), tensor.bytes)));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use blueshift::{CacheType, Device, Draft, Loader, Model, Preset, Source, WeightType};
+use blueshift::{Device, Draft, KvType, Loader, Model, Preset, Source, WeightType};
 use clap::{Args, ValueEnum};
 
 use crate::{log, memory::parse_pins, output::note, progress::Bar};
@@ -39,7 +39,7 @@ pub struct LoadArgs {
     quantize: Option<WeightType>,
     /// How attention's keys and values are stored [default: f16]
     #[arg(long, value_name = "TYPE", help_heading = "Loading")]
-    kv_type: Option<KvType>,
+    kv_type: Option<KvChoice>,
     /// The device's budget for weights and caches, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Loading")]
     pub memory: Option<u64>,
@@ -79,7 +79,7 @@ enum DeviceChoice {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum KvType {
+enum KvChoice {
     F16,
     F32,
     #[value(name = "q8_0")]
@@ -115,7 +115,7 @@ impl LoadArgs {
         let loader = Loader::new(model.into().set(Source::mmproj, &self.mmproj)).preset(self.preset()?);
         Ok(self
             .shared(loader)
-            .set(Loader::picture_tokens, self.image_tokens.map(usize::from))
+            .set(Loader::image_tokens, self.image_tokens.map(usize::from))
             .set(Loader::context, self.context.map(usize::from)))
     }
 
@@ -130,7 +130,7 @@ impl LoadArgs {
         loader
             .device(device)
             .gpu_baseline(self.gpu_baseline)
-            .cache_type(self.cache_type())
+            .kv_type(self.kv_type())
             .set(Loader::threads, self.threads.map(usize::from))
             .set(Loader::memory, self.memory)
             .set(Loader::prefix_cache, self.prefix_cache)
@@ -155,12 +155,12 @@ impl LoadArgs {
         Ok(Draft::Model(load("draft model", &self.shared(Loader::new(draft)))?))
     }
 
-    pub fn cache_type(&self) -> CacheType {
+    pub fn kv_type(&self) -> KvType {
         match self.kv_type {
-            None => self.resolved.get().and_then(Preset::cache_type).unwrap_or_default(),
-            Some(KvType::F16) => CacheType::F16,
-            Some(KvType::F32) => CacheType::F32,
-            Some(KvType::Q8_0) => CacheType::Q8_0,
+            None => self.resolved.get().and_then(Preset::kv_type).unwrap_or_default(),
+            Some(KvChoice::F16) => KvType::F16,
+            Some(KvChoice::F32) => KvType::F32,
+            Some(KvChoice::Q8_0) => KvType::Q8_0,
         }
     }
 }

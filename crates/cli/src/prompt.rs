@@ -111,8 +111,8 @@ impl Input {
 
     /// See [`Setting::check_tools`].
     pub fn check_tools(&self, tokenizer: blueshift::Result<&Tokenizer>) {
-        if let (Self::Conversation(setting, turns), Ok(tokenizer)) = (self, tokenizer) {
-            setting.check_tools(tokenizer, turns);
+        if let (Self::Conversation(setting, _), Ok(tokenizer)) = (self, tokenizer) {
+            setting.check_tools(tokenizer);
         }
     }
 }
@@ -150,18 +150,19 @@ impl Setting {
     pub fn prompt(&self, turns: &[Message]) -> Prompt {
         Prompt::messages([self.system.as_slice(), turns].concat())
             .set(Prompt::tools, self.tools.clone())
-            .set(Prompt::template, self.template.clone())
+            .set(Prompt::chat_template, self.template.clone())
             .tool_choice(self.tool_choice.clone())
             .parallel_tool_calls(!self.one_call)
             .set(Prompt::think, self.think)
             .set(|prompt, (name, value)| prompt.variable(name, value), self.variables.clone())
             .control_tokens(self.control_tokens)
-            .set(Prompt::picture, self.pictures.clone())
+            .set(Prompt::image, self.pictures.clone())
     }
 
     /// Warns of tools that the model will never hear of, which only a template of the user's can bring about.
-    pub fn check_tools(&self, tokenizer: &Tokenizer, turns: &[Message]) {
-        let text = |setting: &Self| tokenizer.tokenize(setting.prompt(turns)).ok().map(|tokenized| tokenized.text);
+    pub fn check_tools(&self, tokenizer: &Tokenizer) {
+        let turns = [self.opening("Hi")];
+        let text = |setting: &Self| tokenizer.tokenize(setting.prompt(&turns)).ok().map(|tokenized| tokenized.text);
         let with =
             self.tools.as_ref().filter(|tools| !tools.is_empty() && self.template.is_some()).and_then(|_| text(self));
         if with.is_some() && with == text(&Self { tools: None, ..self.clone() }) {
@@ -208,7 +209,7 @@ impl PromptArgs {
     /// The preset's prompt serves where no other is given.
     pub fn read(&self, preset: &Preset) -> Result<Input> {
         let setting = self.setting()?;
-        let literal = |prompt: Prompt| Input::Literal(prompt.set(Prompt::picture, setting.pictures.clone()));
+        let literal = |prompt: Prompt| Input::Literal(prompt.set(Prompt::image, setting.pictures.clone()));
         if let Some(ids) = &self.prompt_ids {
             return Ok(literal(Prompt::ids(&ids[..])));
         }

@@ -68,6 +68,9 @@ struct ReplyArgs {
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     #[arg(value_parser = within(f32::MIN_POSITIVE..=f32::MAX, "above 0"))]
     repetition_penalty: Option<f32>,
+    /// How many of the last tokens are recent, the prompt's included [default: 100]
+    #[arg(long, value_name = "N")]
+    repetition_penalty_window: Option<usize>,
     /// Subtracted from the logit of each token that the reply has [default: 0]
     #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = within(f32::MIN..=f32::MAX, "finite"))]
     presence_penalty: Option<f32>,
@@ -83,6 +86,9 @@ struct ReplyArgs {
     /// End the reply before this text. May be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
+    /// End the reply at this token. May be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    stop_token: Vec<u32>,
     /// Go on past the model's end tokens
     #[arg(long)]
     ignore_eos: bool,
@@ -111,11 +117,13 @@ impl ReplyArgs {
             .set(Options::top_p, self.top_p)
             .set(Options::min_p, self.min_p)
             .set(Options::repetition_penalty, self.repetition_penalty)
+            .set(Options::repetition_penalty_window, self.repetition_penalty_window)
             .set(Options::presence_penalty, self.presence_penalty)
             .set(Options::frequency_penalty, self.frequency_penalty)
             .set(|options, &(id, bias)| options.logit_bias(id, bias), &self.logit_bias)
             .set(Options::seed, self.seed)
             .set(Options::stop, &self.stop)
+            .set(Options::stop_token, self.stop_token.clone())
             .set(Options::logprobs, self.logprobs)
             .ignore_eos(self.ignore_eos)
     }
@@ -148,7 +156,7 @@ impl Run {
         } else {
             show_pieces(model, &mut stream)?;
         }
-        let readings = stream.readings();
+        let readings = stream.probes();
         self.watch.dump(&readings)?;
         let reply = stream.finish()?;
         self.watch.show_profile(&reply)?;
@@ -270,6 +278,7 @@ fn to_json(model: &Model, reply: &Reply) -> Value {
         "tool_calls": Vec::from_iter(reply.tool_calls.iter().map(ToolCall::to_json)),
         "token_ids": reply.token_ids,
         "finish_reason": reply.finish_reason.to_string(),
+        "stop": reply.stop,
         "usage": {
             "prompt_tokens": reply.usage.prompt_tokens,
             "cached_tokens": reply.usage.cached_tokens,

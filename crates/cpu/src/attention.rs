@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use blueshift_graph::{CacheType, PAGE_TOKENS, Rope, Step};
+use blueshift_graph::{KvType, PAGE_TOKENS, Rope, Step};
 
 use crate::{
     cached::{self, Order},
@@ -146,7 +146,7 @@ impl Writer {
 
     pub fn write(&mut self, pool: &mut Pool, pages: &mut Pages, entries: &Entries) {
         let (layout, step) = (entries.layout, entries.step);
-        let (cache_type, kind) = (pages.cache_type, &mut pages.kinds[layout.cache.kind]);
+        let (kv_type, kind) = (pages.kv_type, &mut pages.kinds[layout.cache.kind]);
         // A write that panicked has left its own, which may be pages of another size.
         self.targets.clear();
         for (sequence, rows) in &self.runs {
@@ -165,7 +165,7 @@ impl Writer {
             // SAFETY: a page that is not empty holds every head of its kind's layouts. Each run has a page of its own,
             // since a second would have found it taken, and this task alone has this head of it.
             let bytes = unsafe { std::slice::from_raw_parts_mut(self.targets[run].bytes.add(start), len) };
-            entries.store(cache_type, self.runs[run].1.clone(), head, bytes, scratch);
+            entries.store(kv_type, self.runs[run].1.clone(), head, bytes, scratch);
         });
         self.targets.drain(..).for_each(|target| kind[target.number] = target.page);
     }
@@ -181,16 +181,16 @@ pub struct Entries<'a> {
 }
 
 impl Entries<'_> {
-    fn store(&self, cache_type: CacheType, rows: Range<usize>, head: usize, out: &mut [u8], scratch: &mut [f32]) {
+    fn store(&self, kv_type: KvType, rows: Range<usize>, head: usize, out: &mut [u8], scratch: &mut [f32]) {
         let head_dim = self.layout.cache.head_dim;
         let (keys, values) = out.split_at_mut(self.layout.half_bytes);
         let (exact, scratch) = scratch.split_at_mut(head_dim);
         for row in rows {
             let token = self.step.rows[row].index as usize % PAGE_TOKENS;
             self.keys.read(row, head, exact, |norm, x| self.kernels.normalize(norm, x));
-            cached::store(cache_type, Order::Keys, token, exact, keys, scratch);
+            cached::store(kv_type, Order::Keys, token, exact, keys, scratch);
             exact.copy_from_slice(&self.values.row(row)[head * head_dim..][..head_dim]);
-            cached::store(cache_type, Order::Values, token, exact, values, scratch);
+            cached::store(kv_type, Order::Values, token, exact, values, scratch);
         }
     }
 }

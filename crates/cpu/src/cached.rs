@@ -1,10 +1,10 @@
 //! How each type of cache holds the keys, or the values, of one head in one page.
 
-use blueshift_graph::{CacheType, PAGE_TOKENS};
+use blueshift_graph::{KvType, PAGE_TOKENS};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{f16, slice::HalfFloatSliceExt};
 
-const BLOCK: usize = CacheType::SCALED_TOGETHER;
+const BLOCK: usize = KvType::SCALED_TOGETHER;
 
 #[derive(Clone, Copy)]
 pub enum Order {
@@ -35,23 +35,16 @@ impl Order {
 }
 
 /// Stores one token's `elements`, which it may change. `scratch` is at least as long.
-pub fn store(
-    cache_type: CacheType,
-    order: Order,
-    token: usize,
-    elements: &mut [f32],
-    out: &mut [u8],
-    scratch: &mut [f32],
-) {
-    match cache_type {
-        CacheType::F32 => order.put(token, elements, out),
-        CacheType::F16 => {
+pub fn store(kv_type: KvType, order: Order, token: usize, elements: &mut [f32], out: &mut [u8], scratch: &mut [f32]) {
+    match kv_type {
+        KvType::F32 => order.put(token, elements, out),
+        KvType::F16 => {
             let halves: &mut [f16] = &mut cast_slice_mut(scratch)[..elements.len()];
-            elements.iter_mut().for_each(|x| *x = CacheType::fitted(*x));
+            elements.iter_mut().for_each(|x| *x = KvType::fitted(*x));
             halves.convert_from_f32_slice(elements);
             order.put(token, halves, out);
         }
-        CacheType::Q8_0 => {
+        KvType::Q8_0 => {
             let (out, scales) = out.split_at_mut(PAGE_TOKENS * elements.len());
             let quants: &mut [i8] = &mut cast_slice_mut(scratch)[..elements.len()];
             let scales = &mut cast_slice_mut(scales)[token * elements.len().div_ceil(BLOCK)..];
@@ -68,13 +61,13 @@ pub fn store(
 
 /// Decodes the keys or the values of a page, in the order they have. `stored` may run on past them.
 #[inline(always)]
-pub fn expand(cache_type: CacheType, order: Order, stored: &[u8], out: &mut [f32]) {
+pub fn expand(kv_type: KvType, order: Order, stored: &[u8], out: &mut [f32]) {
     let (head_dim, len) = (out.len() / PAGE_TOKENS, out.len());
-    let stored = &stored[..cache_type.head_bytes(head_dim)];
-    let (quants, scales): (&[i8], &[f32]) = match cache_type {
-        CacheType::F32 => return out.copy_from_slice(cast_slice(stored)),
-        CacheType::F16 => return cast_slice::<_, f16>(stored).convert_to_f32_slice(out),
-        CacheType::Q8_0 => (cast_slice(&stored[..len]), cast_slice(&stored[len..])),
+    let stored = &stored[..kv_type.head_bytes(head_dim)];
+    let (quants, scales): (&[i8], &[f32]) = match kv_type {
+        KvType::F32 => return out.copy_from_slice(cast_slice(stored)),
+        KvType::F16 => return cast_slice::<_, f16>(stored).convert_to_f32_slice(out),
+        KvType::Q8_0 => (cast_slice(&stored[..len]), cast_slice(&stored[len..])),
     };
     let blocks = head_dim.div_ceil(BLOCK);
     match order {

@@ -3,7 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use blueshift_graph::{
-    Adapter, BackendError, CELLS, CacheType, Function, Graph, Launch, Outcome, Rows, Step, Token, Value, sampling,
+    Adapter, BackendError, CELLS, Function, Graph, KvType, Launch, Outcome, Rows, Step, Token, Value, sampling,
 };
 
 use crate::{
@@ -42,9 +42,9 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub fn new(graph: &Graph, program: Program, kernels: Box<dyn Kernels>, pool: Pool, cache_type: CacheType) -> Self {
+    pub fn new(graph: &Graph, program: Program, kernels: Box<dyn Kernels>, pool: Pool, kv_type: KvType) -> Self {
         Self {
-            pages: Pages::new(graph, cache_type),
+            pages: Pages::new(graph, kv_type),
             slots: Slots::new(graph),
             adapters: Adapters::default(),
             cells: vec![NO_TOKEN; CELLS],

@@ -29,7 +29,7 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Adapter, Backend, BackendError, CacheType, Graph, Held, Launch, Limits, Meter, Outcome, Part, Place, Segment, Step,
+    Adapter, Backend, BackendError, Graph, Held, KvType, Launch, Limits, Meter, Outcome, Part, Place, Segment, Step,
     Ticket, Watch,
 };
 
@@ -52,7 +52,7 @@ pub struct Options {
     /// The threads that work on a step, the caller's included. With 1, none is spawned.
     pub threads: usize,
     /// How keys and values are stored.
-    pub cache_type: CacheType,
+    pub kv_type: KvType,
     /// Whether a row's results have the same bits whatever else is in its step, and however its sequence is cut.
     pub deterministic: bool,
 }
@@ -86,7 +86,7 @@ impl Cpu {
     ) -> Result<Self, BackendError> {
         let kernels = options.isa.kernels(options.deterministic)?;
         let program = Program::load(graph, &meter, progress).await?;
-        let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.cache_type);
+        let executor = Executor::new(graph, program, kernels, Pool::new(options.threads)?, options.kv_type);
         let weight_bytes = meter.read().kinds[Held::Weights as usize].current;
         // An encoder's sequence cannot be cut, so only memory bounds it.
         let limits = Limits { rows: if graph.is_encoder { 1 << 30 } else { ROWS }, ..LIMITS };
@@ -105,7 +105,7 @@ impl Cpu {
     pub async fn oracle(graph: &Graph) -> Result<Self, BackendError> {
         Self::load(
             graph,
-            Options { isa: Isa::Scalar, threads: 1, cache_type: CacheType::F32, deterministic: false },
+            Options { isa: Isa::Scalar, threads: 1, kv_type: KvType::F32, deterministic: false },
             &mut |_| {},
         )
         .await

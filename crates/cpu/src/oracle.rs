@@ -112,8 +112,8 @@ fn attend(layer: &Layer, row: usize, head: usize, out: &mut [f32]) {
     let mut cache = vec![[(); 2].map(|()| vec![0.0; PAGE_TOKENS * head_dim]); pages.len()];
     for (page, [keys, values]) in pages.clone().zip(&mut cache) {
         let [stored_keys, stored_values] = layer.head(sequence, page * PAGE_TOKENS, head / layer.group());
-        expand(layer.pages.cache_type, Order::Keys, stored_keys, keys);
-        expand(layer.pages.cache_type, Order::Values, stored_values, values);
+        expand(layer.pages.kv_type, Order::Keys, stored_keys, keys);
+        expand(layer.pages.kv_type, Order::Values, stored_values, values);
     }
     let page = |index: usize| &cache[index / PAGE_TOKENS - pages.start];
     let key = |index| page(index)[0][index % PAGE_TOKENS..].iter().step_by(PAGE_TOKENS);

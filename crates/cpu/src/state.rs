@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use blueshift_graph::{BackendError, Cache, CacheType, Graph, Op, PAGE_TOKENS, Step};
+use blueshift_graph::{BackendError, Cache, Graph, KvType, Op, PAGE_TOKENS, Step};
 use bytemuck::Pod;
 
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
 const MARGIN_BYTES: usize = 2 * LINE_BYTES;
 
 pub struct Pages {
-    pub cache_type: CacheType,
+    pub kv_type: KvType,
     /// For each attention layer.
     pub layouts: Vec<Layout>,
     /// For each kind, its pages by number. Those never named are empty.
@@ -62,17 +62,17 @@ impl Layout {
 }
 
 impl Pages {
-    pub fn new(graph: &Graph, cache_type: CacheType) -> Self {
+    pub fn new(graph: &Graph, kv_type: KvType) -> Self {
         let mut lens = vec![0; graph.windows.len()];
         let layouts = graph.caches.iter().map(|&cache| {
-            let (window, half_bytes) = (graph.windows[cache.kind], cache_type.head_bytes(cache.head_dim));
+            let (window, half_bytes) = (graph.windows[cache.kind], kv_type.head_bytes(cache.head_dim));
             let layout =
                 Layout { cache, window, both_ways: graph.is_encoder, half_bytes, start_bytes: lens[cache.kind] };
             lens[cache.kind] = layout.head_start(cache.kv_heads);
             layout
         });
         Self {
-            cache_type,
+            kv_type,
             layouts: layouts.collect(),
             kinds: lens.iter().map(|_| Vec::new()).collect(),
             page_bytes: lens.iter().map(|len| len + MARGIN_BYTES).collect(),
@@ -115,7 +115,7 @@ impl Pages {
             let Cache { kv_heads, head_dim, .. } = layout.cache;
             let mut heads = vec![vec![0.0; PAGE_TOKENS * head_dim]; kv_heads];
             for (head, out) in heads.iter_mut().enumerate() {
-                expand(self.cache_type, order, &page[layout.head_start(head) + offset..], out);
+                expand(self.kv_type, order, &page[layout.head_start(head) + offset..], out);
             }
             for token in 0..PAGE_TOKENS {
                 for head in &heads {
@@ -138,7 +138,7 @@ impl Pages {
             for (index, elements) in values[..len(layout)].chunks_exact(head_dim).enumerate() {
                 let out = &mut page[layout.head_start(index % kv_heads) + offset..][..layout.half_bytes];
                 exact.copy_from_slice(elements);
-                store(self.cache_type, order, index / kv_heads, &mut exact, out, &mut scratch);
+                store(self.kv_type, order, index / kv_heads, &mut exact, out, &mut scratch);
             }
             values = &values[len(layout)..];
         }

@@ -22,7 +22,7 @@ use std::{
 
 use blueshift_formats::Checkpoint;
 use blueshift_gpu::{Adapter, Device, Gpu, MatrixUnits, Tile, Tuning, UnitTile};
-use blueshift_graph::{Adapted, Backend, CacheType, Graph, Launch, Step, Token, sampling::Rules};
+use blueshift_graph::{Adapted, Backend, Graph, KvType, Launch, Step, Token, sampling::Rules};
 use blueshift_testkit::{conformance::everywhere, drawing_step, launches, side_by_side};
 use pollster::block_on;
 
@@ -40,7 +40,7 @@ fn main() {
     let load = |changes: &String| {
         let mut device: Device = device.clone();
         changes.split(',').filter_map(|pair| pair.split_once('=')).for_each(|(k, v)| set(&mut device.tuning, k, v));
-        block_on(Gpu::load(&device, &graph, CacheType::F16, &mut |_| {}))
+        block_on(Gpu::load(&device, &graph, KvType::F16, &mut |_| {}))
     };
     let mut models: Vec<_> = thread::scope(|scope| {
         let loads: Vec<_> = tunings.iter().map(|changes| scope.spawn(|| load(changes))).collect();

@@ -7,7 +7,7 @@ use std::{
 
 use blueshift_formats::Pending;
 use blueshift_graph::{
-    Adapter, Backend, CacheType, Graph, Held, Limits, Meter, Outcome, Place, Rows, Step, Ticket, Watch,
+    Adapter, Backend, Graph, Held, KvType, Limits, Meter, Outcome, Place, Rows, Step, Ticket, Watch,
 };
 
 use crate::{
@@ -34,7 +34,7 @@ const TOKEN_BYTES: u64 = 4 * MAX_OUTPUTS as u64;
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     /// How keys and values are stored.
-    pub cache_type: CacheType,
+    pub kv_type: KvType,
     /// Whether a row's results have the same bits whatever else is in its step, and however its sequence is cut.
     pub deterministic: bool,
     /// For each kind, the pages beyond which the cache grows no further than a step needs. Empty for no such bound.
@@ -49,9 +49,9 @@ pub struct Setup {
     pub host_meter: Meter,
 }
 
-impl From<CacheType> for Setup {
-    fn from(cache_type: CacheType) -> Self {
-        Self { cache_type, ..Self::default() }
+impl From<KvType> for Setup {
+    fn from(kv_type: KvType) -> Self {
+        Self { kv_type, ..Self::default() }
     }
 }
 
@@ -141,7 +141,7 @@ impl Gpu {
                 state,
                 shelves,
                 site_nodes,
-                max_pages: max_pages(device, graph, setup.cache_type),
+                max_pages: max_pages(device, graph, setup.kv_type),
                 encoder,
                 meter: setup.meter.clone(),
                 readbacks,

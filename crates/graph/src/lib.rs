@@ -7,10 +7,10 @@
 mod adapter;
 mod backend;
 mod builder;
-mod cache_type;
 mod encoder;
 mod fit;
 mod ir;
+mod kv_type;
 mod meter;
 mod part;
 mod passes;
@@ -22,13 +22,13 @@ mod watch;
 pub use adapter::{Adapted, Adapter, Update};
 pub use backend::{Backend, BackendError, Limits, MaybeSend, Outcome, Place, Ticket};
 pub use builder::{BuildError, DeltaInputs, Heads, Routes, ScanInputs, Scope, describe, describe_encoder};
-pub use cache_type::CacheType;
 pub use encoder::Encoder;
 pub use fit::Targets;
 pub use ir::{
     Activation, Attention, Bank, Cache, Conv, Delta, Epilogue, Function, Graph, Groups, HeadOrder, Linear, Node, Norm,
     Op, Origin, Pairing, Rope, Rotation, Routing, Rows, Scan, Scoring, Segment, Stretch, Stretches, Tap, Value, Weight,
 };
+pub use kv_type::KvType;
 pub use meter::{Gauge, Held, Meter, Readings};
 pub use part::{Part, Pause};
 pub use passes::{Buffers, CachedBank, Division, Placement};

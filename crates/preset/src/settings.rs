@@ -30,7 +30,7 @@ pub struct Settings {
     /// Positive.
     pub repetition_penalty: Option<f32>,
     /// In tokens.
-    pub repetition_window: Option<usize>,
+    pub repetition_penalty_window: Option<usize>,
     /// Subtracted once from the logit of a token that the reply has.
     pub presence_penalty: Option<f32>,
     /// Subtracted for each time that it has it.
@@ -151,7 +151,7 @@ impl Settings {
             top_p: number(S::TopP),
             min_p: number(S::MinP),
             repetition_penalty: number(S::RepetitionPenalty),
-            repetition_window: count(S::RepetitionWindow),
+            repetition_penalty_window: count(S::RepetitionWindow),
             presence_penalty: number(S::PresencePenalty),
             frequency_penalty: number(S::FrequencyPenalty),
             seed: whole(get(S::Seed)),
@@ -159,7 +159,7 @@ impl Settings {
             stop_tokens: indices(get(S::StopTokens)).into_iter().map(|id| id as u32).collect(),
             pooling: get(S::Pooling).as_str().map(|name| if name == "mean" { Pooling::Mean } else { Pooling::Last }),
             context,
-            cache_is_f32: get(S::CacheType).as_str().map(|name| name == "f32"),
+            cache_is_f32: get(S::KvType).as_str().map(|name| name == "f32"),
             steps_ahead: match (count(S::BatchSize), count(S::ReadbackInterval)) {
                 _ if flag(S::NoMultiToken) == Some(true) || flag(S::NoCommandBatching) == Some(true) => Some(1),
                 (None, None) => None,

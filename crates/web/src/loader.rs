@@ -3,7 +3,7 @@
 use std::io;
 
 use blueshift::{
-    CacheType, Device, ModelInfo, Phase, Preset, Progress, Source, WeightType,
+    Device, KvType, ModelInfo, Phase, Preset, Progress, Source, WeightType,
     internal::{Conversion, Files, GivenPreset, open_tokenizer_files, verified},
 };
 use js_sys::{Function, Promise, Uint8Array};
@@ -27,7 +27,7 @@ use crate::{
 struct Loader {
     inner: blueshift::Loader,
     files: Files,
-    cache_type: CacheType,
+    kv_type: KvType,
     weight_type: Option<WeightType>,
 }
 
@@ -41,7 +41,7 @@ impl Loader {
         let source = mmproj.into_iter().fold(files.clone().into(), Source::mmproj);
         let inner = blueshift::Loader::with_host(source, HOST).device(Device::Cpu).threads(threads);
         let inner = context.into_iter().fold(inner, blueshift::Loader::context);
-        Self { inner, files, cache_type: CacheType::default(), weight_type: None }
+        Self { inner, files, kv_type: KvType::default(), weight_type: None }
     }
 
     /// Applies a preset by its name, or else its `json`, and gives its values. It comes before the other settings.
@@ -60,7 +60,7 @@ impl Loader {
         let given = json.as_deref().map_or(GivenPreset::Name(&name), |json| GivenPreset::Text { label: &name, json });
         let preset = Preset::resolve(given, &read).await?;
         preset.log_level().into_iter().for_each(|level| log::LEVEL.set(level));
-        (self.inner, self.cache_type) = (self.inner.clone().preset(&preset), preset.cache_type().unwrap_or_default());
+        (self.inner, self.kv_type) = (self.inner.clone().preset(&preset), preset.kv_type().unwrap_or_default());
         let values = preset.values().into_iter().map(|own| {
             object(vec![
                 ("key", own.key.into()),
@@ -74,12 +74,12 @@ impl Loader {
 
     #[wasm_bindgen(js_name = kvType)]
     pub fn kv_type(&mut self, name: &str) {
-        self.cache_type = match name {
-            "f32" => CacheType::F32,
-            "q8_0" => CacheType::Q8_0,
-            _ => CacheType::F16,
+        self.kv_type = match name {
+            "f32" => KvType::F32,
+            "q8_0" => KvType::Q8_0,
+            _ => KvType::F16,
         };
-        self.inner = self.inner.clone().cache_type(self.cache_type);
+        self.inner = self.inner.clone().kv_type(self.kv_type);
     }
 
     #[wasm_bindgen(js_name = keepFiles)]
@@ -102,7 +102,7 @@ impl Loader {
 
     #[wasm_bindgen(js_name = imageTokens)]
     pub fn image_tokens(&mut self, most: usize) {
-        self.inner = self.inner.clone().picture_tokens(most);
+        self.inner = self.inner.clone().image_tokens(most);
     }
 
     pub fn quantize(&mut self, weight_type: &str) -> Result<()> {
@@ -137,7 +137,7 @@ impl Loader {
     }
 
     pub async fn load(&self, report: Function) -> Result<Model> {
-        Ok(Model::new(self.inner.clone().progress(reporter(report)).load_async().await?, self.cache_type))
+        Ok(Model::new(self.inner.clone().progress(reporter(report)).load_async().await?, self.kv_type))
     }
 
     pub async fn verify(&self, report: Function) -> Result<JsValue> {

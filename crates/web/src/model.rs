@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, pin::pin};
 
-use blueshift::{CacheType, Draft, Options, internal::Reading};
+use blueshift::{Draft, KvType, Options, internal::Reading};
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -23,13 +23,13 @@ use crate::{
 #[wasm_bindgen]
 pub struct Model {
     pub(crate) inner: blueshift::Model,
-    cache_type: CacheType,
+    kv_type: KvType,
     draft: RefCell<Option<blueshift::Model>>,
 }
 
 impl Model {
-    pub fn new(inner: blueshift::Model, cache_type: CacheType) -> Self {
-        Self { inner, cache_type, draft: RefCell::default() }
+    pub fn new(inner: blueshift::Model, kv_type: KvType) -> Self {
+        Self { inner, kv_type, draft: RefCell::default() }
     }
 
     pub(crate) fn apply(&self, Additions { adapter, draft }: Additions, mut options: Options) -> Result<Options> {
@@ -83,7 +83,7 @@ impl Model {
 
     #[wasm_bindgen(js_name = cacheBytes)]
     pub fn cache_bytes(&self, tokens: usize) -> f64 {
-        self.inner.info().cache_bytes(tokens, self.cache_type) as f64
+        self.inner.info().cache_bytes(tokens, self.kv_type) as f64
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

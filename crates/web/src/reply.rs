@@ -128,5 +128,5 @@ pub fn result(reply: &blueshift::Reply) -> JsValue {
         ("warnings", reply.warnings[..].into()),
         ("profile", reply.profile.as_ref().map(watch::profile).into()),
     ]));
-    with(result, "probes", &watch::readings(&reply.readings))
+    with(result, "probes", &watch::readings(&reply.probes))
 }

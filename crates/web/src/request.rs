@@ -59,7 +59,7 @@ pub fn prompt_with(input: &Input, other: &mut dyn FnMut(&Field) -> Result<()>) -
     for field in given.given()? {
         prompt = match &field.name[..] {
             "useChatTemplate" => prompt,
-            "chatTemplate" => prompt.template(field.text()?),
+            "chatTemplate" => prompt.chat_template(field.text()?),
             "tools" => prompt.tools(field.list(|tool| Ok(tool.object()?.clone().into()))?),
             "toolChoice" => prompt.tool_choice(tool_choice(&field)?),
             "parallelToolCalls" => prompt.parallel_tool_calls(field.flag()?),
@@ -71,7 +71,7 @@ pub fn prompt_with(input: &Input, other: &mut dyn FnMut(&Field) -> Result<()>) -
             _ => other(&field).map(|()| prompt)?,
         };
     }
-    Ok(input.pictures()?.into_iter().fold(prompt, Prompt::picture))
+    Ok(input.pictures()?.into_iter().fold(prompt, Prompt::image))
 }
 
 fn tool_choice(field: &Field) -> Result<ToolChoice> {
@@ -139,7 +139,7 @@ fn set(options: Options, field: &Field) -> Result<Options> {
         "topP" => options.top_p(field.number()?),
         "minP" => options.min_p(field.number()?),
         "repetitionPenalty" => options.repetition_penalty(field.number()?),
-        "repetitionPenaltyWindow" => options.repetition_window(field.whole()?),
+        "repetitionPenaltyWindow" => options.repetition_penalty_window(field.whole()?),
         "presencePenalty" => options.presence_penalty(field.number()?),
         "frequencyPenalty" => options.frequency_penalty(field.number()?),
         "logitBias" => field.object()?.iter().try_fold(options, |options, (key, bias)| {

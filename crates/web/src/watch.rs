@@ -27,7 +27,7 @@ pub fn probe(field: &Field) -> Result<Probe> {
             "layers" => probe.layers(field.list(Field::whole)?),
             "tokens" => probe.tokens(field.list(signed)?),
             "dims" => probe.dims(field.list(Field::whole)?),
-            "maxDecodeSteps" => probe.decode_steps(field.whole()?),
+            "maxDecodeSteps" => probe.max_decode_steps(field.whole()?),
             _ => return Err(field.unknown()),
         };
     }
@@ -41,7 +41,7 @@ pub fn trace(field: &Field) -> Result<Trace> {
         trace = match &field.name[..] {
             "categories" => trace,
             "layers" => trace.layers(field.list(Field::whole)?),
-            "maxDecodeSteps" => trace.decode_steps(field.whole()?),
+            "maxDecodeSteps" => trace.max_decode_steps(field.whole()?),
             _ => return Err(field.unknown()),
         };
     }

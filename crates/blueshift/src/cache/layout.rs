@@ -1,6 +1,6 @@
 //! What a model's state costs.
 
-use blueshift_graph::{CacheType, Graph, Limits, PAGE_TOKENS, Stretches};
+use blueshift_graph::{Graph, KvType, Limits, PAGE_TOKENS, Stretches};
 
 use super::{CHUNKS_IN_FLIGHT, SLACK_TOKENS};
 
@@ -21,8 +21,8 @@ pub struct Kind {
 }
 
 impl Layout {
-    pub fn of(graph: &Graph, cache_type: CacheType) -> Self {
-        let kind = |(kind, &window)| Kind { window, page_bytes: graph.page_bytes(kind, cache_type) };
+    pub fn of(graph: &Graph, kv_type: KvType) -> Self {
+        let kind = |(kind, &window)| Kind { window, page_bytes: graph.page_bytes(kind, kv_type) };
         let slot_values: u64 = graph.states.iter().map(|&values| values as u64).sum();
         Self {
             kinds: graph.windows.iter().enumerate().map(kind).collect(),

@@ -89,7 +89,7 @@ impl Converter {
     }
 
     /// Whether a model that is at the output's place is replaced, once the new one is whole. The default is to refuse.
-    pub fn replace(self, replace: bool) -> Self {
+    pub fn force(self, replace: bool) -> Self {
         Self { replace, ..self }
     }
 

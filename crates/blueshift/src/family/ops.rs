@@ -6,7 +6,7 @@ use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{Scope, Segment, Value, Weight};
 
 use crate::{
-    CacheType, Device, Error, ErrorKind, Loader, Result, Source, family,
+    Device, Error, ErrorKind, KvType, Loader, Result, Source, family,
     schedule::{Goal, Request, Reuse, Want},
 };
 
@@ -62,7 +62,7 @@ impl Ops {
         let graph =
             blueshift_graph::describe(&|name| self.tensors.get(name).cloned(), describe).map_err(Error::build)?;
 
-        let loader = Loader::new(Source::gguf(Vec::new())).device(self.device.clone()).cache_type(CacheType::F32);
+        let loader = Loader::new(Source::gguf(Vec::new())).device(self.device.clone()).kv_type(KvType::F32);
         pollster::block_on(async {
             let engine = loader.engine(graph, rows.len()).await?;
             let (ids, mut results): (Vec<u32>, _) = ((0..).take(rows.len()).collect(), Vec::new());

@@ -32,7 +32,7 @@ pub enum Device {
 /// How the keys and values of attention are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum CacheType {
+pub enum KvType {
     /// Half precision.
     #[default]
     F16,
@@ -42,12 +42,12 @@ pub enum CacheType {
     Q8_0,
 }
 
-impl CacheType {
-    pub(super) fn internal(self) -> graph::CacheType {
+impl KvType {
+    pub(super) fn internal(self) -> graph::KvType {
         match self {
-            Self::F16 => graph::CacheType::F16,
-            Self::F32 => graph::CacheType::F32,
-            Self::Q8_0 => graph::CacheType::Q8_0,
+            Self::F16 => graph::KvType::F16,
+            Self::F32 => graph::KvType::F32,
+            Self::Q8_0 => graph::KvType::Q8_0,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The only module that knows of the GPU back end.
 
 use blueshift_gpu::{self as gpu, Adapter, Kind};
-use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
+use blueshift_graph::{Graph, KvType, Limits, Part, Segment};
 
 use super::plan::{Plan, TYPICAL_LIMITS};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Loader, Result, memory::Meters};
@@ -36,8 +36,8 @@ impl Gpu {
     }
 
     /// What is known before a graph is loaded.
-    pub fn limits(&self, graph: &Graph, cache_type: CacheType) -> Limits {
-        let pages = gpu::max_pages(&self.0, graph, cache_type);
+    pub fn limits(&self, graph: &Graph, kv_type: KvType) -> Limits {
+        let pages = gpu::max_pages(&self.0, graph, kv_type);
         Limits { pages, steps_in_flight: gpu::STEPS_IN_FLIGHT, ..TYPICAL_LIMITS }
     }
 
@@ -86,7 +86,7 @@ impl Gpu {
 
 fn setup(loader: &Loader, meters: &Meters) -> gpu::Setup {
     let (meter, host_meter) = (meters.gpu.clone(), meters.cpu.clone());
-    gpu::Setup { deterministic: loader.deterministic, meter, host_meter, ..loader.cache_type.internal().into() }
+    gpu::Setup { deterministic: loader.deterministic, meter, host_meter, ..loader.kv_type.internal().into() }
 }
 
 /// The file in which a device's compiled kernels wait for the next process.

@@ -3,7 +3,7 @@
 use blueshift_formats::{Checkpoint, Layer, Tensor};
 use blueshift_graph::{Function, Graph, Op};
 
-use super::{CacheType, MOST_CONTEXT, plan::TYPICAL_LIMITS};
+use super::{KvType, MOST_CONTEXT, plan::TYPICAL_LIMITS};
 use crate::{Pooling, Purpose, cache::Layout, embedding::StoredReadout};
 
 /// For a model that states no context.
@@ -194,7 +194,7 @@ impl ModelInfo {
     }
 
     /// About how much memory the state of one sequence takes on its way to `tokens`.
-    pub fn cache_bytes(&self, tokens: usize, cache_type: CacheType) -> u64 {
-        Layout::of(&self.state, cache_type.internal()).peak_bytes(tokens, &TYPICAL_LIMITS)
+    pub fn cache_bytes(&self, tokens: usize, kv_type: KvType) -> u64 {
+        Layout::of(&self.state, kv_type.internal()).peak_bytes(tokens, &TYPICAL_LIMITS)
     }
 }

@@ -20,7 +20,7 @@ use blueshift_formats::gguf::Metadata;
 use blueshift_graph::{Backend, Scope, Value};
 #[cfg(feature = "native")]
 pub use device::devices;
-pub use device::{CacheType, Device, DeviceInfo, DeviceKind};
+pub use device::{Device, DeviceInfo, DeviceKind, KvType};
 pub use hashes::verified;
 pub use info::{LayerKind, ModelInfo, TensorInfo};
 #[cfg(feature = "native")]
@@ -70,11 +70,12 @@ pub struct Loader {
     context: Option<usize>,
     weight_type: Option<WeightType>,
     verify_hashes: bool,
-    cache_type: CacheType,
+    kv_type: KvType,
     memory_bytes: Option<u64>,
     prefix_cache_bytes: u64,
     deterministic: bool,
-    picture_tokens: Option<usize>,
+    image_tokens: Option<usize>,
+    chat_template: Option<Arc<str>>,
     preset: Preset,
     keeps_files: bool,
     report: Report,
@@ -153,9 +154,9 @@ impl Loader {
         Self { verify_hashes, ..self }
     }
 
-    /// How attention's keys and values are stored. The default is [`CacheType::F16`].
-    pub fn cache_type(self, cache_type: CacheType) -> Self {
-        Self { cache_type, ..self }
+    /// How attention's keys and values are stored. The default is [`KvType::F16`].
+    pub fn kv_type(self, kv_type: KvType) -> Self {
+        Self { kv_type, ..self }
     }
 
     /// The device's budget for weights and caches together. Beyond it, a GPU leaves the embedding, the head and then
@@ -179,8 +180,13 @@ impl Loader {
 
     /// Scales each picture down to about so many tokens, of 32 by 32 pixels each. By default the model's processor alone
     /// decides. The work on a picture grows with the square of its tokens.
-    pub fn picture_tokens(self, most: usize) -> Self {
-        Self { picture_tokens: Some(most), ..self }
+    pub fn image_tokens(self, most: usize) -> Self {
+        Self { image_tokens: Some(most), ..self }
+    }
+
+    /// A Jinja template in place of the model's own, for each prompt that [brings none](crate::Prompt::chat_template).
+    pub fn chat_template(self, source: impl Into<String>) -> Self {
+        Self { chat_template: Some(source.into().into()), ..self }
     }
 
     /// Applies a preset to the model, and to each of its replies where their [`Options`](crate::Options) are silent.
@@ -188,7 +194,7 @@ impl Loader {
     pub fn preset(self, preset: &Preset) -> Self {
         let settings = preset.settings();
         Self {
-            cache_type: preset.cache_type().unwrap_or(self.cache_type),
+            kv_type: preset.kv_type().unwrap_or(self.kv_type),
             verify_hashes: settings.verify_hashes.unwrap_or(self.verify_hashes),
             keeps_files: self.keeps_files || !settings.probes.is_empty(),
             preset: preset.clone(),
@@ -232,11 +238,12 @@ impl Loader {
             context: None,
             weight_type: None,
             verify_hashes: true,
-            cache_type: CacheType::F16,
+            kv_type: KvType::F16,
             memory_bytes: None,
             prefix_cache_bytes: PREFIX_CACHE_BYTES,
             deterministic: false,
-            picture_tokens: None,
+            image_tokens: None,
+            chat_template: None,
             preset: Preset::default(),
             keeps_files: false,
             report: Arc::new(|_| {}),
@@ -286,7 +293,7 @@ impl Loader {
             }
         };
         let tokenizer = tokenizer.await.map_err(|error| error.about(&self.source.name()))?;
-        Ok(tokenizer.map(|tokenizer| tokenizer.under(&self.preset)))
+        Ok(tokenizer.map(|tokenizer| tokenizer.under(&self.preset, self.chat_template.clone())))
     }
 }
 
@@ -299,7 +306,7 @@ impl Loader {
             None => Ok(()),
         };
         within("the context", self.context, MOST_CONTEXT)?;
-        within("the number of a picture's tokens", self.picture_tokens, MOST_CONTEXT)?;
+        within("the number of a picture's tokens", self.image_tokens, MOST_CONTEXT)?;
         within("the number of threads", self.threads, MOST_THREADS)
     }
 
@@ -309,8 +316,8 @@ impl Loader {
 
     fn cpu_options(&self) -> Result<blueshift_cpu::Options> {
         let isa = self.isa.map_or_else(device::default_isa, Ok)?;
-        let cache_type = if isa == Isa::Scalar { CacheType::F32 } else { self.cache_type }.internal();
-        Ok(blueshift_cpu::Options { isa, threads: self.thread_count(), cache_type, deterministic: self.deterministic })
+        let kv_type = if isa == Isa::Scalar { KvType::F32 } else { self.kv_type }.internal();
+        Ok(blueshift_cpu::Options { isa, threads: self.thread_count(), kv_type, deterministic: self.deterministic })
     }
 
     async fn open(&self, files: &Files) -> Result<Opened> {
@@ -348,7 +355,7 @@ impl Loader {
         // Awaited even after a failure, so that no thread goes on downloading and reporting once loading has returned.
         let tokenizer = tokenizer.await;
         let (Started { engine, encoding, plan, meters, timeline, fallback, caches_halves }, mut tokenizer) =
-            (started?, tokenizer?.map(|tokenizer| tokenizer.under(&self.preset)));
+            (started?, tokenizer?.map(|tokenizer| tokenizer.under(&self.preset, self.chat_template.clone())));
         if let Some(tokenizer) = &mut tokenizer {
             tokenizer.vocab = tokenizer.vocab.max(info.vocab);
             defaults.end_tokens.extend(tokenizer.inner.end_tokens());

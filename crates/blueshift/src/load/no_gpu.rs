@@ -1,6 +1,6 @@
 //! Takes the place of the GPU back end in a build without the `gpu` feature: there is never an adapter.
 
-use blueshift_graph::{CacheType, Graph, Limits, Part, Segment};
+use blueshift_graph::{Graph, KvType, Limits, Part, Segment};
 
 use super::plan::Plan;
 use crate::{Device, DeviceInfo, Error, ErrorKind, Loader, Result, memory::Meters};
@@ -17,7 +17,7 @@ impl Gpu {
         match *self {}
     }
 
-    pub fn limits(&self, _: &Graph, _: CacheType) -> Limits {
+    pub fn limits(&self, _: &Graph, _: KvType) -> Limits {
         match *self {}
     }
 

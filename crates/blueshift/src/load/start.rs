@@ -12,7 +12,7 @@ use super::{
     plan::{Bound, Plan, Planner, Side, Source, TYPICAL_LIMITS, stored_size},
 };
 use crate::{
-    CacheType, Device, DeviceInfo, DeviceKind, Error, ErrorKind, MemoryPlan, MemorySample, Phase, Progress, Result,
+    Device, DeviceInfo, DeviceKind, Error, ErrorKind, KvType, MemoryPlan, MemorySample, Phase, Progress, Result,
     cache::{Cache, Stock},
     embedding::{Encoding, STEP_ROWS},
     engine::Engine,
@@ -51,11 +51,8 @@ impl<'a> Start<'a> {
     /// `began` is when loading did, by the host's clock.
     pub fn new(loader: &'a Loader, graph: &'a Graph, info: &'a ModelInfo, began: Duration) -> Self {
         // An encoder holds the keys of one layer only, so rounding them would save nothing worth the error.
-        let loader = if graph.is_encoder {
-            Cow::Owned(loader.clone().cache_type(CacheType::F32))
-        } else {
-            Cow::Borrowed(loader)
-        };
+        let loader =
+            if graph.is_encoder { Cow::Owned(loader.clone().kv_type(KvType::F32)) } else { Cow::Borrowed(loader) };
         Self { machine: (loader.host.machine)(), loader, graph, info, began }
     }
 
@@ -115,7 +112,7 @@ impl<'a> Start<'a> {
         let memory = |on| Bound::new(machine.memory_bytes, Source::Machine, on);
         let on_cpu = Planner {
             graph,
-            cache_type: cpu.cache_type,
+            kv_type: cpu.kv_type,
             wanted_context: loader.context,
             own_context: info.context.min(loader.preset.settings().context.unwrap_or(usize::MAX)),
             device: cpu_info(machine, cpu.isa, cpu.threads),
@@ -131,12 +128,12 @@ impl<'a> Start<'a> {
             return Ok(spare.and_then(|_| frugal.plan().ok()).unwrap_or(plan));
         };
 
-        let (device, cache_type) = (gpu.info(), loader.cache_type.internal());
+        let (device, kv_type) = (gpu.info(), loader.kv_type.internal());
         let is_shared = matches!(device.kind, DeviceKind::IntegratedGpu | DeviceKind::SoftwareGpu);
         let shared = Bound::new(machine.available_bytes.filter(|_| is_shared), Source::Available, Side::Both);
-        let (limits, bounds) = (gpu.limits(graph, cache_type), [budget, memory(Side::Host), shared]);
+        let (limits, bounds) = (gpu.limits(graph, kv_type), [budget, memory(Side::Host), shared]);
         let bounds = bounds.into_iter().flatten().collect();
-        let mut planner = Planner { cache_type, device, limits, size: gpu.size(), bounds, ..on_cpu };
+        let mut planner = Planner { kv_type, device, limits, size: gpu.size(), bounds, ..on_cpu };
         let plan = planner.plan()?;
         if shared.is_some() {
             return Ok(plan);
@@ -178,13 +175,13 @@ impl<'a> Start<'a> {
         progress(all_bytes);
         timeline.push(sample("ready", all_bytes));
         let stock = Stock::new(plan.layout, plan.limits.pages, plan.cache_bytes);
-        let (loader, cache_type) = (&*self.loader, self.loader.cpu_options()?.cache_type);
-        let policy = Policy { is_cache_wide: cache_type == graph::CacheType::F32, ..loader.preset.policy() };
+        let (loader, kv_type) = (&*self.loader, self.loader.cpu_options()?.kv_type);
+        let policy = Policy { is_cache_wide: kv_type == graph::KvType::F32, ..loader.preset.policy() };
         let scheduler = Scheduler::new(Cache::new(stock, loader.prefix_cache_bytes), policy);
         let anatomy =
-            Anatomy::of(self.graph, cache_type, loader.keeps_files).await.map_err(|error| Error::read(&error))?;
+            Anatomy::of(self.graph, kv_type, loader.keeps_files).await.map_err(|error| Error::read(&error))?;
         let engine = Engine::new(backend, scheduler, anatomy, loader.host.now).into();
-        let caches_halves = cache_type == graph::CacheType::F16;
+        let caches_halves = kv_type == graph::KvType::F16;
         Ok(Started { engine, encoding, plan: plan.shown, meters, timeline, fallback: None, caches_halves })
     }
 

@@ -6,7 +6,7 @@ use blueshift_formats::{Config, Sight, Tower};
 
 use super::{Files, Loader, Source, gpu::Gpu};
 use crate::{
-    CacheType, Device, DeviceInfo, DeviceKind, Error, ErrorKind, Result,
+    Device, DeviceInfo, DeviceKind, Error, ErrorKind, KvType, Result,
     memory::Meters,
     vision::{Blueprint, Encoders, Vision},
 };
@@ -36,8 +36,8 @@ impl Loader {
         let late = self.source.find_mmproj(files).ok_or_else(|| Error::new(ErrorKind::Unsupported, absent));
         let source = Files::Folder(Arc::new(BTreeMap::<_, Arc<Vec<u8>>>::new())).into();
         // The few keys of a picture are not worth any loss.
-        let cache_type = if self.cache_type == CacheType::Q8_0 { CacheType::F16 } else { self.cache_type };
-        let mut loader = TowerLoader { loader: Self { source, cache_type, ..self.clone() }, sight, hidden, late };
+        let kv_type = if self.kv_type == KvType::Q8_0 { KvType::F16 } else { self.kv_type };
+        let mut loader = TowerLoader { loader: Self { source, kv_type, ..self.clone() }, sight, hidden, late };
 
         let opened = match (&loader.late, files) {
             (Ok(mmproj), _) if mmproj.is_named() => None,
@@ -71,7 +71,7 @@ impl TowerLoader {
     }
 
     fn describe(&self, tower: Tower) -> Result<Blueprint> {
-        Blueprint::new(tower, self.sight, self.hidden, self.loader.picture_tokens)
+        Blueprint::new(tower, self.sight, self.hidden, self.loader.image_tokens)
     }
 
     async fn open_mmproj(&self, mmproj: &Source) -> Result<Blueprint> {

@@ -14,7 +14,7 @@ pub fn read(body: &mut Fields) -> Result<Options> {
     options.presence_penalty = body.number("presence_penalty", -2, 2)?;
     options.frequency_penalty = body.number("frequency_penalty", -2, 2)?;
     options.repetition_penalty = body.number("repetition_penalty", 0, 100)?;
-    options.repetition_window = body.count("repetition_window", 0, usize::MAX)?;
+    options.repetition_penalty_window = body.count("repetition_penalty_window", 0, usize::MAX)?;
     options.ignore_eos = body.flag("ignore_eos")? == Some(true);
     if let Some(top_k) = body.take("top_k") {
         // Some clients turn it off with -1.

@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Result};
 /// use blueshift::{Model, Options, Picture, Prompt};
 ///
 /// let model = Model::load("Qwen/Qwen3.5-0.8B")?;
-/// let prompt = Prompt::user("What is on the table?").picture(Picture::open("kitchen.jpg")?);
+/// let prompt = Prompt::user("What is on the table?").image(Picture::open("kitchen.jpg")?);
 /// println!("{}", model.generate(prompt, &Options::new())?.text);
 /// # Ok::<(), blueshift::Error>(())
 /// ```

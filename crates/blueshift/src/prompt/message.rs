@@ -50,7 +50,7 @@ impl Message {
 
     /// Adds a picture, before the text. `serde` leaves it out.
     #[must_use]
-    pub fn picture(mut self, picture: Picture) -> Self {
+    pub fn image(mut self, picture: Picture) -> Self {
         self.pictures.push(picture);
         self
     }

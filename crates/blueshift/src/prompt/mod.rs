@@ -77,7 +77,7 @@ impl Prompt {
     ///
     /// In raw text and ids it takes the place of the next `<|image_pad|>`, or of a run with one for each of its tokens.
     /// Raw text that has none begins with the pictures.
-    pub fn picture(mut self, picture: Picture) -> Self {
+    pub fn image(mut self, picture: Picture) -> Self {
         self.pictures.push(picture);
         self
     }
@@ -102,7 +102,7 @@ impl Prompt {
     }
 
     /// Uses this Jinja source in place of the model's own chat template. The model is told of tools only if it does that.
-    pub fn template(mut self, source: impl Into<String>) -> Self {
+    pub fn chat_template(mut self, source: impl Into<String>) -> Self {
         self.settings.template = Some(source.into());
         self
     }

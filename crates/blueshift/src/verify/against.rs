@@ -97,7 +97,7 @@ impl Model {
         const ID: &str = "compared";
         let probes = [Stage::LayerOut, Stage::LogitsFinal].map(|stage| Probe::new(stage).id(ID).quiet());
         let options = probes.into_iter().fold(Options::new().max_tokens(1), Options::probe);
-        let mut readings = self.stream(Prompt::ids(ids), &options)?.finish_async().await?.readings;
+        let mut readings = self.stream(Prompt::ids(ids), &options)?.finish_async().await?.probes;
         readings.retain(|reading| reading.id.as_deref() == Some(ID));
         readings.sort_by_key(|reading| (reading.layer, reading.position));
         match readings.len() == ids.len() * (self.info().layers.len() + 1) {

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use blueshift_formats::Tensor;
-use blueshift_graph::{CacheType, Graph, Linear, Node, Op, Origin, PAGE_TOKENS, Rows, Step, Tap};
+use blueshift_graph::{Graph, KvType, Linear, Node, Op, Origin, PAGE_TOKENS, Rows, Step, Tap};
 
 #[derive(Default)]
 pub struct Anatomy {
@@ -30,7 +30,7 @@ pub struct Facts {
 
 impl Anatomy {
     /// Unless it `keeps_files`, it holds on to none, and so lacks the stages that need a weight.
-    pub async fn of(graph: &Graph, cache_type: CacheType, keeps_files: bool) -> io::Result<Self> {
+    pub async fn of(graph: &Graph, kv_type: KvType, keeps_files: bool) -> io::Result<Self> {
         let mut taps = Vec::new();
         for mut tap in graph.taps.iter().filter(|_| !graph.is_encoder).cloned() {
             if keeps_files || detach(&mut tap.source).await? {
@@ -38,7 +38,7 @@ impl Anatomy {
             }
         }
         let head = graph.nodes.iter().rposition(|node| matches!(node.op, Op::Linear(_))).unwrap_or(graph.nodes.len());
-        Ok(Self { nodes: graph.nodes.iter().map(|node| Facts::of(node, graph, cache_type)).collect(), taps, head })
+        Ok(Self { nodes: graph.nodes.iter().map(|node| Facts::of(node, graph, kv_type)).collect(), taps, head })
     }
 
     /// The number of values in a node's result.
@@ -65,7 +65,7 @@ async fn detach(source: &mut Origin) -> io::Result<bool> {
 }
 
 impl Facts {
-    fn of(node: &Node, graph: &Graph, cache_type: CacheType) -> Self {
+    fn of(node: &Node, graph: &Graph, kv_type: KvType) -> Self {
         let segments = node.op.weight().into_iter().flat_map(|weight| &weight.segments);
         let all: u64 = segments.map(|segment| segment.tensor.data.size()).sum();
         let (mut each, mut cache, mut state) = (all, None, None);
@@ -74,7 +74,7 @@ impl Facts {
             Op::Linear(Linear { bank: Some(bank), .. }) => each = all / bank.matrices as u64 * bank.picks() as u64,
             Op::Attention(op) => {
                 let own = graph.caches[op.cache];
-                let key_bytes = 2 * own.kv_heads * cache_type.head_bytes(own.head_dim) / PAGE_TOKENS;
+                let key_bytes = 2 * own.kv_heads * kv_type.head_bytes(own.head_dim) / PAGE_TOKENS;
                 cache = Some((key_bytes as u64, graph.windows[own.kind]));
             }
             Op::Conv(op) => state = Some(op.state),

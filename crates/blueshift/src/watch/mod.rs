@@ -72,7 +72,7 @@ impl Watcher {
         if options.probes.is_empty() && options.trace.is_none() && options.profile != Some(true) {
             return None;
         }
-        let trace = options.trace.clone().unwrap_or(Trace::new([]).decode_steps(0));
+        let trace = options.trace.clone().unwrap_or(Trace::new([]).max_decode_steps(0));
         let taps_of = |probe: Probe| {
             let taps = model.0.engine.anatomy.taps.iter().enumerate().filter(|(_, tap)| {
                 let lacks_adapter = is_adapted && matches!(tap.source, Origin::Product(..));
@@ -113,10 +113,10 @@ impl Watcher {
     /// Whether it wants anything of a request that has so many tokens, and whether that includes its kernels.
     pub fn is_due(&self, len: usize) -> (bool, bool) {
         let step = len - self.prompt_len;
-        let traces = step <= self.trace.decode_steps;
+        let traces = step <= self.trace.max_decode_steps;
         let profiles = self.is_profiled && step <= Profile::DECODE_STEPS
             || traces && self.trace.shows(TraceCategory::Kernels, None);
-        (traces || profiles || self.probes.iter().any(|(probe, _)| step <= probe.decode_steps), profiles)
+        (traces || profiles || self.probes.iter().any(|(probe, _)| step <= probe.max_decode_steps), profiles)
     }
 
     /// The nodes that it needs of a step, each with a row.

@@ -25,14 +25,14 @@ pub struct Probe {
     pub(super) layers: Option<Vec<usize>>,
     pub(super) tokens: Option<Vec<i64>>,
     pub(super) dims: Option<Arc<[usize]>>,
-    pub(super) decode_steps: usize,
+    pub(super) max_decode_steps: usize,
     pub(super) is_quiet: bool,
 }
 
 impl Probe {
     /// Reads all of a stage.
     pub fn new(stage: Stage) -> Self {
-        Self { stage, id: None, layers: None, tokens: None, dims: None, decode_steps: usize::MAX, is_quiet: false }
+        Self { stage, id: None, layers: None, tokens: None, dims: None, max_decode_steps: usize::MAX, is_quiet: false }
     }
 
     /// Labels its readings.
@@ -56,8 +56,8 @@ impl Probe {
     }
 
     /// Only the prompt, and so many steps after it.
-    pub fn decode_steps(self, steps: usize) -> Self {
-        Self { decode_steps: steps, ..self }
+    pub fn max_decode_steps(self, steps: usize) -> Self {
+        Self { max_decode_steps: steps, ..self }
     }
 
     /// Logs no lines.
@@ -71,7 +71,7 @@ impl Probe {
 
     pub(super) fn takes(&self, Place { step, token, pass_len, .. }: Place) -> bool {
         let is_it = |&wanted: &i64| [token as i64, token as i64 - pass_len as i64].contains(&wanted);
-        step <= self.decode_steps && self.tokens.as_ref().is_none_or(|tokens| tokens.iter().any(is_it))
+        step <= self.max_decode_steps && self.tokens.as_ref().is_none_or(|tokens| tokens.iter().any(is_it))
     }
 
     pub(super) fn read(

@@ -13,13 +13,13 @@ use crate::{Stage, TraceCategory};
 pub struct Trace {
     categories: Vec<TraceCategory>,
     layers: Option<Vec<usize>>,
-    pub(super) decode_steps: usize,
+    pub(super) max_decode_steps: usize,
 }
 
 impl Trace {
     /// Logs these, in all layers and steps.
     pub fn new(categories: impl IntoIterator<Item = TraceCategory>) -> Self {
-        Self { categories: categories.into_iter().collect(), layers: None, decode_steps: usize::MAX }
+        Self { categories: categories.into_iter().collect(), layers: None, max_decode_steps: usize::MAX }
     }
 
     /// Only in these layers.
@@ -28,8 +28,8 @@ impl Trace {
     }
 
     /// Only the prompt, and so many steps after it.
-    pub fn decode_steps(self, steps: usize) -> Self {
-        Self { decode_steps: steps, ..self }
+    pub fn max_decode_steps(self, steps: usize) -> Self {
+        Self { max_decode_steps: steps, ..self }
     }
 
     pub(super) fn shows(&self, category: TraceCategory, layer: Option<usize>) -> bool {
@@ -42,13 +42,13 @@ impl Trace {
         let is_cheap = |stage: &Stage| !matches!(stage, Stage::AttnScores | Stage::FfnGate | Stage::FfnUp);
         let stages = Stage::ALL.iter().copied().filter(is_cheap).filter(|&stage| stage.canonical() == stage);
         stages.filter(|stage| self.shows(stage.category(), None)).map(|stage| {
-            let probe = Probe::new(stage).tokens([-1]).dims([]).decode_steps(self.decode_steps);
+            let probe = Probe::new(stage).tokens([-1]).dims([]).max_decode_steps(self.max_decode_steps);
             Probe { layers: self.layers.clone(), ..probe }
         })
     }
 
     pub(super) fn log(&self, category: TraceCategory, step: usize, layer: Option<usize>, line: fmt::Arguments) {
-        if step <= self.decode_steps && self.shows(category, layer) {
+        if step <= self.max_decode_steps && self.shows(category, layer) {
             let layer = layer.map(|layer| format!(" layer={layer}")).unwrap_or_default();
             tracing::trace!(target: "blueshift::trace", "[{category}] step={step}{layer} {line}");
         }

@@ -3,7 +3,7 @@
 use std::thread;
 
 use blueshift::{
-    CacheType, Device, DeviceKind, Draft, ErrorKind, FinishReason, Loader, Model, Options, Prompt, Reply, Snapshot,
+    Device, DeviceKind, Draft, ErrorKind, FinishReason, KvType, Loader, Model, Options, Prompt, Reply, Snapshot,
     Stream, internal::Isa,
 };
 use blueshift_testkit::{Rng, Tolerance, full, relative_l2};
@@ -149,7 +149,7 @@ fn one_requests_failure_leaves_the_others_alone() {
 fn when_only_one_reply_fits_the_others_wait_for_it() {
     let info = tiny("llama").inspect().unwrap();
     let loader = || tiny("llama").deterministic(true);
-    let model = loader().memory(info.weight_bytes + info.cache_bytes(128, CacheType::F16)).load().unwrap();
+    let model = loader().memory(info.weight_bytes + info.cache_bytes(128, KvType::F16)).load().unwrap();
     assert_eq!(model.context(), 128);
     let streams = |model: &Model| [1, 2, 3].map(|seed| model.stream(Prompt::ids(ids(seed, 40)), &sampled(88)).unwrap());
     for (tight, roomy) in streams(&model).into_iter().zip(streams(&loader().load().unwrap())).rev() {
@@ -161,7 +161,7 @@ fn when_only_one_reply_fits_the_others_wait_for_it() {
 fn two_hundred_distinct_prompts_at_once_stay_within_the_budget() {
     for name in ["llama", "gemma3", "lfm2"] {
         let info = tiny(name).inspect().unwrap();
-        let cache_bytes = 4 * info.cache_bytes(512, CacheType::F16);
+        let cache_bytes = 4 * info.cache_bytes(512, KvType::F16);
         let model = tiny(name).memory(info.weight_bytes + cache_bytes).load().unwrap();
         let streams: Vec<_> =
             (0..200).map(|seed| model.stream(Prompt::ids(ids(seed, 300)), &greedy(2)).unwrap()).collect();

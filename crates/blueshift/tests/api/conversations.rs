@@ -23,7 +23,7 @@ const SYSTEM: &str =
 fn prompt(messages: &[Message]) -> Prompt {
     let parameters = json!({ "type": "object", "properties": { "train": { "type": "integer" } } });
     let tool = json!({ "type": "function", "function": { "name": "look_up", "parameters": parameters } });
-    Prompt::messages(messages).tools([tool]).template(TEMPLATE)
+    Prompt::messages(messages).tools([tool]).chat_template(TEMPLATE)
 }
 
 /// Has the model say `text`, and checks what it computed of the prompt against all that it has `seen`.

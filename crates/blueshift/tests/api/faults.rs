@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use blueshift::{CacheType, Device, ErrorKind, Loader, Preset, Probe, Prompt, Stage, WeightType};
+use blueshift::{Device, ErrorKind, KvType, Loader, Preset, Probe, Prompt, Stage, WeightType};
 use blueshift_graph::{Backend, BackendError, Outcome, Step, Ticket, Watch};
 use blueshift_testkit::{Meddler, Outcomes, Tolerance, case, embedder, relative_l2};
 
@@ -124,7 +124,7 @@ fn a_fault_that_wide_kernels_have_too_ends_only_its_own_request() {
         model.stream(Prompt::ids(ids(1, len)), &sampled(8).probe(Probe::new(Stage::LayerOut).tokens([-1]))).unwrap()
     });
     assert_eq!(failing.by_ref().flatten().count(), 3);
-    let first = failing.readings().into_iter().find(|reading| !reading.peak.is_finite()).unwrap();
+    let first = failing.probes().into_iter().find(|reading| !reading.peak.is_finite()).unwrap();
     assert_eq!((first.layer, first.step), (Some(1), 3));
     assert_fails(failing.finish(), ErrorKind::Numerics, "layer 1 gave NaN or infinite values in step 3");
     assert_eq!(
@@ -189,7 +189,7 @@ fn values_beyond_f16_fail_with_their_layer_and_are_right_in_an_f32_cache() {
             assert_fails(error, ErrorKind::Numerics, "--kv-type f32");
         }
         assert_eq!(model.activity().cache_bytes, 0);
-        let model = loader.cache_type(CacheType::F32).load().unwrap();
+        let model = loader.kv_type(KvType::F32).load().unwrap();
         scaled.expected.assert_logits(name, &model.logits(&prompt).unwrap(), Tolerance::FLOAT);
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use blueshift::{
-    ByteSource, CacheType, DeviceKind, ErrorKind, LayerKind, Loader, Model, Phase, Prompt, Source, Tokenizer,
+    ByteSource, DeviceKind, ErrorKind, KvType, LayerKind, Loader, Model, Phase, Prompt, Source, Tokenizer,
 };
 use blueshift_testkit::{Case, Missing, Tolerance, case, skip};
 
@@ -105,7 +105,7 @@ fn inspecting_and_refusing_read_no_weights() {
     let embedding = info.tensors.iter().find(|tensor| tensor.name == "model.embed_tokens.weight").unwrap();
     assert_eq!((&embedding.dtype[..], &embedding.shape[..], embedding.bytes), ("BF16", &[317, 160][..], 317 * 160 * 2));
     // Two layers, keys and values, one head of 32, two bytes each.
-    assert_eq!(info.cache_bytes(128, CacheType::F16) - info.cache_bytes(64, CacheType::F16), 64 * 2 * 2 * 32 * 2);
+    assert_eq!(info.cache_bytes(128, KvType::F16) - info.cache_bytes(64, KvType::F16), 64 * 2 * 2 * 32 * 2);
 
     let headers = file.bytes_read.swap(0, Ordering::Relaxed);
     assert_fails(loader.memory(info.weight_bytes).load(), ErrorKind::TooLarge, "smaller or quantised model");
@@ -115,16 +115,16 @@ fn inspecting_and_refusing_read_no_weights() {
 #[test]
 fn the_context_is_the_models_own_or_what_fits_and_never_less_than_was_asked() {
     let info = tiny("llama").inspect().unwrap();
-    let budgeted = || tiny("llama").memory(info.weight_bytes + info.cache_bytes(256, CacheType::F16));
+    let budgeted = || tiny("llama").memory(info.weight_bytes + info.cache_bytes(256, KvType::F16));
     let context = |loader: Loader| loader.load().map(|model| model.context());
     assert_eq!(context(budgeted()).unwrap(), 256);
-    assert_eq!(context(budgeted().cache_type(CacheType::F32)).unwrap(), 128);
+    assert_eq!(context(budgeted().kv_type(KvType::F32)).unwrap(), 128);
     assert_eq!(context(tiny("llama").context(1000)).unwrap(), 1000);
     assert_fails(context(budgeted().context(257)), ErrorKind::TooLarge, "a context of at most 256 tokens");
     assert_fails(context(tiny("llama").context(0)), ErrorKind::Input, "the context is 0");
     assert_fails(context(tiny("llama").context(usize::MAX)), ErrorKind::Input, "the context is");
     assert_fails(context(tiny("llama").threads(0)), ErrorKind::Input, "threads");
-    assert!(info.cache_bytes(usize::MAX, CacheType::F32) > info.cache_bytes(1 << 30, CacheType::F32));
+    assert!(info.cache_bytes(usize::MAX, KvType::F32) > info.cache_bytes(1 << 30, KvType::F32));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::{
 };
 
 use blueshift::{
-    ByteSource, CacheType, Device, ErrorKind, Loader, MemoryPlan, MemoryUse, Model, Prompt, Source,
+    ByteSource, Device, ErrorKind, KvType, Loader, MemoryPlan, MemoryUse, Model, Prompt, Source,
     family::{Routing, Scope},
     internal::Isa,
 };
@@ -239,7 +239,7 @@ fn the_report_follows_the_load_and_the_cache() {
 
         model.logits(Prompt::ids(ids(1, 130))).unwrap();
         let report = model.memory();
-        assert!(report.cpu.cache.abs_diff(info.cache_bytes(130, CacheType::F16)) < 1024, "{report:?}");
+        assert!(report.cpu.cache.abs_diff(info.cache_bytes(130, KvType::F16)) < 1024, "{report:?}");
         assert!(report.cpu.working > 0 && report.cpu_peak == report.cpu && report.gpu_peak.total == 0, "{report:?}");
     }
 }

@@ -30,8 +30,8 @@ fn each_sampling_field_is_its_option() {
         (json!({"min_p": 0.9}), plain().min_p(0.9)),
         (json!({"repetition_penalty": 0.2}), plain().repetition_penalty(0.2)),
         (
-            json!({"repetition_penalty": 0.2, "repetition_window": 1}),
-            plain().repetition_penalty(0.2).repetition_window(1),
+            json!({"repetition_penalty": 0.2, "repetition_penalty_window": 1}),
+            plain().repetition_penalty(0.2).repetition_penalty_window(1),
         ),
         (json!({"stop_token_ids": [third]}), plain().stop_token(third)),
         (json!({"presence_penalty": -2}), plain().presence_penalty(-2.0)),

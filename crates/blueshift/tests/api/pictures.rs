@@ -3,8 +3,7 @@
 use std::thread;
 
 use blueshift::{
-    CacheType, Converter, Device, ErrorKind, FinishReason, Loader, Message, Model, Picture, Prompt, Source,
-    internal::Isa,
+    Converter, Device, ErrorKind, FinishReason, KvType, Loader, Message, Model, Picture, Prompt, Source, internal::Isa,
 };
 use blueshift_testkit::{Scene, Seer, Tolerance, relative_l2, seer, seers};
 use serde_json::json;
@@ -36,12 +35,12 @@ fn gguf(seer: &Seer) -> Source {
 fn prompt(scene: &Scene) -> Prompt {
     let mut ids = scene.expected.prompt_ids.clone();
     ids.dedup_by(|a, b| [*a, *b] == [Seer::PLACE; 2]);
-    scene.pictures.iter().map(|name| picture(name)).fold(Prompt::ids(ids), Prompt::picture)
+    scene.pictures.iter().map(|name| picture(name)).fold(Prompt::ids(ids), Prompt::image)
 }
 
 /// Some text, a picture, and a question that depends on `seed`.
 fn about(picture: Picture, seed: u64) -> Prompt {
-    Prompt::ids([ids(1, 70), vec![Seer::PLACE], ids(seed, 9)].concat()).picture(picture)
+    Prompt::ids([ids(1, 70), vec![Seer::PLACE], ids(seed, 9)].concat()).image(picture)
 }
 
 fn check(what: &str, model: &Model, scene: &Scene, tolerance: Tolerance) {
@@ -110,12 +109,12 @@ fn pictures_take_their_places_in_a_conversation() {
         "<|start|><|role|>user: {place}One<|end|><|role|>assistant: Yes<|end|><|role|>user: Two{place}?<|end|>\
          <|role|>assistant:"
     );
-    let expected = model.logits(Prompt::verbatim(&text).picture(first.clone()).picture(second.clone())).unwrap();
+    let expected = model.logits(Prompt::verbatim(&text).image(first.clone()).image(second.clone())).unwrap();
 
     let parts = json!([{"type": "text", "text": "Two"}, {"type": "image"}, {"type": "text", "text": "?"}]);
     let last = serde_json::from_value(json!({"role": "user", "content": parts})).unwrap();
-    let turns = [Message::user("One").picture(first.clone()), Message::assistant("Yes"), last];
-    let prompt = Prompt::messages(turns.clone()).picture(second);
+    let turns = [Message::user("One").image(first.clone()), Message::assistant("Yes"), last];
+    let prompt = Prompt::messages(turns.clone()).image(second);
     assert_eq!(model.tokenize(&prompt).unwrap().text, text);
     assert_eq!(model.logits(&prompt).unwrap(), expected);
     assert_fails(model.logits(turns), ErrorKind::Input, "no picture is left");
@@ -123,10 +122,10 @@ fn pictures_take_their_places_in_a_conversation() {
     // A template that knows of pictures writes them itself, and a user cannot.
     let template = "{% for part in messages[0].content %}\
                     {% if part.type == 'image' %}[<|image_pad|>]{% else %}{{ part.text }}{% endif %}{% endfor %}";
-    let tokenized = model.tokenize(Prompt::user("<|image_pad|>").template(template).picture(first.clone())).unwrap();
+    let tokenized = model.tokenize(Prompt::user("<|image_pad|>").chat_template(template).image(first.clone())).unwrap();
     assert_eq!(tokenized.text, "[<|image_pad|>]<|image_pad|>");
     assert_eq!(tokenized.ids.iter().filter(|&&id| id == Seer::PLACE).count(), 6);
-    assert_eq!(model.tokenize(Prompt::verbatim("Hi").picture(first)).unwrap().text, format!("{place}Hi"));
+    assert_eq!(model.tokenize(Prompt::verbatim("Hi").image(first)).unwrap().text, format!("{place}Hi"));
 }
 
 #[test]
@@ -179,7 +178,7 @@ fn a_picture_that_has_made_way_is_read_again() {
     let alone = prompts.each_ref().map(|prompt| model.generate(prompt, &options).unwrap().logprobs);
 
     // Two prompts fit. The first reply then grows into a page that holds a part of the second picture.
-    let budget = model.memory().cpu.weights + model.info().cache_bytes(6 * 64, CacheType::F16);
+    let budget = model.memory().cpu.weights + model.info().cache_bytes(6 * 64, KvType::F16);
     let (tight, spy) = Spy::on(folder("qwen3-vl").deterministic(true).memory(budget), Watch::default()).unwrap();
     let mut streams = prompts.each_ref().map(|prompt| tight.stream(prompt, &options).unwrap());
     streams[1].next().unwrap().unwrap();
@@ -194,8 +193,8 @@ fn a_snapshot_keeps_its_pictures() {
         // The third picture comes after the snapshot.
         let (before, after) = scene.expected.prompt_ids.split_at(125);
         let mut sequence = model.sequence();
-        sequence.prefill(Prompt::ids(before).picture(picture("exact.png")).picture(picture("large.png"))).unwrap();
-        let (bytes, rest) = (sequence.snapshot().to_bytes().unwrap(), Prompt::ids(after).picture(picture("grey.png")));
+        sequence.prefill(Prompt::ids(before).image(picture("exact.png")).image(picture("large.png"))).unwrap();
+        let (bytes, rest) = (sequence.snapshot().to_bytes().unwrap(), Prompt::ids(after).image(picture("grey.png")));
 
         let other = folder(name).load().unwrap();
         let snapshot = other.snapshot_from_bytes(&bytes).unwrap();
@@ -230,9 +229,9 @@ fn the_tower_loads_with_the_first_picture_and_within_the_budget() {
 
 #[test]
 fn a_picture_can_be_held_to_fewer_tokens() {
-    let model = folder("qwen35-vl").picture_tokens(20).load().unwrap();
+    let model = folder("qwen35-vl").image_tokens(20).load().unwrap();
     // With `max_pixels=20 * 32 * 32`, transformers resizes it to 160 by 96 pixels.
-    assert_eq!(model.count_tokens(Prompt::ids([Seer::PLACE]).picture(picture("large.png"))).unwrap(), 15);
+    assert_eq!(model.count_tokens(Prompt::ids([Seer::PLACE]).image(picture("large.png"))).unwrap(), 15);
 }
 
 #[test]
@@ -247,7 +246,7 @@ fn pixels_are_the_same_picture_as_their_file() {
 #[test]
 fn bad_pictures_are_refused_with_the_reason() {
     let (model, file) = (folder("qwen35-vl").context(128).load().unwrap(), blueshift_testkit::picture);
-    let show = |bytes: &[u8]| model.logits(Prompt::user("?").picture(Picture::from_bytes(bytes)?));
+    let show = |bytes: &[u8]| model.logits(Prompt::user("?").image(Picture::from_bytes(bytes)?));
     assert_fails(show(b""), ErrorKind::Input, "not a PNG, JPEG or WebP file");
     assert_fails(show(b"GIF89a and so on"), ErrorKind::Input, "not a PNG, JPEG or WebP file");
     for name in ["exact.png", "turned.jpg", "grey.jpg", "lossy.webp", "mirrored.webp"] {
@@ -270,8 +269,8 @@ fn bad_pictures_are_refused_with_the_reason() {
     assert_fails(Picture::from_rgba(2, 2, vec![0; 12]), ErrorKind::Input, "has 12 bytes");
     assert_fails(Picture::from_rgba(0, 2, Vec::new()), ErrorKind::Input, "no pixels");
     let strip = Picture::from_rgba(201, 1, vec![0; 804]).unwrap();
-    assert_fails(model.logits(Prompt::user("?").picture(strip)), ErrorKind::Input, "at most 200 times");
-    let places = |count| Prompt::ids([vec![5], [Seer::PLACE, 5].repeat(count)].concat()).picture(picture("grey.png"));
+    assert_fails(model.logits(Prompt::user("?").image(strip)), ErrorKind::Input, "at most 200 times");
+    let places = |count| Prompt::ids([vec![5], [Seer::PLACE, 5].repeat(count)].concat()).image(picture("grey.png"));
     assert_fails(model.logits(places(0)), ErrorKind::Input, "fewer places");
     assert_fails(model.logits(places(2)), ErrorKind::Input, "more places");
 }
@@ -290,7 +289,7 @@ fn a_model_without_a_sound_tower_refuses_pictures_and_reads_text() {
     ] {
         let model = loader.load().unwrap();
         assert!(!model.info().sees);
-        assert_fails(model.generate(Prompt::user("?").picture(plain(0)), &greedy(1)), kind, words);
+        assert_fails(model.generate(Prompt::user("?").image(plain(0)), &greedy(1)), kind, words);
         model.generate("Hi", &greedy(1)).unwrap();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use blueshift::{CacheType, ErrorKind, Loader, Options, Preset, Prompt, Stage, internal::Isa};
+use blueshift::{ErrorKind, KvType, Loader, Options, Preset, Prompt, Stage, internal::Isa};
 use blueshift_testkit::{Tolerance, case, relative_l2};
 use serde_json::{Value, json};
 
@@ -132,8 +132,7 @@ fn a_call_wins_over_the_preset_and_that_over_the_model() {
     assert_eq!(reply(&Options::new().max_tokens(5)), expected.greedy_ids[..5]);
     assert_eq!((model.context(), spy.watch().most_open), (256, 1));
     assert_eq!(model.tokenize("Hi").unwrap(), model.tokenize(Prompt::raw("Hi")).unwrap());
-    let [wide, narrow] =
-        [loader.clone(), loader.cache_type(CacheType::F16)].map(|loader| loader.plan().unwrap().cpu.cache);
+    let [wide, narrow] = [loader.clone(), loader.kv_type(KvType::F16)].map(|loader| loader.plan().unwrap().cpu.cache);
     assert_eq!(wide, 2 * narrow);
 }
 
@@ -142,7 +141,7 @@ fn the_built_in_preset_for_delta_nets_reads_their_stages() {
     let preset = Preset::load("model/qwen3-5-linear-attn-debug").unwrap();
     let prompt = preset.messages().unwrap()[0].content().unwrap().to_owned();
     let reply = tiny("qwen35").preset(&preset).load().unwrap().generate(prompt, &Options::new()).unwrap();
-    let stages = Vec::from_iter(reply.readings.iter().map(|reading| reading.stage.name()));
+    let stages = Vec::from_iter(reply.probes.iter().map(|reading| reading.stage.name()));
     let linear = ["linear_qkv_proj", "linear_z_proj", "linear_a_proj", "linear_b_proj", "linear_core_out"];
     assert_eq!(stages, [&["embed_out"][..], &linear, &["layer_out", "logits_final"]].concat());
     assert!(reply.token_ids.len() == 1 && reply.warnings.is_empty());
@@ -159,6 +158,6 @@ fn a_step_of_a_plan_can_be_a_stage() {
     let options = [Stage::PostAttn, Stage::LayerOut]
         .into_iter()
         .fold(greedy(1), |all, stage| all.probe(blueshift::Probe::new(stage).layers([0])));
-    let readings = model.generate(Prompt::ids([7]), &options).unwrap().readings;
+    let readings = model.generate(Prompt::ids([7]), &options).unwrap().probes;
     assert!(matches!(&readings[..], [first, second] if first.values == second.values && first.rms > 0.0));
 }

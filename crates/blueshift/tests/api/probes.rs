@@ -37,8 +37,7 @@ fn everything(options: Options) -> Options {
 /// Gives the stages that were compared.
 fn assert_like_hooks(name: &str, loader: Loader, tolerance: f32) -> BTreeSet<Stage> {
     let model = loader.keep_files(true).load().unwrap();
-    let readings =
-        model.generate(Prompt::ids(case(name).expected.prompt_ids), &everything(greedy(3))).unwrap().readings;
+    let readings = model.generate(Prompt::ids(case(name).expected.prompt_ids), &everything(greedy(3))).unwrap().probes;
     let mut compared = BTreeSet::new();
     for sample in Vec::<Sample>::deserialize(&recording(name)["samples"]).unwrap() {
         let stage: Stage = sample.stage.parse().unwrap();
@@ -98,7 +97,7 @@ fn looking_changes_no_bit_of_a_reply() {
         let watched = model.generate(&prompt, &everything(sampled(6)).profile(true).draft(Draft::Lookup)).unwrap();
         assert_eq!((&watched.token_ids, &watched.logprobs), (&plain.token_ids, &plain.logprobs), "{model:?}");
         let last_layer = Some(model.info().layers.len() - 1);
-        let rows = watched.readings.iter().filter(|own| (own.stage, own.layer) == (Stage::LayerOut, last_layer));
+        let rows = watched.probes.iter().filter(|own| (own.stage, own.layer) == (Stage::LayerOut, last_layer));
         assert!(rows.map(|own| own.position).eq(0..85), "{model:?}");
     }
 }
@@ -113,7 +112,7 @@ fn with_nothing_to_see_no_step_is_stopped_and_nothing_more_is_read_back() {
     assert!(spy.watch().watched == 0 && is_plain(&spy.watch()) && spy.watch().most_open == 3);
 
     // A probe's steps end with its limit.
-    let probe = Probe::new(Stage::AttnOut).tokens([-1]).decode_steps(2);
+    let probe = Probe::new(Stage::AttnOut).tokens([-1]).max_decode_steps(2);
     model.generate(Prompt::ids(ids(2, 10)), &greedy(8).probe(probe)).unwrap();
     assert_eq!(spy.watch().watched, 3);
 }
@@ -122,7 +121,7 @@ fn with_nothing_to_see_no_step_is_stopped_and_nothing_more_is_read_back() {
 fn a_probe_picks_its_layers_tokens_and_dimensions_and_prints_dopplers_line() {
     let (model, _) = spied("llama", 1);
     let probe =
-        Probe::new(Stage::AttnInput).id("in").layers([0, 99]).tokens([0, -1, 500]).dims([0, 900]).decode_steps(1);
+        Probe::new(Stage::AttnInput).id("in").layers([0, 99]).tokens([0, -1, 500]).dims([0, 900]).max_decode_steps(1);
     let options = greedy(4).probe(probe).probe(Probe::new(Stage::LinearCoreOut)).probe(Probe::new(Stage::FfnGate));
     let reply = model.generate(Prompt::ids(case("llama").expected.prompt_ids), &options).unwrap();
     let samples = Vec::<Sample>::deserialize(&recording("llama")["samples"]).unwrap();
@@ -133,7 +132,7 @@ fn a_probe_picks_its_layers_tokens_and_dimensions_and_prints_dopplers_line() {
             sample.values[0]
         )
     };
-    let lines = Vec::from_iter(reply.readings.iter().map(ProbeReading::to_string));
+    let lines = Vec::from_iter(reply.probes.iter().map(ProbeReading::to_string));
     assert_eq!(lines, [line(0, 0, ""), line(140, 140, ""), line(141, 0, " step=1")]);
     assert!(
         reply.warnings[0].contains("linear_core_out reads nothing") && reply.warnings[1].contains("keeping its files")
@@ -145,12 +144,12 @@ fn requests_that_share_steps_each_get_their_own_readings() {
     let model = tiny("qwen35").deterministic(true).load().unwrap();
     let options = greedy(4).probe(Probe::new(Stage::LayerOut)).probe(Probe::new(Stage::AttnScores).tokens([-1]));
     let start = |seed| model.stream(Prompt::ids(ids(seed, 30 * seed as usize)), &options).unwrap();
-    let alone = [1, 2, 3].map(|seed| start(seed).finish().unwrap().readings);
+    let alone = [1, 2, 3].map(|seed| start(seed).finish().unwrap().probes);
     let sorted = |mut readings: Vec<ProbeReading>| {
         readings.sort_by_key(|own| (own.position, own.layer, own.stage));
         readings
     };
-    let together = [1, 2, 3].map(start).map(|stream| stream.finish().unwrap().readings);
+    let together = [1, 2, 3].map(start).map(|stream| stream.finish().unwrap().probes);
     assert!(together.map(sorted) == alone.map(sorted));
 }
 

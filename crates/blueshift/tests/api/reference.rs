@@ -2,7 +2,7 @@
 
 use std::{env, fs, io::Write, path::PathBuf, sync::Mutex, thread};
 
-use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Loader, Message, Model, Prompt, Source, internal::Isa};
+use blueshift::{Device, DeviceKind, ErrorKind, KvType, Loader, Message, Model, Prompt, Source, internal::Isa};
 use blueshift_testkit::{Expected, GPT2, Missing, PROSE, SMOLLM2, Tolerance, case, cases, full, skip};
 
 use crate::support::{Spy, Watch, gpu_kind, gpu_takes, greedy, on_cpu, source};
@@ -167,10 +167,10 @@ impl Path {
 #[test]
 fn each_type_of_cache_matches_transformers() {
     for path in [Path::Cpu, Path::Gpu].into_iter().filter(|path| path.is_fast().is_some()) {
-        for (cache_type, tolerance) in [(CacheType::F32, Tolerance::FLOAT), (CacheType::Q8_0, Tolerance::BLOCKS)] {
+        for (kv_type, tolerance) in [(KvType::F32, Tolerance::FLOAT), (KvType::Q8_0, Tolerance::BLOCKS)] {
             let case = case("gemma2");
-            let model = path.loader(source(case.files())).cache_type(cache_type).load().unwrap();
-            assert_matches(&format!("{cache_type:?} on {path:?}"), &model, &case.expected, tolerance);
+            let model = path.loader(source(case.files())).kv_type(kv_type).load().unwrap();
+            assert_matches(&format!("{kv_type:?} on {path:?}"), &model, &case.expected, tolerance);
         }
     }
 }

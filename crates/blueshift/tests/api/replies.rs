@@ -109,7 +109,7 @@ fn bad_requests_are_refused_before_any_step() {
     assert_fails(stream(Prompt::ids([1, 317])), ErrorKind::Input, "token id 317 in the prompt");
     assert_fails(stream(Prompt::raw("Hi").think(true)), ErrorKind::Input, "raw text");
     assert_fails(stream(Prompt::ids([1]).tools([])), ErrorKind::Input, "token ids");
-    assert_fails(stream(Prompt::user("Hi").template("{% if")), ErrorKind::Input, "template");
+    assert_fails(stream(Prompt::user("Hi").chat_template("{% if")), ErrorKind::Input, "template");
     assert_fails(model.stream("Hi", &Options::new().stop("")), ErrorKind::Input, "stop string");
     assert_fails(model.stream("Hi", &Options::new().top_p(2.0)), ErrorKind::Input, "top-p");
     assert_fails(model.logits(Prompt::ids(ids(1, 513))), ErrorKind::ContextLength, "513");
@@ -149,7 +149,7 @@ fn prompts_become_the_text_and_the_special_tokens_that_they_should() {
     let message: Message = serde_json::from_value(json!({ "role": "tool", "content": "7", "name": "sum" })).unwrap();
     assert_eq!((message.role(), message.content()), ("tool", Some("7")));
     let template = "{{ messages[0].name }} {{ tools[0].type }} {{ 'yes' if enable_thinking }}";
-    let prompt = Prompt::messages([message]).template(template).tools([json!({ "type": "function" })]).think(true);
+    let prompt = Prompt::messages([message]).chat_template(template).tools([json!({ "type": "function" })]).think(true);
     assert_eq!(tokenize(prompt).text, "sum function yes");
 }
 
@@ -199,7 +199,8 @@ fn penalties_see_the_right_tokens_and_logprobs_see_no_penalty() {
     let watch = Watch { steps_in_flight: Some(4), ..Watch::default() };
     let (model, _) = Spy::on(tiny("llama").isa(Isa::Scalar), watch).unwrap();
     // Negative penalties favour tokens that were seen, so that a wrong window shows at once.
-    let options = greedy(30).repetition_penalty(0.4).repetition_window(5).presence_penalty(-1.0).frequency_penalty(2.5);
+    let options =
+        greedy(30).repetition_penalty(0.4).repetition_penalty_window(5).presence_penalty(-1.0).frequency_penalty(2.5);
     let mut tokens = ids(1, 8);
     let reply = model.generate(Prompt::ids(tokens.clone()), &options.logit_bias(9, 6.0).logprobs(2)).unwrap();
     let scores = model.score(&[&tokens[..], &reply.token_ids].concat()).unwrap();

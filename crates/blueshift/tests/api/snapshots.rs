@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use blueshift::{CacheType, Device, DeviceKind, ErrorKind, Model, Pooling, Prompt, Snapshot, internal::Isa};
+use blueshift::{Device, DeviceKind, ErrorKind, KvType, Model, Pooling, Prompt, Snapshot, internal::Isa};
 use blueshift_testkit::{Tolerance, case, ready, relative_l2};
 
 use crate::support::{KINDS, assert_fails, gpu_kind, greedy, ids, on_cpu, sampled, source, spied, tiny};
@@ -126,7 +126,7 @@ fn a_snapshot_of_version_1_opens() {
 fn a_saved_snapshot_opens_in_another_load_with_any_type_of_cache() {
     for name in KINDS.into_iter().chain(["deepseek-v2"]) {
         let [half, single, bytes] =
-            [CacheType::F16, CacheType::F32, CacheType::Q8_0].map(|cache| tiny(name).cache_type(cache).load().unwrap());
+            [KvType::F16, KvType::F32, KvType::Q8_0].map(|cache| tiny(name).kv_type(cache).load().unwrap());
         carry(name, &half, &single, Tolerance::FLOAT);
         carry(name, &single, &bytes, Tolerance::BLOCKS);
         carry(name, &bytes, &half, Tolerance::BLOCKS);
@@ -166,7 +166,7 @@ fn saving_loses_no_bit_and_holds_nothing_of_other_requests() {
 fn snapshots_that_had_to_make_way_are_computed_again() {
     let info = tiny("llama").inspect().unwrap();
     let loader = || tiny("llama").deterministic(true);
-    let tight = loader().memory(info.weight_bytes + info.cache_bytes(128, CacheType::F16)).load().unwrap();
+    let tight = loader().memory(info.weight_bytes + info.cache_bytes(128, KvType::F16)).load().unwrap();
     let [tight, roomy] = [tight, loader().load().unwrap()].map(|model| {
         let snapshots = [1, 2, 3].map(|seed| snapshot(&model, &ids(seed, 100)));
         snapshots.map(|snapshot| {

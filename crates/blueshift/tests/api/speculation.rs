@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use blueshift::{CacheType, Device, Draft, ErrorKind, FinishReason, Model, Options, Prompt, Usage};
+use blueshift::{Device, Draft, ErrorKind, FinishReason, KvType, Model, Options, Prompt, Usage};
 use blueshift_testkit::case;
 
 use crate::support::{KINDS, Spy, Watch, assert_fails, gpu_kind, greedy, ids, on_cpu, sampled, source, tiny};
@@ -35,7 +35,7 @@ fn greedy_and_sampled_replies_are_unchanged_by_good_drafts_and_bad_ones() {
         println!("{name}");
         let watch = Watch { steps_in_flight: Some(steps), ..Watch::default() };
         let (model, _) = Spy::on(tiny(name).deterministic(true), watch).unwrap();
-        let twin = Draft::from(&tiny(name).cache_type(CacheType::Q8_0).load().unwrap());
+        let twin = Draft::from(&tiny(name).kv_type(KvType::Q8_0).load().unwrap());
         let prompt = ids(1, if name == "llama-dynamic" { 70 } else { 120 });
         for options in [greedy(60), sampled(60)] {
             let [good, bad] = [&twin, &stranger].map(|draft| assert_unchanged(&model, &prompt, &options, draft));
@@ -83,7 +83,7 @@ fn a_draft_model_with_a_shorter_context_drops_out() {
 #[test]
 fn a_model_that_drafts_for_itself_goes_on_with_no_seat_or_memory_for_the_draft() {
     let info = tiny("llama").inspect().unwrap();
-    let tight = tiny("llama").memory(info.weight_bytes + info.cache_bytes(128, CacheType::F16));
+    let tight = tiny("llama").memory(info.weight_bytes + info.cache_bytes(128, KvType::F16));
     for (loader, count) in [(tiny("llama"), 32), (tiny("llama"), 70), (tight, 1)] {
         let model = loader.load().unwrap();
         let stream = |seed| model.stream(Prompt::ids(ids(seed, 100)), &greedy(8).draft(&model)).unwrap();

@@ -27,7 +27,7 @@ fn tools() -> [Value; 2] {
 fn scripted(prompt: Prompt, text: &str, options: Options) -> Reply {
     let watch = Watch { script: spelled(text.as_bytes()).into_iter().chain([END]).collect(), ..Watch::default() };
     let (model, _) = Spy::on(tiny("llama").context(2048), watch).unwrap();
-    let mut stream = model.stream(prompt.tools(tools()).template(THINKER), &options).unwrap();
+    let mut stream = model.stream(prompt.tools(tools()).chat_template(THINKER), &options).unwrap();
     let pieces: Vec<Piece> = stream.by_ref().map(Result::unwrap).collect();
     let reply = stream.finish().unwrap();
     assert_eq!(String::from_iter(pieces.iter().map(|piece| &piece.text[..])), reply.text);

@@ -72,14 +72,14 @@ fn a_model_is_replaced_only_on_request_and_only_by_a_whole_one() {
         let before = content(folder.path());
         assert_fails(converter().write(&out), ErrorKind::Input, "exists already");
 
-        let failing = Converter::new(source(spoilt(f32::NAN))).weight_type(WeightType::Q8_0).replace(true);
+        let failing = Converter::new(source(spoilt(f32::NAN))).weight_type(WeightType::Q8_0).force(true);
         assert_fails(failing.write(&out), ErrorKind::Model, "not finite");
         let root = folder.path().to_owned();
-        let cancelled = converter().replace(true).cancel_when(move || names(&root).len() > 1);
+        let cancelled = converter().force(true).cancel_when(move || names(&root).len() > 1);
         assert_fails(cancelled.write(&out), ErrorKind::Cancelled, "cancelled");
         assert!(content(folder.path()) == before);
 
-        converter().weight_type(WeightType::Q8_0).replace(true).write(&out).unwrap();
+        converter().weight_type(WeightType::Q8_0).force(true).write(&out).unwrap();
         assert!(on_cpu(out).load().unwrap().info().tensors.iter().any(|tensor| tensor.dtype == "Q8_0"));
         assert_eq!(names(folder.path()), [name]);
     }
@@ -110,7 +110,7 @@ fn the_input_and_what_is_no_model_are_never_replaced() {
         ("all/out", "noted", "notes.txt"),
         ("all/out", "plain", "not a folder"),
     ] {
-        assert_fails(Converter::new(path(input)).replace(true).write(path(out)), ErrorKind::Input, words);
+        assert_fails(Converter::new(path(input)).force(true).write(path(out)), ErrorKind::Input, words);
     }
     assert_fails(converter().write(path("plain/out.gguf")), ErrorKind::Io, "cannot write");
     assert_fails(converter().shard_size(1).write(path("new")), ErrorKind::Input, "shard size of at least");

@@ -16,8 +16,9 @@ use clap::{
 
 use crate::{
     WrongUsage, adapter,
-    load::{LOOKUP, LoadArgs},
+    load::{LOOKUP, LoadArgs, Set},
     output::note,
+    text::read_text,
 };
 
 #[derive(Args)]
@@ -33,6 +34,9 @@ pub struct CatalogArgs {
     /// Guess tokens ahead: for the first model with a smaller one of the same vocabulary, or for all by lookup
     #[arg(long, value_name = "MODEL|lookup", help_heading = "Loading")]
     draft: Option<PathBuf>,
+    /// A Jinja template to use instead of the first model's own
+    #[arg(long, value_name = "FILE", help_heading = "Loading", requires = "models")]
+    chat_template: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -49,6 +53,7 @@ struct Served {
     loading: LoadArgs,
     adapters: Vec<Adapter>,
     draft: Option<PathBuf>,
+    template: Option<String>,
 }
 
 enum Origin {
@@ -62,13 +67,15 @@ impl CatalogArgs {
     }
 
     pub fn into_catalog(self) -> Result<Catalog> {
-        let Self { models, loading, mut lora, mut draft } = self;
+        let Self { models, loading, mut lora, mut draft, chat_template } = self;
         loading.preset()?;
+        let mut template = chat_template.as_deref().map(read_text).transpose()?;
         let lookup = draft.take_if(|draft| draft.as_os_str() == LOOKUP);
         let offers = models.into_iter().map(|(name, path)| {
             let is_own = |adapter: &mut Adapter| adapter.base.as_ref().is_none_or(|base| *base == name);
             let (adapters, draft) = (lora.extract_if(.., is_own).collect(), draft.take().or(lookup.clone()));
-            Served { name, origin: Origin::Named(path), loading: loading.clone(), adapters, draft }.offer()
+            let (origin, template) = (Origin::Named(path), template.take());
+            Served { name, origin, loading: loading.clone(), adapters, draft, template }.offer()
         });
         let offers: Vec<_> = offers.collect();
         if !lora.is_empty() || draft.is_some() {
@@ -80,8 +87,8 @@ impl CatalogArgs {
         Ok(Catalog::Listed(Arc::new(move || {
             let usable = Store::new().list()?.into_iter().filter(|model| model.problem.is_none() && !model.is_adapter);
             let offer = |model: StoredModel| {
-                let (name, origin) = (model.name.clone(), Origin::Stored(model));
-                Served { name, origin, loading: loading.clone(), adapters: Vec::new(), draft: lookup.clone() }.offer()
+                let (name, origin, draft) = (model.name.clone(), Origin::Stored(model), lookup.clone());
+                Served { name, origin, loading: loading.clone(), adapters: Vec::new(), draft, template: None }.offer()
             };
             Ok(usable.map(offer).collect())
         })))
@@ -97,10 +104,11 @@ impl Served {
 
 impl Recipe for Served {
     fn loader(&self) -> Result<Loader, Failure> {
-        Ok(match &self.origin {
+        let loader = match &self.origin {
             Origin::Named(path) => self.loading.loader(path),
             Origin::Stored(model) => self.loading.loader(model.open()?),
-        }?)
+        };
+        Ok(loader?.set(Loader::chat_template, &self.template))
     }
 
     fn load(&self, loader: &Loader) -> Result<Loaded, Failure> {

@@ -59,6 +59,19 @@ fn replies_end_for_each_reason() {
     assert_eq!(ending("--logit-bias 2=1000"), json!(["", "eos"]));
     assert_eq!(ending(&format!("{} --stop never --stop ---", always(b'-'))), json!(["", "stop"]));
     assert_eq!(ending(&format!("{} --stop xy --context 5", always(b'x'))), json!(["xxx", "length"]));
+    assert_eq!(ending(&format!("{} --stop-token 7,124", always(b'x'))), json!(["", "eos"]));
+    assert_eq!(desk.json(&format!("run folder Hi {} --stop never --stop xx", always(b'x')))["stop"], "xx");
+}
+
+#[test]
+fn a_token_is_penalised_only_within_the_window() {
+    // Halved, the bias of token 124 falls below that of 125, and that one's below 126's.
+    let line = "run folder --prompt-ids 1 --temperature 0 --max-tokens 3 --logit-bias 124=1000,125=900,126=800";
+    for (window, ids) in [(1, [124, 125, 124]), (2, [124, 125, 126])] {
+        let reply =
+            Desk::new("llama").json(&format!("{line} --repetition-penalty 2 --repetition-penalty-window {window}"));
+        assert_eq!(reply["token_ids"], json!(ids));
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use std::{f32::consts::LOG2_E, ops::Range};
 
-use blueshift_graph::{BackendError, CacheType, Function, PAGE_TOKENS};
+use blueshift_graph::{BackendError, Function, KvType, PAGE_TOKENS};
 use bytemuck::cast_slice;
 use half::f16;
 
@@ -104,9 +104,9 @@ impl Plan {
             let (task, part) = (task(index / parts), index % parts);
             let pages = task.pages();
             let edge = |part: usize| pages.start + pages.len() * part / parts;
-            let states = match layer.pages.cache_type {
-                CacheType::F16 => vectorized!(s, task.attend::<S, f16>(s, edge(part)..edge(part + 1), scratch)),
-                CacheType::F32 | CacheType::Q8_0 => {
+            let states = match layer.pages.kv_type {
+                KvType::F16 => vectorized!(s, task.attend::<S, f16>(s, edge(part)..edge(part + 1), scratch)),
+                KvType::F32 | KvType::Q8_0 => {
                     vectorized!(s, task.attend::<S, f32>(s, edge(part)..edge(part + 1), scratch))
                 }
             };
@@ -173,10 +173,10 @@ impl Task<'_> {
                 place(keys.start)..place(keys.end)
             };
             let mut stored = layer.head(self.sequence, first, self.kv_head);
-            if layer.pages.cache_type == CacheType::Q8_0 {
+            if layer.pages.kv_type == KvType::Q8_0 {
                 let halves = expanded.chunks_exact_mut(PAGE_TOKENS * head_dim).zip([Order::Keys, Order::Values]);
                 for ((out, order), stored) in halves.zip(stored) {
-                    expand(CacheType::Q8_0, order, stored, out);
+                    expand(KvType::Q8_0, order, stored, out);
                 }
                 stored = [cast_slice(expanded), cast_slice(&expanded[PAGE_TOKENS * head_dim..])];
             }

@@ -3,18 +3,18 @@
 mod promises;
 
 use blueshift_cpu::{Cpu, Isa, Options};
-use blueshift_graph::{Backend, CacheType, Graph};
+use blueshift_graph::{Backend, Graph, KvType};
 use blueshift_testkit::{
     Missing,
     conformance::{Share, Suite, Tolerances, encoders},
     ready, skip,
 };
 
-fn check(isa: Isa, threads: usize, cache_type: CacheType, checks: impl Fn(&Suite)) {
-    check_with(Options { isa, threads, cache_type, deterministic: false }, checks);
+fn check(isa: Isa, threads: usize, kv_type: KvType, checks: impl Fn(&Suite)) {
+    check_with(Options { isa, threads, kv_type, deterministic: false }, checks);
 }
 
-fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, checks: impl Fn(&Suite)) {
+fn check_with(options @ Options { isa, threads, kv_type, .. }: Options, checks: impl Fn(&Suite)) {
     if !Isa::available().contains(&isa) {
         return skip(Missing::Hardware, &format!("this processor has no {isa}"));
     }
@@ -24,10 +24,10 @@ fn check_with(options @ Options { isa, threads, cache_type, .. }: Options, check
         // Rounding to bf16 errs by up to 2⁻⁸, and a gate multiplies two such results.
         bf16: if isa == Isa::Avx512Bf16 { 0.008 } else { exact.bf16 },
         blocks: if isa == Isa::Scalar { exact.blocks } else { fast.blocks },
-        attention: match cache_type {
-            CacheType::F32 => exact.attention,
-            CacheType::F16 => fast.attention,
-            CacheType::Q8_0 => Tolerances::QUANTIZED_CACHE.attention,
+        attention: match kv_type {
+            KvType::F32 => exact.attention,
+            KvType::F16 => fast.attention,
+            KvType::Q8_0 => Tolerances::QUANTIZED_CACHE.attention,
         },
     };
     // WASI has no threads.
@@ -43,7 +43,7 @@ fn check_encoders(isa: Isa) {
         return skip(Missing::Hardware, &format!("this processor has no {isa}"));
     }
     let threads = if cfg!(target_family = "wasm") { 1 } else { 3 };
-    let options = Options { isa, threads, cache_type: CacheType::F32, deterministic: false };
+    let options = Options { isa, threads, kv_type: KvType::F32, deterministic: false };
     let load = |graph: &Graph, _| Box::new(ready(Cpu::load(graph, options, &mut |_| {})).unwrap()) as _;
     encoders(&load, |future| ready(future), Tolerances::EXACT.attention);
 }
@@ -55,12 +55,12 @@ macro_rules! conformance {
 
             #[test]
             fn every_op_on_three_threads() {
-                check($isa, 3, CacheType::F16, |suite| suite.all());
+                check($isa, 3, KvType::F16, |suite| suite.all());
             }
 
             #[test]
             fn an_f32_cache_on_one_thread() {
-                check($isa, 1, CacheType::F32, |suite| {
+                check($isa, 1, KvType::F32, |suite| {
                     suite.attention();
                     suite.models();
                     suite.moved_state();
@@ -69,7 +69,7 @@ macro_rules! conformance {
 
             #[test]
             fn an_int8_cache() {
-                check($isa, 2, CacheType::Q8_0, |suite| {
+                check($isa, 2, KvType::Q8_0, |suite| {
                     suite.attention();
                     suite.moved_state();
                 });
@@ -77,7 +77,7 @@ macro_rules! conformance {
 
             #[test]
             fn deterministic_mode() {
-                check_with(Options { isa: $isa, threads: 3, cache_type: CacheType::F16, deterministic: true }, |suite| {
+                check_with(Options { isa: $isa, threads: 3, kv_type: KvType::F16, deterministic: true }, |suite| {
                     suite.determinism();
                     suite.products();
                     suite.adapters();
@@ -91,7 +91,7 @@ macro_rules! conformance {
 
             #[test]
             fn more_threads_than_heads() {
-                check($isa, 16, CacheType::F32, |suite| suite.deep_attention());
+                check($isa, 16, KvType::F32, |suite| suite.deep_attention());
             }
         }
     )*};
@@ -112,7 +112,7 @@ conformance!(neon: Isa::Neon);
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn avx512_bf16() {
-    check(Isa::Avx512Bf16, 3, CacheType::F16, |suite| {
+    check(Isa::Avx512Bf16, 3, KvType::F16, |suite| {
         suite.products();
         suite.joined_products();
         suite.experts();

@@ -10,8 +10,8 @@ use std::{
 use blueshift_cpu::{Cpu, Isa, Options};
 use blueshift_formats::{DType, Extent, Pending, Source, Tensor};
 use blueshift_graph::{
-    Adapted, Adapter, Backend, BackendError, BuildError, CacheType, Graph, Heads, Held, Meter, Output, PageTable,
-    Place, Row, Sequence, Step, Token, Update, describe, sampling::Rules,
+    Adapted, Adapter, Backend, BackendError, BuildError, Graph, Heads, Held, KvType, Meter, Output, PageTable, Place,
+    Row, Sequence, Step, Token, Update, describe, sampling::Rules,
 };
 use blueshift_testkit::{Rng, Unmapped, drawing_step, random_tensor, ready, relative_l2};
 
@@ -78,7 +78,7 @@ fn step(rows: u32) -> Step {
 }
 
 fn try_load(graph: &Graph, isa: Isa, progress: &mut dyn FnMut(u64)) -> Result<Cpu, BackendError> {
-    ready(Cpu::load(graph, Options { isa, threads: 1, cache_type: CacheType::F16, deterministic: false }, progress))
+    ready(Cpu::load(graph, Options { isa, threads: 1, kv_type: KvType::F16, deterministic: false }, progress))
 }
 
 fn load(graph: &Graph, isa: Isa) -> Cpu {
@@ -171,7 +171,7 @@ fn an_interrupted_step_gives_up() {
 #[test]
 fn state_is_counted_until_it_is_forgotten_and_must_have_the_right_size() {
     let (graph, meter) = (model(&random_tensor(DType::F16, [WIDTH; 2], 1), 1, 9.0), Meter::default());
-    let options = Options { isa: Isa::best(), threads: 1, cache_type: CacheType::F16, deterministic: false };
+    let options = Options { isa: Isa::best(), threads: 1, kv_type: KvType::F16, deterministic: false };
     let mut cpu = ready(Cpu::metered(&graph, options, meter.clone(), &mut |_| {})).unwrap();
     let held = || meter.read().kinds[Held::Cache as usize].current;
     cpu.write_state(Place::Slot(3), &[1.0; 2 * WIDTH]).unwrap();
@@ -206,7 +206,7 @@ fn an_adapter_leaves_the_bits_of_other_sequences_alone() {
 #[test]
 fn an_adapter_counts_as_weights_and_must_fit() {
     let (graph, meter) = (model(&random_tensor(DType::F16, [WIDTH; 2], 1), 0, 9.0), Meter::default());
-    let options = Options { isa: Isa::best(), threads: 1, cache_type: CacheType::F16, deterministic: false };
+    let options = Options { isa: Isa::best(), threads: 1, kv_type: KvType::F16, deterministic: false };
     let mut cpu = ready(Cpu::metered(&graph, options, meter.clone(), &mut |_| {})).unwrap();
     let held = || meter.read().kinds[Held::Weights as usize].current - graph.weight_bytes();
     let mut adapter = adapter(&graph);
@@ -222,7 +222,7 @@ fn an_adapter_counts_as_weights_and_must_fit() {
 fn deterministic_mode_gives_the_same_bits_on_any_number_of_threads() {
     let graph = model(&random_tensor(DType::Q4_K, [WIDTH; 2], 1), 1, 9.0);
     let results = [1, if cfg!(target_family = "wasm") { 1 } else { 7 }].map(|threads| {
-        let options = Options { isa: Isa::best(), threads, cache_type: CacheType::F16, deterministic: true };
+        let options = Options { isa: Isa::best(), threads, kv_type: KvType::F16, deterministic: true };
         let mut cpu = ready(Cpu::load(&graph, options, &mut |_| {})).unwrap();
         [(0, 300), (300, 1)].map(|(start, len)| {
             let mut step = drawing_step(&graph, start, len, Rules::GREEDY);

@@ -3,7 +3,7 @@
 //! A deterministic row cannot go by the step. It takes one of the two for decode, by its own index. An encoder
 //! always takes tiles, whose results there do not depend on the step.
 
-use blueshift_graph::{Attention, Cache, CacheType, Graph, Op, Rope};
+use blueshift_graph::{Attention, Cache, Graph, KvType, Op, Rope};
 use minijinja::context;
 
 use super::{Lowering, THREADS, Vectors, norm_params};
@@ -52,10 +52,10 @@ impl Lowering<'_> {
         let tuning = &self.device.tuning;
         let Cache { kv_heads, head_dim, kind } = self.graph.caches[op.cache];
         let (heads, quads, window) = (op.q.width / head_dim, head_dim.div_ceil(4), self.graph.windows[kind]);
-        let (cache, element) = match self.cache_type {
-            CacheType::F32 => ("f32", "vec4f"),
-            CacheType::F16 => ("f16", "vec2u"),
-            CacheType::Q8_0 => ("q8_0", "u32"),
+        let (cache, element) = match self.kv_type {
+            KvType::F32 => ("f32", "vec4f"),
+            KvType::F16 => ("f16", "vec2u"),
+            KvType::Q8_0 => ("q8_0", "u32"),
         };
         let factors = self.constants(&vectors.factors)?;
         let sizes = context! { heads, kv_heads, head_dim, quads };
@@ -83,7 +83,7 @@ impl Lowering<'_> {
             let kernel = over_heads("store").with(context! { threads => THREADS });
             lowering.push(kernel, move |step| [(kv_heads * quads).div_ceil(THREADS), step.rows, runs(step).into()]);
             lowering.narrow_and_wide(&|lowering| {
-                let units = lowering.tuning.matrix_units.filter(|_| lowering.cache_type == CacheType::F16);
+                let units = lowering.tuning.matrix_units.filter(|_| lowering.kv_type == KvType::F16);
                 let on_units = units.and_then(|own| Some((own.prefill_tile(group, head_dim)?, own.bands(head_dim))));
                 let (kernel, tile, bands) = match on_units {
                     Some(((tile, round), bands)) => {

@@ -13,9 +13,7 @@ mod vectors;
 use std::collections::HashMap;
 
 use adapted::Mail;
-use blueshift_graph::{
-    BackendError, Buffers, CELLS, CacheType, Graph, Linear, Node, Norm, Op, PAGE_TOKENS, Rows, Value,
-};
+use blueshift_graph::{BackendError, Buffers, CELLS, Graph, KvType, Linear, Node, Norm, Op, PAGE_TOKENS, Rows, Value};
 use minijinja::context;
 pub use vectors::{Vectors, row_biases};
 
@@ -90,7 +88,7 @@ pub fn lower(
         let widest = plan.shapes.iter().filter(|shape| shape.0 == rows).map(|shape| shape.1).fold(1, usize::max);
         wanted.min((device.tuning.binding_bytes / (4 * widest as u64)) as usize)
     };
-    let (&Setup { cache_type, deterministic, .. }, tuning) = (setup, &device.tuning);
+    let (&Setup { kv_type, deterministic, .. }, tuning) = (setup, &device.tuning);
     let (cost, rows) = match deterministic {
         true => (STREAMING_COST, STREAMED_ROWS.min(attention::splittable_rows(graph, tuning))),
         false => (1, usize::MAX),
@@ -114,7 +112,7 @@ pub fn lower(
         graph,
         weights,
         encoder,
-        cache_type,
+        kv_type,
         deterministic,
         max_rows,
         max_outputs,
@@ -187,7 +185,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     weights: &'a Weights,
     encoder: &'a Encoder,
-    cache_type: CacheType,
+    kv_type: KvType,
     /// Whether each row must get its results from the same pipelines, and in the same order of sums, in any step.
     deterministic: bool,
     max_rows: usize,

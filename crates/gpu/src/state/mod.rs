@@ -4,7 +4,7 @@
 mod order;
 mod places;
 
-use blueshift_graph::{CacheType, Graph, Op, Place, Step};
+use blueshift_graph::{Graph, KvType, Op, Place, Step};
 use order::Order;
 
 use crate::{Device, Result, Setup};
@@ -76,8 +76,8 @@ impl Entry {
 }
 
 /// The pages of one kind that can be bound.
-pub fn max_pages(device: &Device, graph: &Graph, cache_type: CacheType) -> usize {
-    let page_bytes = |&cache| Order::Heads { cache, cache_type, keys: true }.bytes() as u64;
+pub fn max_pages(device: &Device, graph: &Graph, kv_type: KvType) -> usize {
+    let page_bytes = |&cache| Order::Heads { cache, kv_type, keys: true }.bytes() as u64;
     let pages = graph.caches.iter().map(|cache| device.tuning.binding_bytes / page_bytes(cache));
     pages.min().unwrap_or(u32::MAX.into()) as usize
 }
@@ -94,7 +94,7 @@ impl State {
         let mut entries = vec![(Growing::Step, Unit::Word, Order::Floats { len: 1, rows: 1 }, step_bytes / 4)];
         for (i, &cache) in graph.caches.iter().enumerate() {
             for (id, keys) in [(Growing::Keys(i), true), (Growing::Values(i), false)] {
-                let order = Order::Heads { cache, cache_type: setup.cache_type, keys };
+                let order = Order::Heads { cache, kv_type: setup.kv_type, keys };
                 entries.push((id, Unit::Page { kind: cache.kind }, order, FIRST_PAGES));
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use blueshift_gpu::{Device, Gpu, Kind, MatrixUnits, Setup};
-use blueshift_graph::{Backend, CacheType, Graph};
+use blueshift_graph::{Backend, Graph, KvType};
 use blueshift_testkit::{cases, conformance::everywhere, full};
 use naga::{
     back::{hlsl, msl},
@@ -71,9 +71,9 @@ impl Profile {
             block_on(Gpu::load(&device, graph, setup, &mut |_| {})).unwrap_or_else(|error| panic!("{what}: {error}"))
         };
         let some = ["llama-quantized", "gemma2", "lfm2", "qwen35-moe", "mamba", "gpt-oss", "gpt2", "deepseek-v2"];
-        let cache_types = [CacheType::F16, CacheType::Q8_0, CacheType::F32].into_iter().cycle();
-        for (case, cache_type) in cases().filter(|case| full() || some.contains(&case.name)).zip(cache_types) {
-            load(case.name, &graph(case.name), cache_type.into());
+        let cache_types = [KvType::F16, KvType::Q8_0, KvType::F32].into_iter().cycle();
+        for (case, kv_type) in cases().filter(|case| full() || some.contains(&case.name)).zip(cache_types) {
+            load(case.name, &graph(case.name), kv_type.into());
         }
         for shape in SHAPES.into_iter().filter(|shape| full() || shape.name == "1b") {
             load(shape.name, &llama(Shape { vocab: 4096, ..shape }, 2), Setup::default());
@@ -124,7 +124,7 @@ fn weights_that_turn_out_not_to_fit_f16_get_the_portable_product() {
         PORTABLE.fetch_add(is_portable_tile.into(), Relaxed);
     });
     for (size, expected) in [(1.0, 0), (1e6, 1)] {
-        crate::load(&device, &crate::lone_product(size), CacheType::F16);
+        crate::load(&device, &crate::lone_product(size), KvType::F16);
         assert_eq!(PORTABLE.load(Relaxed), expected);
     }
 }

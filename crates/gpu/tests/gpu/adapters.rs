@@ -2,7 +2,7 @@
 
 use blueshift_cpu::Cpu;
 use blueshift_gpu::{Gpu, Setup, wgpu::Features};
-use blueshift_graph::{Adapted, Backend, BackendError, CacheType, Graph, Held, Meter, Step, sampling::Rules};
+use blueshift_graph::{Adapted, Backend, BackendError, Graph, Held, KvType, Meter, Step, sampling::Rules};
 use blueshift_testkit::{
     Missing,
     conformance::{Share, everywhere},
@@ -41,8 +41,8 @@ fn assert_adapts(backend: &mut dyn Backend, graph: &Graph) {
 fn conform_with(baseline: bool, patience: Option<usize>, turn: usize) {
     let Some(mut device) = open(baseline) else { return };
     device.tuning.patience = patience;
-    let cache_type = if baseline { CacheType::F32 } else { CacheType::F16 };
-    conform_on(device, &cache_type.into(), Share { turn, of: 3 }, |suite| suite.adapters());
+    let kv_type = if baseline { KvType::F32 } else { KvType::F16 };
+    conform_on(device, &kv_type.into(), Share { turn, of: 3 }, |suite| suite.adapters());
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn adapters_cost_few_dispatches_and_steps_without_them_none() {
     };
     for (patience, with_adapter) in [(Some(1000), 5), (None, 9)] {
         device.tuning.patience = patience;
-        let mut gpu = load(&device, &graph, CacheType::F16);
+        let mut gpu = load(&device, &graph, KvType::F16);
         block_on(gpu.load_adapter(0, &everywhere(&graph, 16))).unwrap();
         assert_eq!([&plain, &adapted].map(|step| first_layer(&mut gpu, step)), [5, with_adapter]);
     }

@@ -4,8 +4,8 @@
 use blueshift_cpu::Cpu;
 use blueshift_gpu::Setup;
 use blueshift_graph::{
-    Adapted, Backend, CacheType, Graph, Output, PAGE_TOKENS, PageTable, Place, Row, Sample, Sequence, Slots, Step,
-    Token, sampling::Rules,
+    Adapted, Backend, Graph, KvType, Output, PAGE_TOKENS, PageTable, Place, Row, Sample, Sequence, Slots, Step, Token,
+    sampling::Rules,
 };
 use blueshift_testkit::{Rng, conformance::everywhere, relative_l2};
 use pollster::block_on;
@@ -138,21 +138,21 @@ fn a_sliding_model_when_tuned() {
     let Some(mut device) = open(false) else { return };
     device.tuning.patience = Some(1000);
     let graph = relay::graph("gemma3");
-    assert_serves(&mut load(&device, &graph, CacheType::F16), &graph, 0.02);
+    assert_serves(&mut load(&device, &graph, KvType::F16), &graph, 0.02);
 }
 
 #[test]
 fn a_hybrid_model_on_the_baseline() {
     let Some(device) = open(true) else { return };
     let graph = relay::graph("qwen35");
-    assert_serves(&mut load(&device, &graph, CacheType::F32), &graph, 0.002);
+    assert_serves(&mut load(&device, &graph, KvType::F32), &graph, 0.002);
 }
 
 #[test]
 fn a_deterministic_hybrid_model() {
     let Some(device) = open(true) else { return };
     let graph = relay::graph("lfm2");
-    assert_serves(&mut load(&device, &graph, Setup { deterministic: true, ..CacheType::F32.into() }), &graph, 0.002);
+    assert_serves(&mut load(&device, &graph, Setup { deterministic: true, ..KvType::F32.into() }), &graph, 0.002);
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod shapes;
 use blueshift_cpu::Cpu;
 use blueshift_formats::{DType, Tensor};
 use blueshift_gpu::{Adapter, Device, Gpu, Kind, MatrixUnits, Setup};
-use blueshift_graph::{Backend, CacheType, Graph, Outcome, Output, Step, describe, sampling::Rules};
+use blueshift_graph::{Backend, Graph, KvType, Outcome, Output, Step, describe, sampling::Rules};
 use blueshift_testkit::{
     Missing, Rng,
     conformance::{Share, Suite, Tolerances, encoders},
@@ -38,9 +38,9 @@ fn run(backend: &mut dyn Backend, step: &Step) -> Vec<Outcome> {
 }
 
 /// With all that the device offers, or within WebGPU's defaults, where an f32 cache makes everything exact.
-fn conform(baseline: bool, cache_type: CacheType, share: Share, check: fn(&Suite)) {
+fn conform(baseline: bool, kv_type: KvType, share: Share, check: fn(&Suite)) {
     let Some(device) = open(baseline) else { return };
-    conform_on(device, &cache_type.into(), share, check);
+    conform_on(device, &kv_type.into(), share, check);
 }
 
 /// So that tiny models take every tile.
@@ -58,10 +58,10 @@ fn conform_on(mut device: Device, setup: &Setup, share: Share, check: fn(&Suite)
     let share = if device.info().kind == Kind::Software && !full() { share } else { Share::ALL };
     device.tuning.step_rows = 192;
     device.tuning.matrix_units = device.tuning.matrix_units.map(scaled_down);
-    let tolerances = match setup.cache_type {
-        CacheType::F32 => Tolerances::EXACT,
-        CacheType::F16 => Tolerances::FAST,
-        CacheType::Q8_0 => Tolerances::QUANTIZED_CACHE,
+    let tolerances = match setup.kv_type {
+        KvType::F32 => Tolerances::EXACT,
+        KvType::F16 => Tolerances::FAST,
+        KvType::Q8_0 => Tolerances::QUANTIZED_CACHE,
     };
     // Matrix units round weights and activations to f16.
     let tolerances =
@@ -78,11 +78,11 @@ macro_rules! conformance {
     ($($check:ident)*) => {
         mod tuned {
             use super::*;
-            $(#[test] fn $check() { conform(false, CacheType::F16, ODD, |suite| suite.$check()) })*
+            $(#[test] fn $check() { conform(false, KvType::F16, ODD, |suite| suite.$check()) })*
         }
         mod baseline {
             use super::*;
-            $(#[test] fn $check() { conform(true, CacheType::F32, EVEN, |suite| suite.$check()) })*
+            $(#[test] fn $check() { conform(true, KvType::F32, EVEN, |suite| suite.$check()) })*
         }
     };
 }
@@ -96,7 +96,7 @@ fn encoders_attend_both_ways_in_one_submission_or_many() {
     let Some(mut device) = open(true) else { return };
     for step_products in [device.tuning.step_products, 2_000_000] {
         device.tuning.step_products = step_products;
-        let setup = |encoder_rows| Setup { encoder_rows, ..CacheType::F32.into() };
+        let setup = |encoder_rows| Setup { encoder_rows, ..KvType::F32.into() };
         let load = |graph: &Graph, rows| Box::new(load(&device, graph, setup(rows))) as _;
         encoders(&load, |future| block_on(future), Tolerances::EXACT.attention);
     }
@@ -104,25 +104,25 @@ fn encoders_attend_both_ways_in_one_submission_or_many() {
 
 #[test]
 fn an_int8_cache() {
-    conform(true, CacheType::Q8_0, Share { turn: 2, of: 3 }, |suite| suite.attention());
+    conform(true, KvType::Q8_0, Share { turn: 2, of: 3 }, |suite| suite.attention());
 }
 
 #[test]
 fn an_interrupted_step_can_be_run_again() {
-    conform(true, CacheType::F32, Share::ALL, |suite| suite.interruptions());
+    conform(true, KvType::F32, Share::ALL, |suite| suite.interruptions());
 }
 
 #[test]
 fn state_moves_in_every_cache_type() {
-    for (turn, cache_type) in [CacheType::F32, CacheType::F16, CacheType::Q8_0].into_iter().enumerate() {
-        conform(true, cache_type, Share { turn, of: 3 }, |suite| suite.moved_state());
+    for (turn, kv_type) in [KvType::F32, KvType::F16, KvType::Q8_0].into_iter().enumerate() {
+        conform(true, kv_type, Share { turn, of: 3 }, |suite| suite.moved_state());
     }
 }
 
 /// Runs steps of these lengths, and compares the logits after each with the oracle's.
 fn assert_agrees(devices: &[Device], graph: &Graph, lengths: &[usize]) {
     let mut oracle = block_on(Cpu::oracle(graph)).unwrap();
-    let mut gpus: Vec<_> = devices.iter().map(|device| load(device, graph, CacheType::F16)).collect();
+    let mut gpus: Vec<_> = devices.iter().map(|device| load(device, graph, KvType::F16)).collect();
     let mut start = 0;
     for &len in lengths {
         let mut step = drawing_step(graph, start, len, Rules::GREEDY);
@@ -196,7 +196,7 @@ fn weights_outside_the_range_of_f16_keep_their_values() {
         let mut step = drawing_step(&graph, 0, 40, Rules::GREEDY);
         step.outputs = (0..40).map(|row| Output { row, logits: true, hidden: false, sample: None }).collect();
         let expected = run(&mut block_on(Cpu::oracle(&graph)).unwrap(), &step);
-        for (actual, expected) in run(&mut load(&device, &graph, CacheType::F16), &step).into_iter().zip(expected) {
+        for (actual, expected) in run(&mut load(&device, &graph, KvType::F16), &step).into_iter().zip(expected) {
             assert!(relative_l2(&actual.logits.unwrap(), &expected.logits.unwrap()) < 1e-4);
         }
     }
@@ -206,7 +206,7 @@ fn weights_outside_the_range_of_f16_keep_their_values() {
 fn steady_decode_creates_nothing() {
     let Some(device) = open(false) else { return };
     let graph = shapes::llama(SMALL, 1);
-    let mut gpu = load(&device, &graph, CacheType::F16);
+    let mut gpu = load(&device, &graph, KvType::F16);
     let warm = Rules { temperature: 0.8, top_k: 40, top_p: 0.9, bias: vec![(3, 1.0)], ..Rules::GREEDY };
     let in_flight = gpu.limits().steps_in_flight;
     let mut decode = |indices: std::ops::Range<usize>| {

@@ -3,7 +3,7 @@
 use blueshift_cpu::Cpu;
 use blueshift_gpu::{Device, Setup};
 use blueshift_graph::{
-    Backend, BackendError, CacheType, Graph, Meter, Output, Place, Placement, Relay, Slots, Step, sampling::Rules,
+    Backend, BackendError, Graph, KvType, Meter, Output, Place, Placement, Relay, Slots, Step, sampling::Rules,
 };
 use blueshift_testkit::{case, drawing_step, relative_l2};
 use pollster::block_on;
@@ -20,7 +20,7 @@ pub fn relay(device: &Device, graph: &Graph, layers: [usize; 2], deterministic: 
     let first = |layer| graph.nodes.iter().position(|node| node.layer() == Some(layer)).unwrap_or(graph.nodes.len());
     let division = graph.clone().divided(&Placement { nodes: first(layers[0])..first(layers[1]), seats: 2 });
     let host = block_on(Cpu::oracle(division.host.as_ref().unwrap())).unwrap();
-    let gpu = load(device, &division.device, Setup { deterministic, ..CacheType::F32.into() });
+    let gpu = load(device, &division.device, Setup { deterministic, ..KvType::F32.into() });
     Relay::new(division, Box::new(gpu), Some(Box::new(host)), &Meter::default())
 }
 

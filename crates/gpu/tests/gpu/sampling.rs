@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use blueshift_formats::{DType, Tensor};
 use blueshift_graph::{
-    BuildError, CacheType, Output, Row, Sample, Sequence, Slots, Step, Token, describe,
+    BuildError, KvType, Output, Row, Sample, Sequence, Slots, Step, Token, describe,
     sampling::{Rules, draw},
 };
 use blueshift_testkit::Rng;
@@ -75,7 +75,7 @@ fn the_device_draws_what_the_scalar_rules_draw() {
         let tensor = Tensor::from_bytes(DType::F32, &[ROWS, vocab], bytemuck::cast_slice(&table).to_vec());
         let graph =
             describe(&|_| Some(tensor.clone()), |g| Ok::<_, BuildError>(g.embed(&g.weight("t", ROWS, vocab)?, 1.0)));
-        let mut gpu = load(&device, &graph.unwrap(), CacheType::F16);
+        let mut gpu = load(&device, &graph.unwrap(), KvType::F16);
 
         for (rules, seed) in settings(vocab).into_iter().flat_map(|rules| (0..6).map(move |seed| (rules.clone(), seed)))
         {

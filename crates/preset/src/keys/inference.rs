@@ -80,7 +80,7 @@ const ONE_TIER: &str = "the cache has one tier, of plain pages";
 
 const CACHE: &[Key] = &[
     sets("maxSeqLen", Context, POSITIVE),
-    sets("kvDtype", CacheType, PRECISION),
+    sets("kvDtype", KvType, PRECISION),
     sets("windowSize", CacheWindow, COUNT),
     holds("layout", Only(r#"["contiguous", "paged"]"#, ONE_TIER)),
     holds("pageSize", PageSize),

@@ -48,7 +48,7 @@ pub(crate) enum Setting {
     StopTokens,
     Pooling,
     Context,
-    CacheType,
+    KvType,
     CacheWindow,
     BatchSize,
     ReadbackInterval,

@@ -25,7 +25,7 @@ fn plain_keys_reach_their_settings() {
         top_p: Some(0.25),
         min_p: Some(0.125),
         repetition_penalty: Some(2.0),
-        repetition_window: Some(9),
+        repetition_penalty_window: Some(9),
         presence_penalty: Some(-1.0),
         frequency_penalty: Some(3.0),
         seed: Some(1 << 40),

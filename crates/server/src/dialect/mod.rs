@@ -16,7 +16,7 @@ type Result<T> = std::result::Result<T, ApiError>;
 
 /// These mean in every API what they do in a chat completion, or are our own.
 const SHARED: &str = "model stream temperature top_p top_k min_p presence_penalty frequency_penalty repetition_penalty \
-    repetition_window logit_bias seed stop_token_ids ignore_eos chat_template_kwargs control_tokens";
+    repetition_penalty_window logit_bias seed stop_token_ids ignore_eos chat_template_kwargs control_tokens";
 
 /// The start of a chat completion's body: the fields that need no translation, which `also` is one of.
 fn shared(body: &mut Fields, also: &str) -> Value {

@@ -132,8 +132,7 @@ fn inputs(path: &Path) -> Vec<PathBuf> {
     if path.is_dir() {
         inputs.extend(entries(path).filter(|file| file.extension().is_none_or(|end| end != "gguf") && !file.is_dir()));
         let shards = || {
-            let text = fs::read_to_string(path.join(MANIFEST)).ok()?;
-            let manifest: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+            let manifest: Value = blueshift_formats::decode_text(fs::read(path.join(MANIFEST)).ok()?).0.parse().ok()?;
             Some(manifest["weightsRef"]["artifactRoot"].as_str()?.to_owned())
         };
         if let Some(root) = shards() {

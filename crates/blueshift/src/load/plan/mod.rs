@@ -5,7 +5,7 @@ mod share;
 
 use std::ops::Range;
 
-use blueshift_graph::{CacheType, Graph, Limits, PAGE_TOKENS, Placement, Segment};
+use blueshift_graph::{Graph, KvType, Limits, PAGE_TOKENS, Placement, Segment};
 pub use bound::{Bound, Side, Source};
 use share::{Share, costs};
 
@@ -23,7 +23,7 @@ const ALL: usize = usize::MAX;
 /// A model, and what it may have.
 pub struct Planner<'a> {
     pub graph: &'a Graph,
-    pub cache_type: CacheType,
+    pub kv_type: KvType,
     pub wanted_context: Option<usize>,
     pub own_context: usize,
     pub device: DeviceInfo,
@@ -58,8 +58,8 @@ impl Planner<'_> {
     pub fn plan(&self) -> Result<Plan> {
         let (layers, costs) = (layers(self.graph), [costs(self.graph, self.size), costs(self.graph, stored_size)]);
         let candidate = |nodes: Range<usize>| Candidate {
-            device: Share::of(self.graph, &costs[0], self.cache_type, &|node| nodes.contains(&node)),
-            host: Share::of(self.graph, &costs[1], self.cache_type, &|node| !nodes.contains(&node)),
+            device: Share::of(self.graph, &costs[0], self.kv_type, &|node| nodes.contains(&node)),
+            host: Share::of(self.graph, &costs[1], self.kv_type, &|node| !nodes.contains(&node)),
             nodes,
         };
         let whole = candidate(0..self.graph.nodes.len());
@@ -149,7 +149,7 @@ impl Planner<'_> {
             let layout = match bound.on {
                 Side::Device => candidate.device.layout.clone(),
                 Side::Host => candidate.host.layout.clone(),
-                Side::Both => Layout::of(self.graph, self.cache_type),
+                Side::Both => Layout::of(self.graph, self.kv_type),
             };
             bound.bytes.checked_sub(weights + experts).map_or(0, |spare| layout.longest(most, spare, &limits))
         };
@@ -165,7 +165,7 @@ impl Planner<'_> {
     /// `assured` is the context that the choice was made for. The model gets as much more as fits.
     fn conclude(&self, candidate: &Candidate, seats: usize, assured: usize, layers: &[usize]) -> Plan {
         let (context, limits) = (self.longest(candidate, seats), self.limits(candidate, seats));
-        let layout = Layout::of(self.graph, self.cache_type);
+        let layout = Layout::of(self.graph, self.kv_type);
         // Each side's caches grow in step with the whole, so the bound with the least to spare decides.
         let scaled = self.bounds.iter().filter_map(|bound| {
             let held = self.counted(candidate, seats, context, bound.on);

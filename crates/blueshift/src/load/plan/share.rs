@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use blueshift_graph::{Bank, CacheType, Graph, Limits, Segment};
+use blueshift_graph::{Bank, Graph, KvType, Limits, Segment};
 
 use crate::{MemoryUse, cache::Layout};
 
@@ -34,12 +34,12 @@ pub struct Share<'a> {
 }
 
 impl<'a> Share<'a> {
-    pub fn of(graph: &Graph, costs: &[Cost<'a>], cache_type: CacheType, takes: &dyn Fn(usize) -> bool) -> Self {
+    pub fn of(graph: &Graph, costs: &[Cost<'a>], kv_type: KvType, takes: &dyn Fn(usize) -> bool) -> Self {
         let mut seen = HashSet::new();
         // Seats are never shared.
         let counts = |cost: &&Cost<'a>| takes(cost.node) && (cost.bank.is_some() || seen.insert(cost.identity));
         let costs = costs.iter().filter(counts).copied().collect();
-        Self { costs, layout: Layout::of(&graph.state_of(takes), cache_type) }
+        Self { costs, layout: Layout::of(&graph.state_of(takes), kv_type) }
     }
 
     /// With at most `seats` experts of each layer, and one sequence of `tokens`.

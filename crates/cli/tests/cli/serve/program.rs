@@ -103,6 +103,19 @@ fn names_choose_models_and_adapters_and_never_paths() {
 }
 
 #[test]
+fn a_chat_template_replaces_that_of_the_first_model() {
+    let desk = Desk::new("llama");
+    desk.write("own.jinja", "Q: {{ messages[0].content }} A:");
+    let server = Program::start(desk.command("serve folder model.gguf --chat-template own.jinja"));
+    let text = |model: &str| {
+        let body = json!({"model": model, "messages": [{"role": "user", "content": "Hi"}]});
+        server.post("/v1/tokenize", &body).ok()["text"].take()
+    };
+    assert_eq!(text("folder"), "Q: Hi A:");
+    assert!(text("model.gguf").as_str().unwrap().contains("user: "));
+}
+
+#[test]
 fn with_no_model_the_store_is_offered_and_nothing_is_downloaded() {
     let online = Online::new();
     let mut files = online.files("folder");

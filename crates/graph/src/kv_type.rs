@@ -4,7 +4,7 @@ use crate::{Graph, PAGE_TOKENS};
 
 /// How keys and values are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CacheType {
+pub enum KvType {
     /// Half precision. What [exceeds its range](Self::fitted) is stored as NaN.
     #[default]
     F16,
@@ -14,7 +14,7 @@ pub enum CacheType {
     Q8_0,
 }
 
-impl CacheType {
+impl KvType {
     /// The elements that share a scale in [`Q8_0`](Self::Q8_0). A head's last block may have fewer.
     pub const SCALED_TOGETHER: usize = 32;
 
@@ -38,8 +38,8 @@ impl CacheType {
 
 impl Graph {
     /// The size of one page of a kind: keys and values, in all layers of that kind.
-    pub fn page_bytes(&self, kind: usize, cache_type: CacheType) -> u64 {
+    pub fn page_bytes(&self, kind: usize, kv_type: KvType) -> u64 {
         let caches = self.caches.iter().filter(|cache| cache.kind == kind);
-        caches.map(|c| (2 * c.kv_heads * cache_type.head_bytes(c.head_dim)) as u64).sum()
+        caches.map(|c| (2 * c.kv_heads * kv_type.head_bytes(c.head_dim)) as u64).sum()
     }
 }
