@@ -30,7 +30,7 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let colon = if self.path.is_empty() { "" } else { ": " };
-        write!(f, "{}{colon}{}", self.path.join(".").escape_debug(), self.problem)
+        write!(f, "{:.300}{colon}{}", self.path.join(".").escape_debug().to_string(), self.problem)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
-use crate::{Error, Extent, Pending, Result, Source, error::Quoted};
+use crate::{Error, Extent, Pending, Result, Source, decode_text};
 
 /// The largest text file that is read. The biggest published `tokenizer.json` files have about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -11,7 +11,7 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 pub trait Folder: Send + Sync {
     /// Opens a file, or gives `None` if the model has none of that name.
     ///
-    /// `name` is relative, with `/` between its parts, none of which is `..`.
+    /// A `name` that comes from the model has been seen to be [inside](crate::is_inside).
     fn open<'a>(&'a self, name: &'a str) -> Pending<'a, io::Result<Option<Arc<dyn Source>>>>;
 
     /// Names files that are about to be opened, so that a host that downloads can check for room, and fetch them side
@@ -37,16 +37,20 @@ impl<S: Source + 'static> Folder for BTreeMap<String, Arc<S>> {
     }
 }
 
-/// Reads a UTF-8 file without its byte order mark, or gives `None` if there is none of that name.
+/// Reads a UTF-8 or UTF-16 file without its byte order mark, or gives `None` if there is none of that name.
 pub async fn read_text(folder: &dyn Folder, name: &str) -> Result<Option<String>> {
     read_text_within(folder, name, MAX_TEXT_BYTES).await
 }
 
 pub(crate) async fn read_text_within(folder: &dyn Folder, name: &str, limit_bytes: u64) -> Result<Option<String>> {
     let Some(bytes) = read_bytes(folder, name, limit_bytes).await? else { return Ok(None) };
-    let mut text = String::from_utf8(bytes).map_err(|_| Error::invalid(name, "it is not UTF-8 text"))?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(Some(text))
+    match decode_text(bytes) {
+        (text, true) => Ok(Some(text)),
+        (text, false) => {
+            let line = text.matches('\n').count() + 1;
+            Err(Error::invalid(name, format!("its line {line} is not UTF-8 or UTF-16 text")))
+        }
+    }
 }
 
 /// Reads a file of at most `limit_bytes`, or gives `None` if there is none of that name.
@@ -73,16 +77,6 @@ pub(crate) async fn read(name: &str, file: &Extent, offset: u64, size: u64) -> R
 pub(crate) fn part(name: &str, file: &Extent, offset: u64, size: u64) -> Result<Extent> {
     let needed = offset.saturating_add(size);
     file.slice(offset, size).ok_or_else(|| Error::Truncated { file: name.into(), size: file.size(), needed })
-}
-
-/// Refuses a name, given in the file `list`, unless it stays inside its folder on every system and is safe to show.
-pub fn require_inside(list: &str, name: &str) -> Result<()> {
-    let is_plain = |c: char| c.is_alphanumeric() || "._-+ ()".contains(c);
-    let is_inside = |part: &str| !part.trim_matches(['.', ' ']).is_empty() && part.chars().all(is_plain);
-    if name.len() <= 255 && name.split('/').all(is_inside) {
-        return Ok(());
-    }
-    Err(Error::invalid(list, format!("{} is no name for a file in the model's folder", Quoted(name))))
 }
 
 pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {

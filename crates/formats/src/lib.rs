@@ -5,12 +5,14 @@
 pub mod adapter;
 mod checkpoint;
 mod config;
+mod encoding;
 mod error;
 mod fault;
 mod folder;
 mod generation;
 pub mod gguf;
 mod hf;
+mod inside;
 mod order;
 mod overrides;
 mod quantize;
@@ -30,10 +32,12 @@ pub use config::{
     Activation, Block, Config, DeltaNet, Dense, Embedder, ExpertGroups, Experts, Family, Latent, Layer, NormRole, Plan,
     PlanStep, Pooling, Rope, RopeScaling, Scan, Scoring, Sight, Squash, Yarn,
 };
+pub use encoding::decode_text;
 pub use error::{Error, Quoted, Result};
 pub use fault::{Fault, one_of};
-pub use folder::{Folder, read_bytes, read_text, require_inside};
+pub use folder::{Folder, read_bytes, read_text};
 pub use generation::Generation;
+pub use inside::{is_inside, require_inside};
 pub use overrides::Overrides;
 pub use quantize::{Mix, Quantizer, Target};
 pub use raw::Raw;

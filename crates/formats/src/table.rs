@@ -35,9 +35,11 @@ impl<Type: Stored> Entry<Type> {
     /// The stored size, if the shape is one that this machine can index and that whole blocks fill.
     pub fn size_bytes(&self) -> Option<u64> {
         let (block_len, block_bytes) = self.dtype.unit();
-        let len = self.shape.iter().try_fold(1_usize, |len, &axis| len.checked_mul(axis.try_into().ok()?))?;
+        // An empty axis must not hide others that are too long together.
+        let len = self.shape.iter().try_fold(1_usize, |len, &axis| len.checked_mul(axis.max(1).try_into().ok()?))?;
         let whole_blocks = self.shape.last().unwrap_or(&1).is_multiple_of(block_len as u64);
-        ((len / block_len) as u64).checked_mul(block_bytes as u64).filter(|_| whole_blocks)
+        let size = ((len / block_len) as u64).checked_mul(block_bytes as u64).filter(|_| whole_blocks)?;
+        Some(if self.shape.contains(&0) { 0 } else { size })
     }
 }
 

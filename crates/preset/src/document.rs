@@ -20,8 +20,7 @@ pub(crate) struct Document {
 
 impl Document {
     pub fn parse(name: &str, location: &str, bytes: &[u8]) -> Result<Self, Error> {
-        let (text, is_whole) = decode(bytes);
-        let text = text.trim_start_matches('\u{feff}').into();
+        let (text, is_whole) = blueshift_formats::decode_text(bytes.into());
         let mut document = Self { name: printable(name), location: location.into(), json: Value::Null, text };
         let text = &document.text;
         if !is_whole {
@@ -82,22 +81,6 @@ impl Document {
     fn skip(&self, start: usize) -> usize {
         self.text.len() - self.text[start..].trim_start_matches([' ', '\t', '\r', '\n', ',', ':']).len()
     }
-}
-
-/// As much as is text, and whether that is all. JSON starts in ASCII, so UTF-16 shows even without its mark.
-fn decode(bytes: &[u8]) -> (String, bool) {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, _, ..] => u16::from_be_bytes,
-        _ => {
-            let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            return (text.into(), text.len() == bytes.len());
-        }
-    };
-    let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
-    let text: String = char::decode_utf16(units).map_while(Result::ok).collect();
-    let is_whole = 2 * text.encode_utf16().count() == bytes.len();
-    (text, is_whole)
 }
 
 /// The value that some keys and indices lead to.

@@ -10,6 +10,7 @@ use std::{
 use blueshift_formats::{
     Folder, Pending, Source,
     adapter::{PEFT_SETTINGS, PEFT_WEIGHTS},
+    is_inside,
     rdrr::MANIFEST,
 };
 use memmap2::Mmap;
@@ -51,8 +52,7 @@ pub(crate) fn is_named_gguf(name: &str) -> bool {
 
 /// Refuses a name that would leave a folder on any platform.
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':', '\0']);
-    if name.split('/').all(is_plain) { Ok(()) } else { Err(Error::UnsafeName { name: name.into() }) }
+    if is_inside(name) { Ok(()) } else { Err(Error::UnsafeName { name: name.into() }) }
 }
 
 /// Refuses all but the plain name of one folder.

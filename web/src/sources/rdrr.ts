@@ -11,11 +11,15 @@ export interface Shard {
   hashes: unknown[];
 }
 
+/** As the engine tells it, from a byte order mark or from the first character, which is ASCII. */
+const encodingOf = ([first, second]: Uint8Array) =>
+  first === 0xff || second === 0 ? "utf-16le" : first === 0xfe || first === 0 ? "utf-16be" : "utf-8";
+
 /** The shards that a manifest lists for its own folder, by name. A damaged one has none. */
 export function shardsOf(manifest: Uint8Array): Map<string, Shard> {
   const found = new Map<string, Shard>();
   try {
-    const { shards, weightsRef } = JSON.parse(new TextDecoder().decode(manifest)) as {
+    const { shards, weightsRef } = JSON.parse(new TextDecoder(encodingOf(manifest)).decode(manifest)) as {
       shards: { filename?: string; fileName: string; size: number; hash?: string; blake3?: string }[];
       weightsRef?: object;
     };

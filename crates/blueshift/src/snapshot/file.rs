@@ -175,8 +175,13 @@ impl Hashed<'_> {
         if start < free || end == start || end > text.tokens.len() || size.iter().any(|pixels| pixels % side != 0) {
             return Err(Error::new(ErrorKind::Input, "the snapshot is damaged: a picture does not fit its tokens"));
         }
-        let mut rgb = vec![0; 3 * size[0] * size[1]];
-        self.fill(&mut rgb)?;
+        // It grows as it is read, since a few bytes can claim a picture as large as the context.
+        let mut rgb = Vec::new();
+        for _ in start..end {
+            let filled = rgb.len();
+            rgb.resize(filled + 3 * side * side, 0);
+            self.fill(&mut rgb[filled..])?;
+        }
         Ok(Placed::new(Fitted::new(size, rgb).into(), side, start, &text.pictures))
     }
 

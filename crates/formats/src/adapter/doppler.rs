@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{Kind, Lora, Pair, modules, pair, plain, read_safetensors, refusal, require};
 use crate::{
     Config, DType, Error, Extent, Family, Folder, Quoted, Result, Tensor,
-    folder::require_inside,
     hf::Json,
+    inside::Listed,
     rdrr::{
         self, Algorithm, Manifest,
         names::{in_layer, usual},
@@ -63,7 +63,7 @@ async fn weights_file(folder: &dyn Folder, json: &Json) -> Result<Tensors> {
     if !format.eq_ignore_ascii_case("safetensors") {
         return Err(Error::unsupported(format!("the weightsFormat {}", Quoted(&format)), "save them as safetensors"));
     }
-    let (name, file) = beside(folder, json, &name).await?;
+    let (name, file) = beside(folder, json, &name, &mut Listed::default()).await?;
     if let Err(error) = verify(json, name, &file).await {
         folder.discard(name).await.map_err(Error::io(name))?;
         return Err(error);
@@ -73,6 +73,7 @@ async fn weights_file(folder: &dyn Folder, json: &Json) -> Result<Tensors> {
 
 async fn listed_tensors(folder: &dyn Folder, json: &Json, listed: &[Value]) -> Result<Tensors> {
     let (mut tensors, mut inline, mut stored) = (Tensors::new(), Vec::new(), Vec::new());
+    let mut files = Listed::default();
     for claim in listed {
         let name = claim["name"].as_str().ok_or_else(|| json.invalid("one of its tensors has no name".into()))?;
         let invalid = |problem: &str| Error::invalid_tensor(name, problem);
@@ -85,7 +86,7 @@ async fn listed_tensors(folder: &dyn Folder, json: &Json, listed: &[Value]) -> R
                 inline.push(data.clone());
                 data
             }
-            (None, Some(file)) => beside(folder, json, file).await?.1,
+            (None, Some(file)) => beside(folder, json, file, &mut files).await?.1,
             (None, None) => return Err(invalid("it has no data, base64, url or opfsPath")),
         };
         stored.push(data.clone());
@@ -109,13 +110,13 @@ fn inline_bytes(claim: &Value) -> Option<Option<Vec<u8>>> {
 }
 
 /// Opens a file that the manifest names.
-async fn beside<'a>(folder: &dyn Folder, json: &Json, name: &'a str) -> Result<(&'a str, Extent)> {
+async fn beside<'a>(folder: &dyn Folder, json: &Json, name: &'a str, files: &mut Listed) -> Result<(&'a str, Extent)> {
     if name.contains("://") {
         let remedy = "put the file beside the manifest, and give its name";
         return Err(Error::unsupported("a manifest that names its weights by a whole URL", remedy));
     }
     let name = name.trim_start_matches("./");
-    require_inside(&json.file, name)?;
+    files.add(&json.file, name)?;
     Ok((name, require(folder, name, "its manifest names it, so put it beside that").await?))
 }
 

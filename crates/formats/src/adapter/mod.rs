@@ -8,7 +8,7 @@ mod gguf;
 mod pair;
 mod peft;
 
-use std::io;
+use std::{collections::BTreeSet, io};
 
 pub use pair::{Fingerprint, MOST_RANK, Pair};
 
@@ -42,7 +42,7 @@ pub struct Lora {
 enum Kind {
     /// With the endings of the modules that it changes in every layer.
     Peft {
-        everywhere: Vec<String>,
+        everywhere: BTreeSet<String>,
     },
     Gguf {
         architecture: String,

@@ -2,7 +2,9 @@
 //!
 //! `A` is `[rank, in]` and `B` is `[out, rank]` whatever `fan_in_fan_out` says, which is about the model's own matrices.
 
-use fancy_regex::Regex;
+use std::collections::BTreeSet;
+
+use fancy_regex::RegexBuilder;
 use serde_json::Value;
 
 use super::{Kind, Lora, PEFT_WEIGHTS, Pair, modules, pair, read_safetensors, refusal, require};
@@ -18,6 +20,9 @@ const DEFAULT: usize = 8;
 const WRAPPER: &str = "base_model.model.";
 /// Enough for a key for each matrix of any model.
 const MOST_PATTERN_BYTES: usize = 128 << 10;
+/// All patterns together may compile to so many bytes, and all their matches may take back so many steps.
+const MOST_COMPILED_BYTES: usize = 1 << 29;
+const MOST_BACKTRACKS: usize = 1 << 24;
 
 /// Settings that add to plain LoRA unless they are empty, each with what it turns on.
 const EXTRAS: [(&str, &str); 8] = [
@@ -106,7 +111,11 @@ fn first_matches<'a>(patterns: &'a Json, pairs: &[Pair]) -> Result<Vec<Option<&'
             let what = format!("the pattern {} in {}", Quoted(key), patterns.file);
             Error::unsupported(what, "write it as a simpler regular expression, or name the modules")
         };
-        let pattern = Regex::new(&format!(r"^(.*\.)?({key})$")).map_err(unusable)?;
+        let pattern = RegexBuilder::new(&format!(r"^(.*\.)?({key})$"))
+            .delegate_size_limit(MOST_COMPILED_BYTES / patterns.fields.len().max(64))
+            .backtrack_limit(MOST_BACKTRACKS / patterns.fields.len() / pairs.len())
+            .build()
+            .map_err(unusable)?;
         for (found, pair) in found.iter_mut().zip(pairs).filter(|(found, _)| found.is_none()) {
             *found = pattern.is_match(&pair.matrix).map_err(unusable)?.then_some(key.as_str());
         }
@@ -114,7 +123,7 @@ fn first_matches<'a>(patterns: &'a Json, pairs: &[Pair]) -> Result<Vec<Option<&'
     Ok(found)
 }
 
-pub(super) fn rename(mut pairs: Vec<Pair>, everywhere: &[String], config: &Config) -> Result<Vec<Pair>> {
+pub(super) fn rename(mut pairs: Vec<Pair>, everywhere: &BTreeSet<String>, config: &Config) -> Result<Vec<Pair>> {
     for pair in &mut pairs {
         // An adapter may have been trained on the model without its head.
         let outer = if pair.matrix.starts_with("layers.") { "model." } else { "" };
@@ -124,7 +133,7 @@ pub(super) fn rename(mut pairs: Vec<Pair>, everywhere: &[String], config: &Confi
     // Nothing else gives away an adapter for a model as wide as this one, and less deep.
     let layer = |name: &str| in_layer(name).map(|(layer, _)| layer);
     let last = pairs.iter().filter_map(|pair| layer(&pair.matrix)).max();
-    let is_due = |name: &str| everywhere.iter().any(|end| name.strip_suffix(end).is_some_and(|it| it.ends_with('.')));
+    let is_due = |name: &str| name.match_indices('.').any(|(dot, _)| everywhere.contains(&name[dot + 1..]));
     match modules(config).iter().find(|(_, name)| layer(name) > last && is_due(name)) {
         Some((_, name)) => {
             Err(Error::OtherBase { problem: format!("it has fewer layers than the model, and no pair for {name}") })

@@ -10,6 +10,8 @@ const MAX_LAYERS: usize = 1024;
 const MAX_COUNT: usize = 1024;
 pub(crate) const MAX_HEAD_DIM: usize = 1024;
 const MAX_WIDTH: usize = 1 << 20;
+/// Of an embedder, after its pooling. Published ones have up to two.
+const MAX_DENSE_LAYERS: usize = 64;
 const MAX_TOKENS: usize = 1 << 30;
 
 /// The problem, if there is one.
@@ -147,6 +149,7 @@ fn experts(experts: &Experts) -> Verdict {
 }
 
 fn embedder(embedder: &Embedder) -> Verdict {
+    size("number of dense layers", embedder.dense.len().max(1), MAX_DENSE_LAYERS)?;
     size("longest text", embedder.max_tokens.unwrap_or(1), MAX_TOKENS)?;
     size("number of dimensions", embedder.dimensions.unwrap_or(1), MAX_WIDTH)?;
     let is_listed = |wanted: &String| embedder.prompts.iter().any(|(name, _)| name == wanted);

@@ -19,7 +19,8 @@ pub enum Value {
 }
 
 impl Value {
-    pub(super) fn to_json(&self) -> serde_json::Value {
+    /// The same as JSON, which has `null` for a number that is not finite.
+    pub fn to_json(&self) -> serde_json::Value {
         match self {
             Self::Integer(integer) => serde_json::Number::from_i128(*integer).into(),
             Self::Float(float) => (*float).into(),

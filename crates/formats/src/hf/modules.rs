@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Element, Json, safetensors};
+use super::{Element, Json, json::MAX_JSON_BYTES, safetensors};
 use crate::{
     Config, Dense, Embedder, Error, Folder, Pooling, Quoted, Result, Squash,
     config::prompts,
-    folder::{self, read_text},
+    folder::{self, read_text_within},
+    inside::{Listed, require_inside},
     table::Tensors,
 };
 
@@ -30,7 +31,7 @@ pub(super) struct DenseFiles(Vec<String>);
 
 /// Completes the config's embedder, or gives it one if the folder has modules.
 pub(super) async fn read(folder: &dyn Folder, config: &mut Config) -> Result<DenseFiles> {
-    let (list, mut files) = (read_text(folder, LIST).await?, DenseFiles::default());
+    let (list, mut files) = (read_text_within(folder, LIST, MAX_JSON_BYTES).await?, DenseFiles::default());
     if list.is_none() && config.embedder.is_none() {
         return Ok(files);
     }
@@ -58,13 +59,13 @@ pub(super) async fn read(folder: &dyn Folder, config: &mut Config) -> Result<Den
 }
 
 async fn steps(folder: &dyn Folder, modules: &[Value], embedder: &mut Embedder) -> Result<DenseFiles> {
-    let (mut files, mut before) = (DenseFiles::default(), "");
+    let (mut files, mut listed, mut before) = (DenseFiles::default(), Listed::default(), "");
     for module in modules {
         let [class, path] = ["type", "path"].map(|key| module[key].as_str().unwrap_or_default());
         let kind = class.strip_prefix("sentence_transformers.").and_then(|rest| rest.rsplit('.').next());
         let own = async || {
             let name = format!("{path}/config.json");
-            folder::require_inside(LIST, &name)?;
+            require_inside(LIST, &name)?;
             Json::read(folder, &name).await?.ok_or(Error::MissingFile { file: name })
         };
         match (before, kind.unwrap_or_default()) {
@@ -73,7 +74,9 @@ async fn steps(folder: &dyn Folder, modules: &[Value], embedder: &mut Embedder) 
             ("Transformer", "Pooling") => *embedder = pooling(&own().await?)?,
             ("Pooling" | "Dense", "Dense") => {
                 embedder.dense.push(dense(&own().await?)?);
-                files.0.push(format!("{path}/{}", safetensors::SINGLE));
+                let weights = format!("{path}/{}", safetensors::SINGLE);
+                listed.add(LIST, &weights)?;
+                files.0.push(weights);
             }
             ("Pooling" | "Dense", "Normalize") => embedder.normalized = true,
             _ => {

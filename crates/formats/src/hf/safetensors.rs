@@ -16,6 +16,7 @@ use crate::{
     DType, Error, Extent, Folder, Result,
     error::Quoted,
     folder::{self, refuse_lfs_pointer},
+    inside::Listed,
     table::{self, Entry, Stored, Tensors},
 };
 
@@ -69,7 +70,8 @@ pub(crate) async fn open(folder: &dyn Folder, rename: &dyn Fn(&str) -> Option<St
     let weight_map: BTreeMap<String, String> = index.require("weight_map")?;
     let used = weight_map.iter().filter(|(tensor, _)| rename(tensor).is_some()).map(|(_, shard)| shard.as_str());
     let shards = Vec::from_iter(BTreeSet::from_iter(used));
-    shards.iter().try_for_each(|name| folder::require_inside(INDEX, name))?;
+    let mut listed = Listed::default();
+    shards.iter().try_for_each(|name| listed.add(INDEX, name))?;
     folder.prefetch(&shards).await.map_err(Error::io("the weights"))?;
     for name in shards {
         let file = folder::open(folder, name).await?.ok_or_else(|| Error::MissingFile { file: name.into() })?;

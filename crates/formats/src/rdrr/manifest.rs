@@ -10,10 +10,19 @@ use crate::{
     error::Quoted,
     folder::{self, read_text_within},
     hf::{self, Json},
+    require_inside,
 };
 
 /// The manifest of a model with 100,000 tensors has about 20 MB.
 pub(super) const MAX_BYTES: u64 = 64 << 20;
+
+/// The folder that a model's `weightsRef` names, if it has one.
+///
+/// This is the only way out of a model's folder. It leads to a folder beside that, whose manifest has the stated hash.
+pub async fn referenced_folder(folder: &dyn Folder) -> Result<Option<Arc<dyn Folder>>> {
+    let Some(manifest) = Manifest::find(folder).await? else { return Ok(None) };
+    Ok(manifest.referenced(folder).await?.map(|(sibling, _)| sibling))
+}
 
 pub(crate) struct Manifest {
     pub(crate) json: Json,
@@ -45,7 +54,7 @@ impl Manifest {
         let Some(reference) = self.json.object("weightsRef")? else { return Ok(None) };
         let root: String = reference.require("artifactRoot")?;
         let name = root.trim().trim_end_matches('/').strip_prefix("../");
-        let name = name.filter(|name| !name.contains('/') && folder::require_inside(MANIFEST, name).is_ok());
+        let name = name.filter(|name| !name.contains('/') && require_inside(MANIFEST, name).is_ok());
         let name = name.ok_or_else(|| {
             let remedy = "put the shards in a folder beside the model's, and name that as \"../name\"";
             Error::unsupported(format!("the artifactRoot {} of a weightsRef", Quoted(&root)), remedy)

@@ -19,6 +19,7 @@ pub(crate) use entry::shape;
 pub use export::{Details, Export, Hashes, export, shard_name};
 pub(crate) use export::{blank_inference, inference_of};
 pub(crate) use manifest::Manifest;
+pub use manifest::referenced_folder;
 use weights::Weights;
 
 use crate::{Checkpoint, Config, Family, Folder, Generation, Result, gguf, hf, stacks, table::Tensors};

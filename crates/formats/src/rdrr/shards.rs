@@ -8,6 +8,7 @@ use crate::{
     error::Quoted,
     folder::{self, refuse_lfs_pointer},
     hf::Json,
+    inside::Listed,
 };
 
 /// How often a shard of the wrong size is opened, if its host can fetch it anew.
@@ -32,12 +33,12 @@ pub(super) fn list(manifest: &Json) -> Result<Vec<Shard>> {
         }
     };
     let listed = manifest.value("shards").and_then(Value::as_array).filter(|listed| !listed.is_empty());
-    let (mut shards, mut offset) = (Vec::new(), 0_u64);
+    let (mut shards, mut names, mut offset) = (Vec::new(), Listed::default(), 0_u64);
     for (index, shard) in listed.ok_or_else(|| manifest.invalid("it lists no shards".into()))?.iter().enumerate() {
         let text = |keys: [&str; 2]| keys.into_iter().find_map(|key| shard[key].as_str().filter(|it| !it.is_empty()));
         let name = text(["filename", "fileName"]);
         let name = name.ok_or_else(|| manifest.invalid(format!("shard {index} has no filename")))?;
-        folder::require_inside(&manifest.file, name)?;
+        names.add(&manifest.file, name)?;
         let wrong = |key: &str| manifest.invalid(format!("the {key} of {name} is missing or wrong"));
         for (key, due) in [("index", index as u64), ("offset", offset)] {
             if !shard[key].is_null() && shard[key] != due {

@@ -15,8 +15,9 @@ use super::{
 use crate::{
     Error, Folder, Result,
     error::Quoted,
-    folder::{self, read_text_within},
+    folder::read_text_within,
     hf::{Element, Json},
+    require_inside,
     table::Tensors,
 };
 
@@ -118,7 +119,7 @@ impl Weights {
         let shards = shards::list(stored)?;
         let file = match stored.get::<String>("tensorsFile")? {
             Some(name) => {
-                folder::require_inside(&stored.file, &name)?;
+                require_inside(&stored.file, &name)?;
                 match read_text_within(home, &name, MAX_BYTES).await? {
                     None if stored.value("tensors").is_none() => return Err(Error::MissingFile { file: name }),
                     text => text.map(|text| Json::parse(&name, text.as_bytes())).transpose()?,

@@ -3,6 +3,7 @@
 use super::{Processor, Tower, TowerConfig};
 use crate::{
     Activation, Error, Result, Rope,
+    config::layer_count,
     error::Quoted,
     gguf::{self, FILE, Metadata, Parts},
     table::Tensors,
@@ -65,6 +66,8 @@ fn config(metadata: &Metadata) -> Result<TowerConfig> {
     }
     let size = |key: &str| metadata.require(&format!("clip.vision.{key}"));
     let is_deep: Vec<bool> = metadata.get("clip.vision.is_deepstack_layers")?.unwrap_or_default();
+    // Each tensor's name is compared with each of these, before the config is checked.
+    layer_count(FILE, is_deep.len().max(1))?;
     Ok(TowerConfig {
         blocks: size("block_count")?,
         hidden: size("embedding_length")?,

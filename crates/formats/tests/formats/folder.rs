@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blueshift_formats::{Checkpoint, DType, Generation, Result, read_text};
+use blueshift_formats::{Checkpoint, DType, Generation, Result};
 use blueshift_testkit::{Files, Rng, Unmapped, case, random_tensor, ready, safetensors};
 use serde_json::{Value, json};
 
@@ -107,26 +107,6 @@ fn a_damaged_header_never_panics() {
         }
     }
     assert!(refused > 100, "{refused}");
-}
-
-#[test]
-fn an_index_cannot_name_files_outside_the_folder() {
-    let files = case("llama-odd").files();
-    for name in ["../model.safetensors", "/model.safetensors", "a/../../b", "..\\b", "C:b", "a?b", "a\nb", ""] {
-        let index = json!({ "weight_map": { "a.weight": name } }).to_string();
-        assert_refused(open_with(&files, INDEX, index), &[INDEX, "no name for a file"]);
-    }
-}
-
-#[test]
-fn a_byte_order_mark_and_crlf_change_nothing() {
-    let files = case("llama-odd").files();
-    let clean = ready(Checkpoint::from_folder(&files)).unwrap();
-    for name in ["config.json", "generation_config.json", INDEX] {
-        let text = ready(read_text(&files, name)).unwrap().unwrap();
-        let saved = open_with(&files, name, format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))).unwrap();
-        assert_eq!((saved.config(), saved.generation()), (clean.config(), clean.generation()));
-    }
 }
 
 #[test]

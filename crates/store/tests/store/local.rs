@@ -20,7 +20,8 @@ fn local_paths_need_no_hub() {
     for mistyped in ["models/tiny.gguf", "./a/b", "tiny"] {
         assert_fails(read(mistyped, settings, ""), "there is no file or folder");
     }
-    for name in ["../empty", "/empty", "a/../../empty", "..\\empty", "C:empty"] {
+    for name in ["../empty", "/empty", "a/../../empty", "..\\empty", "C:empty", "empty:stream", "nul.bin", ".. /empty"]
+    {
         assert_fails(read(root, settings, name), "leaves the model's folder");
     }
     assert_eq!(bench.requests(), [""; 0]);

@@ -135,13 +135,30 @@ fn dopplers_own_form_encodes_as_the_tokenizer_that_it_came_from() {
 
 #[test]
 fn the_vocabulary_may_be_with_the_weights_in_another_folder() {
-    let base = model("gemma", json!({}), Value::Null);
+    let mut base = model("gemma", json!({}), Value::Null);
+    base["manifest.json"]["artifactIdentity"] = json!({"weightPackId": "pack", "shardSetHash": "set"});
     let mut variant = manifest(json!({"type": "bundled"}), json!({"type": "gemma", "enabled": true}));
-    variant["weightsRef"] = json!({"artifactRoot": "../base/"});
+    variant["weightsRef"] = json!({"artifactRoot": "../base/", "weightPackId": "pack", "shardSetHash": "set"});
+    variant["weightsRef"]["manifestDigest"] = "0".repeat(64).into();
+    let stranger = Watched(json!({"manifest.json": variant}), Some(base.clone()), Mutex::default());
+    assert_refused(block_on(Tokenizer::from_folder(&stranger)), "manifestDigest");
+
+    variant["weightsRef"]["manifestDigest"] =
+        blueshift_testkit::sha256(base["manifest.json"].to_string().as_bytes()).into();
     let files = Watched(json!({"manifest.json": variant}), Some(base), Mutex::default());
     let tokenizer = block_on(Tokenizer::from_folder(&files)).unwrap().unwrap();
     assert_encodes(&tokenizer, &recorded("gemma", "cases"));
     assert!(tokenizer.has_template());
+}
+
+#[test]
+fn what_a_vocabulary_says_can_neither_flood_nor_steer_a_terminal() {
+    for (key, words) in [("type", "not implemented"), ("byte_fallback", "download or convert")] {
+        let mut files = model("gpt-2", json!({}), Value::Null);
+        files["tokenizer.json"]["model"][key] = "\u{1b}[2Jé".repeat(10_000).into();
+        let message = from_files(&files).unwrap_err().to_string();
+        assert!(message.len() < 2000 && message.contains(words) && !message.contains(char::is_control), "{message:?}");
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Qwen 2, 3, 3-VL and 3.5.
 
+use std::collections::BTreeSet;
+
 use super::{
     Json,
     decoder::{decoder, every, experts, head_dim, mixed, sliding, uniform, with_attention_bias, with_layers},
@@ -17,7 +19,8 @@ pub(super) fn qwen3(json: &Json) -> Result<Config> {
 
 pub(super) fn qwen3_moe(json: &Json) -> Result<Config> {
     let mut experts = Experts { normalized: json.flag("norm_topk_prob")?, ..experts(json, "moe_intermediate_size")? };
-    let (is_sparse, dense) = (every(json, "decoder_sparse_step")?, json.or("mlp_only_layers", Vec::<usize>::new())?);
+    let (is_sparse, dense) =
+        (every(json, "decoder_sparse_step")?, json.or("mlp_only_layers", BTreeSet::<usize>::new())?);
     experts.layers.retain(|layer| is_sparse(*layer) && !dense.contains(layer));
     let config = decoder(json, |rope| uniform(json, window(json)?, rope))?;
     with_attention_bias(json, Config { experts: Some(experts), ..config })

@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::Json;
-use crate::{Error, Result, Rope, RopeScaling, Yarn, config::yarn_gain, error::Quoted};
+use crate::{
+    Error, Result, Rope, RopeScaling, Yarn,
+    config::{MAX_HEAD_DIM, yarn_gain},
+    error::Quoted,
+};
 
 const PARTIAL: &str = "partial_rotary_factor";
 const ORIGINAL: &str = "original_max_position_embeddings";
@@ -81,7 +85,12 @@ fn yarn(parameters: &Json, factor: f32, original_context: usize) -> Result<(Rope
 }
 
 fn longrope(parameters: &Json, factor: f32, original_context: usize) -> Result<(RopeScaling, f32)> {
-    let (short, long) = (parameters.require("short_factor")?, parameters.require("long_factor")?);
+    // Each layer gets a copy before the config is checked.
+    let factors = |key| match parameters.require::<Vec<f32>>(key)? {
+        all if 2 * all.len() > MAX_HEAD_DIM => Err(parameters.invalid(format!("{key} has more entries than any head"))),
+        all => Ok(all),
+    };
+    let (short, long) = (factors("short_factor")?, factors("long_factor")?);
     let magnitude = (1.0 + f64::from(factor).max(1.0).ln() / (original_context as f64).ln()).sqrt() as f32;
     Ok((RopeScaling::Long { short, long, original_context }, parameters.or("attention_factor", magnitude)?))
 }

@@ -8,6 +8,8 @@ mod layers;
 mod refusals;
 pub(super) mod rope;
 
+use std::collections::BTreeSet;
+
 pub(super) use refusals::refuse_other_kinds;
 
 use super::{MANIFEST, OWN_KEY, names, weights::Entries};
@@ -181,12 +183,12 @@ impl Settings<'_> {
             other => return Err(Error::unimplemented(format!("the scoring {} of experts", Quoted(other)))),
         };
         let shared_width = axis(&[".shared_expert.down_proj.weight", "ffn_down_shexp.weight"]);
-        let layers: Vec<usize> = own.or("layers", (0..depth).collect())?;
+        let layers: BTreeSet<usize> = own.or("layers", (0..depth).collect())?;
         if layers.iter().any(|&layer| layer >= depth) {
             return Err(own.invalid(format!("it has experts in layers beyond its {depth}")));
         }
         Ok(Experts {
-            layers,
+            layers: layers.into_iter().collect(),
             count,
             picks,
             width: stated.or("expertIntermediateSize", width.unwrap_or(self.sizes.require("intermediateSize")?))?,
@@ -202,7 +204,7 @@ impl Settings<'_> {
     fn check_head_norms(&self, config: &Config) -> Result<()> {
         let attends = |&i: &usize| matches!(config.layers[i], Layer::Attention { .. });
         for key in ["queryKeyNormLayers", "queryKeyNormWeightLayers"] {
-            let Some(listed) = self.attention.get::<Vec<usize>>(key)? else { continue };
+            let Some(listed) = self.attention.get::<BTreeSet<usize>>(key)? else { continue };
             let is_partial = (0..config.layers.len()).filter(attends).any(|layer| !listed.contains(&layer));
             if is_partial && self.attention.flag("queryKeyNorm")? {
                 return Err(Error::unimplemented(format!("a {key} that leaves out layers")));

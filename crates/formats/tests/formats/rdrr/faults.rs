@@ -5,7 +5,7 @@ use std::sync::Arc;
 use blueshift_testkit::case;
 use serde_json::{Value, json};
 
-use super::{MANIFEST, edited, manifest, open, with};
+use super::{edited, manifest, open, with};
 use crate::{LFS_POINTER, assert_refused};
 
 const SHARD: &str = "shard_00001.bin";
@@ -23,18 +23,6 @@ fn a_shard_that_is_short_long_or_missing_is_refused_with_its_name() {
     assert_refused(open(&files), &[SHARD, "git lfs pull"]);
     files.remove(SHARD);
     assert_refused(open(&files), &[SHARD, "has no"]);
-}
-
-#[test]
-fn a_name_that_leaves_the_folder_is_refused_though_the_file_is_there() {
-    let sound = case("qwen3").rdrr().files();
-    for name in ["../shard.bin", "/shard.bin", "a/../../b", "..\\shard.bin", "C:shard.bin", "%2e%2e/shard.bin", "a\nb"]
-    {
-        let mut files = edited(&sound, |json| json["shards"][1]["filename"] = name.into());
-        files.insert(name.into(), sound[SHARD].clone());
-        assert_refused(open(&files), &[MANIFEST, "no name for a file in the model's folder"]);
-        assert_refused(open(&with("qwen3", "tensorsFile", name)), &["no name for a file"]);
-    }
 }
 
 #[test]

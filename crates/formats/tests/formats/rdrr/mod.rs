@@ -34,7 +34,7 @@ fn edited(files: &Files, edit: impl FnOnce(&mut Value)) -> Files {
 
 /// A case with one value of its manifest set. The path has `/` between its keys.
 fn with(name: &str, path: &str, value: impl Into<Value>) -> Files {
-    edited(&case(name).rdrr().files(), |json| *path.split('/').fold(json, |json, key| &mut json[key]) = value.into())
+    crate::with_value(&case(name).rdrr().files(), MANIFEST, path, value)
 }
 
 fn values(checkpoint: &Checkpoint, name: &str) -> Vec<f32> {

@@ -7,7 +7,11 @@ mod templates;
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
-use blueshift_formats::{Folder, Pending, Source, rdrr::MANIFEST as FILE, read_text, require_inside};
+use blueshift_formats::{
+    Folder, Pending, Source,
+    rdrr::{MANIFEST as FILE, referenced_folder},
+    read_text, require_inside,
+};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -45,11 +49,10 @@ impl<'a> Files<'a> {
         let named = manifest.as_ref().map(Manifest::vocabulary).transpose()?.flatten();
         let mut shared = None;
         if let Some((_, file)) = &named
-            && let Some(sibling) = manifest.as_ref().and_then(Manifest::sibling)
+            && manifest.as_ref().is_some_and(|manifest| !manifest.weights_ref.is_null())
             && !exists(own, file).await?
         {
-            let unreadable = |cause| blueshift_formats::Error::Io { file: format!("../{sibling}"), cause };
-            shared = own.sibling(sibling).await.map_err(unreadable)?;
+            shared = referenced_folder(own).await?;
         }
         Ok(Self { own, shared, named, manifest })
     }
@@ -112,11 +115,6 @@ impl Manifest {
         let file = self.tokenizer[key].as_str().map_or(layout.file(), |file| file.trim_start_matches("./"));
         require_inside(FILE, file)?;
         Ok(Some((layout, file.into())))
-    }
-
-    fn sibling(&self) -> Option<&str> {
-        let name = self.weights_ref["artifactRoot"].as_str()?.trim().strip_prefix("../")?.trim_end_matches('/');
-        (!name.contains('/') && require_inside(FILE, name).is_ok()).then_some(name)
     }
 
     /// Names the special tokens that it gives by id, unless the folder `has_config` files that name them. `text`
