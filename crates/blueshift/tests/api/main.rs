@@ -11,7 +11,10 @@ mod converting;
 mod embeddings;
 mod families;
 mod faults;
+#[path = "../../../../fuzz/src/lib.rs"]
+mod fuzz;
 mod loading;
+mod mangled;
 mod memory;
 #[path = "../../examples/family/olmo2.rs"]
 mod olmo2;
