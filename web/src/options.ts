@@ -100,10 +100,11 @@ function presetOptions(preset: LoadOptions["preset"]): Setup["preset"] {
 
 export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup, "assets"> {
   const { device, gpuBaseline, context, kvType, prefixCache, deterministic, imageTokens, ...rest } = options;
-  const { preset, keepFiles, threads, worker, gpu, ...others } = rest;
+  const { chatTemplate, preset, keepFiles, threads, worker, gpu, ...others } = rest;
   for (const [name, value] of Object.entries({ worker, gpuBaseline, deterministic, keepFiles })) {
     check(name, value, typeof value === "boolean", "true or false");
   }
+  check("chatTemplate", chatTemplate, typeof chatTemplate === "string", "a string");
   check("gpu", gpu, typeof (gpu as GPU | undefined)?.requestAdapter === "function", "like navigator.gpu");
   return {
     ...draftOptions(others),
@@ -114,6 +115,7 @@ export function engineOptions(options: Omit<LoadOptions, "mmproj">): Omit<Setup,
       kvType === undefined || kvType === null
         ? undefined
         : oneOf<typeof kvType>("kvType", kvType, ["f16", "f32", "q8_0"]),
+    chatTemplate: chatTemplate ?? undefined,
     preset: presetOptions(preset),
     keepFiles: keepFiles ?? false,
     prefixCache: bytes("prefixCache", prefixCache, 0),

@@ -47,6 +47,7 @@ export interface Setup
   deterministic: boolean;
   keepFiles: boolean;
   imageTokens: number;
+  chatTemplate?: string;
   /** `name` only labels one that has its `json`. `base` is the page's address. */
   preset?: { name: string; json?: string; base?: string };
   assets: Assets;

@@ -71,6 +71,13 @@ describe("loading", () => {
     await model.unload();
   });
 
+  test("with another chat template, which completions use too", async () => {
+    const model = await load(path("llama"), { chatTemplate: "x!" });
+    const { usage } = await model.chat.completions.create({ messages: [{ role: "user", content: "" }], max_tokens: 1 });
+    assert.deepEqual([usage.prompt_tokens, await model.countTokens("Hi", { chatTemplate: "x" })], [2, 1]);
+    await model.unload();
+  });
+
   test("progress goes through its phases, each up to 1", async () => {
     const reports = [];
     await (await load(path("llama"), { onProgress: (...report) => reports.push(report) })).unload();

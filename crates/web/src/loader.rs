@@ -105,6 +105,11 @@ impl Loader {
         self.inner = self.inner.clone().image_tokens(most);
     }
 
+    #[wasm_bindgen(js_name = chatTemplate)]
+    pub fn chat_template(&mut self, source: String) {
+        self.inner = self.inner.clone().chat_template(source);
+    }
+
     pub fn quantize(&mut self, weight_type: &str) -> Result<()> {
         let weight_type = weight_type.parse()?;
         (self.inner, self.weight_type) = (self.inner.clone().quantize(weight_type), Some(weight_type));

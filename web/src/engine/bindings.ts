@@ -50,6 +50,7 @@ export interface Loader {
   prefixCache(bytes: number): void;
   deterministic(): void;
   imageTokens(most: number): void;
+  chatTemplate(source: string): void;
   quantize(type: Quantization): void;
   rehearse(): Promise<{ model: ModelInfo; plan?: MemoryPlan; problem?: Failure }>;
   checkTokenizer(): Promise<void>;

@@ -29,6 +29,7 @@ export async function configure(setup: Setup, target: Target, files: Files): Pro
   if (kvType) loader.kvType(kvType);
   if (memory) loader.budget(memory);
   if (prefixCache !== undefined) loader.prefixCache(prefixCache);
+  if (setup.chatTemplate !== undefined) loader.chatTemplate(setup.chatTemplate);
   if (deterministic) loader.deterministic();
   if (keepsFiles) loader.keepFiles();
   return { loader, preset, keepsFiles };

@@ -34,6 +34,8 @@ export interface LoadOptions extends DraftOptions {
   mmproj?: ModelSource;
   /** Larger pictures are scaled down to about so many tokens, of 32 by 32 pixels each: 1,024 by default. */
   imageTokens?: number;
+  /** Jinja source, in place of the model's own chat template. A call's `chatTemplate` wins over it. */
+  chatTemplate?: string;
   /** Settings in Doppler's JSON: the name of a built-in preset, a URL, in Node a path, or the JSON itself. Options win. */
   preset?: string | URL | object;
   /** Keeps the model's files open, which probes of `ffn_gate` and `ffn_up` need. */
