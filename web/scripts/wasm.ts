@@ -74,8 +74,10 @@ const TRIMMED = flagsFor({
   serde_json: [LESS_INLINE],
 });
 
-/** A constraint may name these properties. A tokenizer's patterns are Oniguruma's and an adapter's Python's, which lack them. */
-const FEWER_TABLES = flagsFor({ "regex-syntax": [TERSE, ...without("unicode-age", "unicode-segment")] });
+/** A constraint may name these properties. Tokenizers' patterns name only general categories and scripts. */
+const FEWER_TABLES = flagsFor({
+  "regex-syntax": [TERSE, ...without("unicode-age", "unicode-bool", "unicode-segment")],
+});
 
 const PLAIN = {
   // The smaller sorts save 30 kB. They would show only in sampling on the CPU, next to a model that has threads.

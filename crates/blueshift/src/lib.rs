@@ -34,6 +34,8 @@
 //!
 //! Calls block, and need no async runtime. The library never prints, and bad input gives an [`Error`].
 //!
+//! All that these pages show stays compatible. What they hide is for Blueshift's own fronts, and may change.
+//!
 //! # Features
 //!
 //! All are on by default.
@@ -78,7 +80,7 @@ mod writer;
 
 pub use adapter::AdapterInfo;
 pub use blueshift_formats::{Stage, TraceCategory, UnknownName};
-/// The version of `wgpu` that [`Device::Wgpu`] takes.
+/// The `wgpu` that [`Device::Wgpu`] takes. Name it by this path, since a release may move to a newer version of it.
 #[cfg(feature = "gpu")]
 pub use blueshift_gpu::wgpu;
 pub use blueshift_text::ToolChoice;
@@ -114,6 +116,7 @@ pub use watch::{KernelRun, Probe, ProbeReading, Profile, ProfileLine, Trace};
 #[doc(hidden)]
 pub mod internal {
     pub use blueshift_cpu::Isa;
+    pub use blueshift_formats::decode_text;
     pub use blueshift_preset::Given as GivenPreset;
     pub use blueshift_text::{
         Edges, Error as TextError, Grammar, Guide, GuideMaker, Mask, open_files as open_tokenizer_files,

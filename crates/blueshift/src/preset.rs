@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind, KvType, Message, Options, Probe, Result, Trace, schedule::Policy};
 
+const _: () = assert!(preset::PAGE_TOKENS == blueshift_graph::PAGE_TOKENS as u64);
+
 /// Settings for a model and its replies, merged with all that they extend, and checked. By default there are none.
 ///
 /// ```no_run

@@ -61,18 +61,9 @@ impl TextFile {
     fn decode(&self, bytes: &[u8]) -> Result<String> {
         let name = &self.name;
         ensure!(bytes.len() as u64 <= MOST_BYTES, "{name} has more than {} MiB; shorten it", MOST_BYTES >> 20);
-        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            let (units, []) = bytes.as_chunks() else { return None };
-            char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-        };
-        let text = match bytes {
-            // What `>` writes in Windows PowerShell.
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(String::from),
-        };
-        // UTF-16 with no mark, and UTF-32, can pass for text in which every other character is NUL.
-        let text = text.filter(|text| !text.chars().take(2).any(|character| character == '\0'));
-        Ok(text.with_context(|| format!("{name} is not UTF-8 text; save it as that"))?.replace("\r\n", "\n"))
+        let (text, is_whole) = blueshift::internal::decode_text(bytes.into());
+        // UTF-16 with no mark is refused, since its lines would be cut at the wrong byte.
+        ensure!(is_whole && !bytes.iter().take(2).any(|&byte| byte == 0), "{name} is not UTF-8 text; save it as that");
+        Ok(text.replace("\r\n", "\n"))
     }
 }

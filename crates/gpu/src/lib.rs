@@ -13,6 +13,7 @@ mod lower;
 mod pace;
 mod part;
 mod pipeline;
+mod pipeline_cache;
 mod profile;
 mod readback;
 mod replay;

@@ -4,7 +4,7 @@ use blueshift_formats::{Fault, Overrides, Plan, Stage, TraceCategory, one_of};
 use serde_json::Value;
 
 /// The tokens in a page of the engine's cache.
-pub(crate) const PAGE_TOKENS: u64 = 64;
+pub const PAGE_TOKENS: u64 = 64;
 
 /// The type and the range of a value.
 #[derive(Clone, Copy)]

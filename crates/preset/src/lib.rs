@@ -21,6 +21,7 @@ use serde_json::Value;
 
 pub use builtin::built_in_names;
 pub use error::Error;
+pub use kind::PAGE_TOKENS;
 pub use schema::schema;
 pub use settings::{LogLevel, Probe, Settings, Trace};
 

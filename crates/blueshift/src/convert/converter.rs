@@ -34,7 +34,7 @@ pub struct Converter {
     keep: Vec<String>,
     shard_bytes: Option<u64>,
     threads: Option<usize>,
-    replace: bool,
+    force: bool,
     report: Report,
     is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
@@ -60,7 +60,7 @@ impl Converter {
             keep: Vec::new(),
             shard_bytes: None,
             threads: None,
-            replace: false,
+            force: false,
             report: Arc::new(|_| {}),
             is_cancelled: Arc::new(|| false),
         }
@@ -89,8 +89,8 @@ impl Converter {
     }
 
     /// Whether a model that is at the output's place is replaced, once the new one is whole. The default is to refuse.
-    pub fn force(self, replace: bool) -> Self {
-        Self { replace, ..self }
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
     }
 
     /// Calls `report` as files are downloaded, checked and written.
@@ -108,7 +108,7 @@ impl Converter {
     ///
     /// The model appears at `out` only when it is whole and on the disk. After an error, all is as it was.
     pub fn write(&self, out: impl AsRef<Path>) -> Result<Converted> {
-        let place = Place::new(out.as_ref(), self.source.path(), self.replace)?;
+        let place = Place::new(out.as_ref(), self.source.path(), self.force)?;
         self.check(place.format)?;
         let threads = self.threads.unwrap_or_else(|| (Host::NATIVE.machine)().cores);
         let about = |error: Error| error.about(&self.source.name());

@@ -14,7 +14,6 @@
 {% set chunks = (groups + chunk - 1) // chunk %}
 const THREADS = {{ threads }}u;
 const LANES = {{ lanes }}u;
-const TEAMS = {{ teams }}u;
 const CHUNK = {{ chunk }}u; // groups
 const BLOCK_ROWS = {{ block_rows }}u;
 

@@ -71,8 +71,8 @@ impl Profile {
             block_on(Gpu::load(&device, graph, setup, &mut |_| {})).unwrap_or_else(|error| panic!("{what}: {error}"))
         };
         let some = ["llama-quantized", "gemma2", "lfm2", "qwen35-moe", "mamba", "gpt-oss", "gpt2", "deepseek-v2"];
-        let cache_types = [KvType::F16, KvType::Q8_0, KvType::F32].into_iter().cycle();
-        for (case, kv_type) in cases().filter(|case| full() || some.contains(&case.name)).zip(cache_types) {
+        let kv_types = [KvType::F16, KvType::Q8_0, KvType::F32].into_iter().cycle();
+        for (case, kv_type) in cases().filter(|case| full() || some.contains(&case.name)).zip(kv_types) {
             load(case.name, &graph(case.name), kv_type.into());
         }
         for shape in SHAPES.into_iter().filter(|shape| full() || shape.name == "1b") {

@@ -113,7 +113,7 @@ fn an_interrupted_step_can_be_run_again() {
 }
 
 #[test]
-fn state_moves_in_every_cache_type() {
+fn state_moves_in_every_kv_type() {
     for (turn, kv_type) in [KvType::F32, KvType::F16, KvType::Q8_0].into_iter().enumerate() {
         conform(true, kv_type, Share { turn, of: 3 }, |suite| suite.moved_state());
     }

@@ -49,8 +49,12 @@ pub enum Stretch {
     /// LongRoPE: these take over, and what was cached with the others is void.
     Switch(Vec<f32>),
     /// Dynamic NTK scaling: the base grows with the length, and cached keys keep the rotation that they got.
-    #[allow(missing_docs)]
-    Dynamic { theta: f32, factor: f32 },
+    Dynamic {
+        /// The base, up to the length at which the stretch begins.
+        theta: f32,
+        /// How fast it grows from there.
+        factor: f32,
+    },
 }
 
 /// A [`Rope`] at one length of sequence.

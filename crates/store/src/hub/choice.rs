@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use blueshift_formats::gguf::Parts;
+use blueshift_formats::{gguf::Parts, rdrr::MANIFEST};
 
 use crate::{local::is_named_gguf, parts};
 
@@ -11,7 +11,7 @@ pub(super) const DEFAULT_TAG: &str = "Q4_K_M";
 /// Whether an id with no tag means the repository as a Hugging Face or RDRR folder, and not one of its GGUF files.
 pub(super) fn is_folder(names: &BTreeSet<String>) -> bool {
     let has = |ending| names.iter().any(|name| name.ends_with(ending));
-    has(".safetensors") || (names.contains("manifest.json") && has(".bin")) || model_ggufs(names).next().is_none()
+    has(".safetensors") || (names.contains(MANIFEST) && has(".bin")) || model_ggufs(names).next().is_none()
 }
 
 /// The GGUF file, or first part, for a tag: a type or any file's name. With none, the default type or the only model.

@@ -1,6 +1,9 @@
 //! The URL of a model, and the name that it is shown and stored under.
 
-use blueshift_formats::adapter::{PEFT_SETTINGS, PEFT_WEIGHTS};
+use blueshift_formats::{
+    adapter::{PEFT_SETTINGS, PEFT_WEIGHTS},
+    rdrr::MANIFEST,
+};
 
 use crate::{download::sha256, http::Url, local::is_named_json};
 
@@ -28,7 +31,7 @@ impl Link {
     pub fn new(url: Url, fragment: &str) -> Self {
         let (folder, name) = url.split();
         // People paste the link of a file that they see in a model's folder.
-        let is_folder = matches!(&*name, "" | "manifest.json" | "config.json" | "model.safetensors.index.json")
+        let is_folder = matches!(&*name, "" | MANIFEST | "config.json" | "model.safetensors.index.json")
             || matches!(&*name, PEFT_SETTINGS | PEFT_WEIGHTS)
             || (name.starts_with("model") && name.ends_with(".safetensors"));
         let mut url = if is_folder { folder } else { url };

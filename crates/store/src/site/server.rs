@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use blueshift_formats::adapter::PEFT_SETTINGS;
+use blueshift_formats::{adapter::PEFT_SETTINGS, rdrr::MANIFEST};
 
 use super::{
     Link,
@@ -16,7 +16,6 @@ use crate::{
     local::is_named_gguf,
 };
 
-const MANIFEST: &str = "manifest.json";
 /// A folder has at least one of these.
 const MAINS: [&str; 4] = [MANIFEST, "config.json", "tokenizer.json", PEFT_SETTINGS];
 
