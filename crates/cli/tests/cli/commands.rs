@@ -65,13 +65,16 @@ fn replies_end_for_each_reason() {
 
 #[test]
 fn a_token_is_penalised_only_within_the_window() {
-    // Halved, the bias of token 124 falls below that of 125, and that one's below 126's.
-    let line = "run folder --prompt-ids 1 --temperature 0 --max-tokens 3 --logit-bias 124=1000,125=900,126=800";
-    for (window, ids) in [(1, [124, 125, 124]), (2, [124, 125, 126])] {
-        let reply =
-            Desk::new("llama").json(&format!("{line} --repetition-penalty 2 --repetition-penalty-window {window}"));
-        assert_eq!(reply["token_ids"], json!(ids));
-    }
+    let desk = Desk::new("llama");
+    let (prompt, greedy) = (&desk.case.expected.prompt_ids, &desk.case.expected.greedy_ids[..4]);
+    let reply = |window: usize| {
+        // A penalty below 1 favours the recent tokens.
+        let options = format!("--repetition-penalty 0.001 --repetition-penalty-window {window} --max-tokens 4");
+        let line = format!("run folder --prompt-ids {} --temperature 0 --ignore-eos {options}", listed(prompt));
+        from_value::<Vec<u32>>(desk.json(&line)["token_ids"].take()).unwrap()
+    };
+    assert_eq!(reply(0), greedy);
+    assert!(greedy.iter().any(|id| !prompt.contains(id)) && reply(1000).iter().all(|id| prompt.contains(id)));
 }
 
 #[test]
