@@ -19,7 +19,9 @@ const bindings: Plugin = {
     build.onLoad({ filter: /./, namespace: "bindings" }, ({ path }) => {
       const script = readFileSync(join(BINDINGS, `${path}.js`), "utf8");
       const scope = "{ reportPanic, queueMicrotask, nextTask, guideMaker }";
-      return { contents: `export default (${scope}) => { ${script}; return wasm_bindgen; }` };
+      // A grammar's instance is dropped whole after a trap. A finalizer would call into it later, and trap uncaught.
+      const hidden = path === "grammar" ? "let FinalizationRegistry;" : "";
+      return { contents: `export default (${scope}) => { ${hidden} ${script}; return wasm_bindgen; }` };
     });
   },
 };

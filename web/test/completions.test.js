@@ -167,11 +167,14 @@ test("a bad constraint or choice is refused by name", async () => {
 });
 
 test("a grammar that overflows the stack fails alone", async () => {
-  const beside = model.stream(messages, { think: false, constraint: { regex: "[ab]{1500}" }, seed: 1 });
-  await beside.next();
   const rules = Array.from({ length: 9000 }, (_, index) => `R${index}: "a" R${index + 1}`);
   const lark = ["start: R0", ...rules, 'R9000: "b"'].join("\n");
-  await assert.rejects(model.generateText("Hi", { constraint: { lark } }), coded("invalid-input", /too deep/));
-  assert.match((await collect(beside)).pop().result.text, /^[ab]{1500}$/);
-  assertCity(await model.generateText("Hi", { think: false, constraint: { jsonSchema: CITY } }));
+  // Several times, so that garbage is collected while a spoilt instance is still there.
+  for (let round = 0; round < 6; round++) {
+    const beside = model.stream(messages, { think: false, constraint: { regex: "[ab]{1500}" }, seed: 1 });
+    await beside.next();
+    await assert.rejects(model.generateText("Hi", { constraint: { lark } }), coded("invalid-input", /too deep/));
+    assert.match((await collect(beside)).pop().result.text, /^[ab]{1500}$/);
+    assertCity(await model.generateText("Hi", { think: false, constraint: { jsonSchema: CITY } }));
+  }
 });
