@@ -33,7 +33,7 @@ pub struct WatchArgs {
     /// Write what the probes read to a safetensors file, instead of printing it
     #[arg(long, value_name = "FILE")]
     probe_dump: Option<PathBuf>,
-    /// Time each kernel, show the tables, and write a trace that Perfetto opens
+    /// Time each kernel, show the tables, and write a trace in Chrome's JSON format
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
 }

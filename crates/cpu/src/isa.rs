@@ -46,7 +46,7 @@ impl Isa {
 
     /// The fastest that this processor has.
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self::Scalar)
+        Self::available().into_iter().rfind(|&isa| isa != Self::Avx512Bf16 || has_fast_bf16()).unwrap_or(Self::Scalar)
     }
 
     /// Those that this processor has, slowest first.
@@ -81,6 +81,14 @@ impl Isa {
             _ => None,
         }
     }
+}
+
+/// The dot product of bf16 makes a prefill 58% faster on AMD's Zen 5, and 19% slower on Intel's Emerald Rapids.
+fn has_fast_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() != b"GenuineIntel"[..4];
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 impl fmt::Display for Isa {
